@@ -1,0 +1,27 @@
+"""Errors whose text is fit for the person on call: the cause, then the remedy."""
+
+from collections.abc import Sequence
+
+
+class DriftError(Exception):
+    """Base of every error that lakedrift raises on purpose."""
+
+
+class SettingsError(DriftError):
+    """The settings or the arguments are wrong. Exit code 2."""
+
+    def __init__(self, problems: Sequence[str]) -> None:
+        self.problems = tuple(problems)
+        super().__init__("\n".join(self.problems))
+
+
+class StartError(DriftError):
+    """The run could not start, and touched no table. Exit code 3."""
+
+
+class TableError(DriftError):
+    """One table stops and keeps its position; the others go on."""
+
+
+class TableHeld(TableError):
+    """One table waits for a person's decision."""
