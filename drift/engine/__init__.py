@@ -1,0 +1,1 @@
+"""Spark itself: Java, the jars and the session."""

@@ -1,0 +1,7 @@
+<?xml version="1.0"?>
+<!-- Spark's default pool is first in, first out even under FAIR: small tables would queue. -->
+<allocations>
+  <pool name="default">
+    <schedulingMode>FAIR</schedulingMode>
+  </pool>
+</allocations>

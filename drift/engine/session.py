@@ -1,0 +1,321 @@
+"""The one place that builds Spark sessions. A caller's session is left as it was found."""
+
+from __future__ import annotations
+
+import importlib.util
+import logging
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from drift.engine import jars
+from drift.engine.java import find_java
+from drift.errors import StartError
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
+DELTA_CATALOG = "org.apache.spark.sql.delta.catalog.DeltaCatalog"
+ICEBERG_EXTENSION = "org.apache.iceberg.spark.extensions.IcebergSparkSessionExtensions"
+
+# With any other value, one of these would change data or names on their way to the lake.
+EXACT_CONF = {
+    "spark.sql.parquet.outputTimestampType": "TIMESTAMP_MICROS",
+    "spark.sql.parquet.datetimeRebaseModeInWrite": "CORRECTED",
+    "spark.sql.parquet.int96RebaseModeInWrite": "CORRECTED",
+    "spark.sql.variable.substitute": "false",
+    "spark.sql.caseSensitive": "false",
+    "spark.sql.legacy.mssqlserver.numericMapping.enabled": "false",
+    "spark.sql.legacy.mssqlserver.datetimeoffsetMapping.enabled": "false",
+    "spark.sql.sources.partitionOverwriteMode": "static",
+    "spark.databricks.delta.schema.autoMerge.enabled": "false",
+}
+
+_RESOURCES = Path(__file__).absolute().parent
+_lock = threading.RLock()
+# The JVM that we started. It exits when this object's pipe to it closes.
+_gateway: Any = None
+
+
+@contextmanager
+def open_session(
+    spark: SparkSession | None, *, iceberg: bool, verbose: bool = False
+) -> Iterator[SparkSession]:
+    """Yield the caller's session, the active one or a new one, set up to keep values exact.
+
+    No session is stopped: one that is built here serves the process's later calls too.
+    """
+    with ExitStack() as stack:
+        if spark is None:
+            spark = _find_or_build(iceberg=iceberg, verbose=verbose)
+        _require_extensions(spark, iceberg=iceberg)
+        if not verbose:
+            stack.enter_context(_quiet_pyspark())
+        stack.enter_context(temporary_conf(spark, EXACT_CONF))
+        yield spark
+
+
+def _find_or_build(*, iceberg: bool, verbose: bool) -> SparkSession:
+    if importlib.util.find_spec("pyspark") is None:
+        raise StartError(jars.NO_SPARK)
+    from pyspark.errors import PySparkException
+    from pyspark.sql import SparkSession
+
+    with _lock:
+        with suppress(PySparkException):
+            return SparkSession.active()
+        if "PYSPARK_GATEWAY_PORT" not in os.environ and "SPARK_REMOTE" not in os.environ:
+            return build_local(iceberg=iceberg, verbose=verbose)
+        # spark-submit or a Spark Connect server has already chosen the master and the confs.
+        try:
+            return SparkSession.builder.getOrCreate()
+        except Exception as error:
+            raise StartError(f"Spark did not start: {_first_lines(str(error))}") from error
+
+
+def build_local(
+    *,
+    iceberg: bool,
+    verbose: bool = False,
+    packages: Iterable[str] = (),
+    conf: Mapping[str, str] | None = None,
+) -> SparkSession:
+    """Start Spark in this process, with further Maven packages and confs if given."""
+    global _gateway
+    from pyspark import SparkConf
+    from pyspark.java_gateway import launch_gateway
+    from pyspark.sql import SparkSession
+
+    given = {**default_properties(), **(conf or {})}
+    values = launch_conf(given, iceberg=iceberg, verbose=verbose, packages=packages)
+    spark_conf = SparkConf(loadDefaults=False).setAll(list(values.items()))
+    with _lock, tempfile.TemporaryFile() as output:
+        try:
+            if _gateway is None:
+                # Left to itself, pyspark lets the JVM write to our standard output.
+                streams = {"stdout": 2 if verbose else output, "stderr": subprocess.STDOUT}
+                _gateway = launch_gateway(spark_conf, streams)  # type: ignore[no-untyped-call]
+            with _environment(
+                PYSPARK_GATEWAY_PORT=str(_gateway.gateway_parameters.port),
+                PYSPARK_GATEWAY_SECRET=_gateway.gateway_parameters.auth_token,
+                PYSPARK_PYTHON=os.environ.get("PYSPARK_PYTHON", sys.executable),
+            ):
+                return SparkSession.builder.config(conf=spark_conf).getOrCreate()
+        except Exception as error:
+            output.seek(0)
+            cause = _first_lines(output.read().decode(errors="replace")) or _first_lines(str(error))
+            raise StartError(f"Spark did not start: {cause} (--verbose shows its log)") from error
+
+
+def launch_conf(
+    given: Mapping[str, str], *, iceberg: bool, verbose: bool, packages: Iterable[str] = ()
+) -> dict[str, str]:
+    """The confs to start Spark with. Those given win, and lists hold theirs and ours."""
+    spark = jars.installed_spark()
+    java = find_java(spark.version)
+    # A running JVM takes no more jars, so Iceberg's comes along in case a later call needs it.
+    spare = java.version >= 17 and not os.environ.get("DRIFT_JARS")
+    if iceberg and java.version < 17:
+        raise StartError(f"Iceberg needs Java 17, but {java.executable} is Java {java.version}.")
+    paths = jars.resolve([*jars.coordinates_for(spark, iceberg=iceberg or spare), *packages])
+    extensions = [DELTA_EXTENSION]
+    if any("iceberg-spark-runtime" in path.name for path in paths):
+        extensions.append(ICEBERG_EXTENSION)
+
+    values = {"spark.app.name": "lakedrift", "spark.sql.catalog.spark_catalog": DELTA_CATALOG}
+    values |= {"spark.scheduler.mode": "FAIR", "spark.ui.showConsoleProgress": "false"}
+    is_local = re.fullmatch(r"local(\[.*\])?", given.get("spark.master", "local"))
+    if is_local:
+        values |= _local_tuning()
+    values |= given
+
+    def extend(key: str, ours: Iterable[str], separator: str) -> None:
+        theirs = [item.strip() for item in given.get(key, "").split(separator) if item.strip()]
+        values[key] = separator.join(dict.fromkeys([*theirs, *ours]))
+
+    extend("spark.sql.extensions", extensions, ",")
+    if is_local:
+        # Much quicker than spark.jars, which copies every jar at every start.
+        extend("spark.driver.extraClassPath", map(str, paths), os.pathsep)
+    else:
+        extend("spark.jars", (path.as_uri() for path in paths), ",")
+    if given.get("spark.submit.deployMode") != "cluster":
+        values.setdefault("spark.scheduler.allocation.file", (_RESOURCES / "pools.xml").as_uri())
+        if not verbose:
+            quiet = (
+                f"-Dlog4j2.configurationFile={(_RESOURCES / 'quiet-log4j2.properties').as_uri()}"
+            )
+            options = "spark.driver.extraJavaOptions"
+            values[options] = f"{quiet} {given.get(options, '')}".strip()
+    return values
+
+
+def default_properties(path: Path | None = None) -> dict[str, str]:
+    """What spark-submit would read from a properties file, or else from spark-defaults.conf."""
+    if path is None:
+        folder = os.environ.get("SPARK_CONF_DIR") or jars.installed_spark().home / "conf"
+        path = Path(folder, "spark-defaults.conf")
+    if not path.is_file():
+        return {}
+    text = re.sub(r"\\\n\s*", "", path.read_text(encoding="utf-8", errors="replace"))
+    lines = re.findall(r"^[ \t]*(spark\.[^\s=:]+)[ \t]*[=:]?(.*)$", text, re.MULTILINE)
+    return {key: re.sub(r"\\([:=\\ ])", r"\1", value.strip()) for key, value in lines}
+
+
+def _local_tuning() -> dict[str, str]:
+    return {
+        "spark.master": "local[*]",
+        "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY") or f"{_heap_megabytes()}m",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.ui.enabled": "false",
+        "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
+        "spark.databricks.delta.snapshotPartitions": "1",
+        "spark.sql.warehouse.dir": (jars.cache_folder().absolute() / "warehouse").as_uri(),
+    }
+
+
+def _heap_megabytes() -> int:
+    """Half of the machine or the container, within 1 to 8 GB."""
+    limits = []
+    with suppress(AttributeError, OSError, ValueError):
+        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
+    for name in ("memory.max", "memory/memory.limit_in_bytes"):
+        with suppress(OSError, ValueError):
+            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
+    return max(1024, min(8192, min(limits, default=4 << 30) >> 21))
+
+
+def _require_extensions(spark: SparkSession, *, iceberg: bool) -> None:
+    if "DATABRICKS_RUNTIME_VERSION" in os.environ:
+        return
+    try:
+        if spark.conf.get("spark.databricks.clusterUsageTags.sparkVersion", None):
+            return
+        extensions = spark.conf.get("spark.sql.extensions", None) or ""
+    except Exception:
+        return  # A platform that hides its confs brings its own formats.
+    if "DeltaSparkSessionExtension" not in extensions:
+        raise StartError(
+            "This Spark session lacks Delta Lake. Start it with Delta's jars, "
+            f"spark.sql.extensions={DELTA_EXTENSION} and "
+            f"spark.sql.catalog.spark_catalog={DELTA_CATALOG}, or use spark-submit.sh."
+        )
+    if iceberg and ICEBERG_EXTENSION not in extensions:
+        raise StartError(
+            "This Spark session lacks Iceberg. Start a new one with the iceberg-spark-runtime "
+            f"jar, and {ICEBERG_EXTENSION} in spark.sql.extensions."
+        )
+
+
+def _first_lines(text: str) -> str:
+    noise = ("WARNING: Using incubator", "Picked up ", "\t")
+    lines = [line for line in text.splitlines() if line.strip() and not line.startswith(noise)]
+    return " ".join(lines[:2])
+
+
+@contextmanager
+def _environment(**values: str) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values:
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextmanager
+def _quiet_pyspark() -> Iterator[None]:
+    """pyspark logs a failed query, row values and stack included, before it raises."""
+    loggers = [logging.getLogger("py4j.java_gateway"), logging.getLogger("py4j.clientserver")]
+    with suppress(ImportError):  # Spark 3.5 has no such loggers.
+        from pyspark.logger import PySparkLogger
+
+        # Made any other way, they would be of a class that pyspark cannot call.
+        loggers += map(
+            PySparkLogger.getLogger, ("DataFrameQueryContextLogger", "SQLQueryContextLogger")
+        )
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    for logger in loggers:
+        logger.addFilter(drop)
+    try:
+        yield
+    finally:
+        for logger in loggers:
+            logger.removeFilter(drop)
+
+
+@dataclass
+class _Override:
+    original: str | None
+    # One value per open block, the newest last.
+    wanted: dict[object, str] = field(default_factory=dict)
+
+
+# One session can have many Python wrappers, so it carries its own name while blocks are open.
+_SESSION_NAME = "spark.lakedrift.session"
+_overrides: dict[tuple[str, str], _Override] = {}
+
+
+@contextmanager
+def temporary_conf(spark: SparkSession, values: Mapping[str, str]) -> Iterator[None]:
+    """Set confs for a block, skipping any that the platform refuses.
+
+    Blocks may nest, or overlap in threads: the newest open one wins, and the last to end puts
+    back what the first found. Confs belong to the session, so all its threads see them.
+    """
+    block = object()
+    taken: list[tuple[str, str]] = []
+    try:
+        with _lock:
+            try:
+                name = spark.conf.get(_SESSION_NAME, None) or uuid.uuid4().hex
+                _take(spark, (name, _SESSION_NAME), name, block)
+                taken.append((name, _SESSION_NAME))
+            except Exception:
+                name = str(id(spark))
+            for key, value in values.items():
+                with suppress(Exception):
+                    _take(spark, (name, key), value, block)
+                    taken.append((name, key))
+        yield
+    finally:
+        with _lock:
+            for slot in reversed(taken):
+                # A dead session must not hide the error that ended the block.
+                with suppress(Exception):
+                    _release(spark, slot, block)
+
+
+def _take(spark: SparkSession, slot: tuple[str, str], value: str, block: object) -> None:
+    override = _overrides.get(slot) or _Override(spark.conf.get(slot[1], None))
+    spark.conf.set(slot[1], value)
+    override.wanted[block] = value
+    _overrides[slot] = override
+
+
+def _release(spark: SparkSession, slot: tuple[str, str], block: object) -> None:
+    override = _overrides[slot]
+    del override.wanted[block]
+    if not override.wanted:
+        del _overrides[slot]
+    value = next(reversed(override.wanted.values()), override.original)
+    if value is None:
+        spark.conf.unset(slot[1])
+    else:
+        spark.conf.set(slot[1], value)

@@ -1,0 +1,39 @@
+import pytest
+
+from drift.engine.session import build_local
+
+SQLITE_JDBC = "org.xerial:sqlite-jdbc:3.54.1.0"
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory):
+    """One session for the whole suite, tuned for tables of a few rows."""
+    java_options = (
+        # A zone with daylight saving time exposes any value that depends on the JVM's zone.
+        "-Duser.timezone=America/New_York",
+        "-XX:TieredStopAtLevel=1",
+        "-XX:ReservedCodeCacheSize=256m",
+        "-XX:+UseSerialGC",
+    )
+    return build_local(
+        iceberg=True,
+        packages=[SQLITE_JDBC],
+        conf={
+            "spark.master": "local[2]",
+            "spark.driver.memory": "3g",
+            "spark.driver.extraJavaOptions": " ".join(java_options),
+            "spark.sql.shuffle.partitions": "1",
+            "spark.sql.warehouse.dir": tmp_path_factory.mktemp("warehouse").as_uri(),
+            # Spark keeps these for its UI even when there is none.
+            "spark.sql.ui.retainedExecutions": "10",
+            "spark.ui.retainedJobs": "10",
+            "spark.ui.retainedStages": "10",
+        },
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "spark" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.jvm)
