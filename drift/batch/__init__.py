@@ -1,0 +1,1 @@
+"""DataFrame in, DataFrame out: checked casts, comparisons and reshaping."""

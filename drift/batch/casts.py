@@ -1,0 +1,141 @@
+"""Casts that know when they lose something. Spark's own round, truncate and guess in silence."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+
+from drift.engine.sql import quote
+from drift.schema.columns import OP
+from drift.schema.plan import Cast, Fit
+from drift.schema.types import FLOATS, INTEGER_DIGITS, family, is_exact_number
+
+_DAY = "[0-9]{4}-[0-9]{2}-[0-9]{2}"
+_TIME = r"[ T][0-9]{2}:[0-9]{2}(:[0-5][0-9](\.[0-9]{1,6}0*)?)?"
+_DIGITS = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)"
+_MOMENTS = {
+    "date": rf"{_DAY}([ T]00:00(:00(\.0+)?)?)?",
+    "timestamp_ntz": f"{_DAY}({_TIME})?",
+    "timestamp": f"{_DAY}{_TIME} ?(Z|[+-][0-9]{{2}}:[0-9]{{2}})",
+}
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """Two SQL expressions: the converted value, and whether nothing was lost (never NULL)."""
+
+    value: str
+    exact: str
+
+
+def convert(value: str, *, source: str, target: str, lenient: bool = False) -> Conversion:
+    """`lenient` lets text change its spelling (' 007' is 7), but never its value."""
+    if source == target:
+        return Conversion(value, "true")
+    if source == "void":
+        return Conversion(f"CAST(NULL AS {target})", "true")
+    if target == "string":
+        return Conversion(_spell(value, source), "true")
+    if source == "string":
+        converted, exact = _parse(value, target)
+        if not lenient:
+            exact = f"{_spell(converted, target)} = {value}"
+    elif family(source) == family(target) or {family(source), family(target)} == {
+        "number",
+        "boolean",
+    }:
+        converted = f"try_cast({value} AS {target})"
+        exact = f"try_cast({converted} AS {source}) = {value}"
+        if "bigint" in (source, target) and {source, target} & set(FLOATS):
+            # 2^63 saturates on its way back, and so seems to survive.
+            exact += f" AND CAST({converted} AS double) < 9.223372036854775807E18"
+    else:
+        converted, exact = f"CAST(NULL AS {target})", "false"
+    return Conversion(converted, f"({value} IS NULL OR coalesce({exact}, false))")
+
+
+def measure(rows: DataFrame, pairs: Mapping[str, tuple[str, str]]) -> dict[str, Fit]:
+    """How the values of each column fare in its (source, target) pair, in one pass."""
+    pairs = {name: pair for name, pair in pairs.items() if name in rows.columns}
+    if not pairs:
+        return {}
+    counts = []
+    for name, (source, target) in pairs.items():
+        counts.append(f"count({quote(name)})")
+        for lenient in (False, True):
+            exact = convert(quote(name), source=source, target=target, lenient=lenient).exact
+            counts.append(f"count_if(NOT {exact})")
+    live = rows.where(f"{OP} <> 'delete'") if OP in rows.columns else rows
+    found = live.selectExpr(*(f"{count} AS n{i}" for i, count in enumerate(counts))).collect()[0]
+    return {name: Fit(*found[3 * i : 3 * i + 3]) for i, name in enumerate(pairs)}
+
+
+def align(rows: DataFrame, casts: Iterable[Cast]) -> DataFrame:
+    """Give measured rows the types of a plan."""
+    conversions = {
+        cast.column: convert(
+            quote(cast.column), source=cast.incoming, target=cast.stored, lenient=cast.lenient
+        )
+        for cast in casts
+        if cast.incoming != cast.stored and cast.column in rows.columns
+    }
+    if not conversions:
+        return rows
+    if OP in rows.columns:
+        # A deleted key that does not fit was never stored, and must not remove its neighbour.
+        fits = " AND ".join(conversion.exact for conversion in conversions.values())
+        rows = rows.where(f"{OP} <> 'delete' OR ({fits})")
+    return rows.selectExpr(
+        *(
+            f"{conversions[name].value} AS {quote(name)}" if name in conversions else quote(name)
+            for name in rows.columns
+        )
+    )
+
+
+def _spell(value: str, source: str) -> str:
+    if source == "boolean":
+        return f"CAST(CAST({value} AS int) AS string)"
+    if source == "binary":
+        return f"concat('0x', hex({value}))"
+    if source == "timestamp":
+        # A plain cast would write the session's zone and not say so.
+        seconds = f"CAST(unix_micros({value}) AS decimal(20,0)) * 0.000001"
+        in_utc = f"TIMESTAMP_NTZ '1970-01-01 00:00:00' + make_dt_interval(0, 0, 0, {seconds})"
+        return f"concat(CAST({in_utc} AS string), ' +00:00')"
+    if source.startswith(("struct<", "array<", "map<")):
+        return f"to_json({value})"
+    # Unlike CAST outside ANSI mode, this never gives a decimal an exponent.
+    return f"try_cast({value} AS string)"
+
+
+def _parse(value: str, target: str) -> tuple[str, str]:
+    """Text as `target`, and whether the text means exactly that value."""
+    text = f"trim({value})"
+    if family(target) == "number":
+        grammar = _DIGITS if is_exact_number(target) else f"{_DIGITS}([eE][+-]?[0-9]+)?"
+        number = f"try_cast({text} AS decimal(38,0))" if target in INTEGER_DIGITS else text
+        parsed = _where_matching(text, grammar, f"try_cast({number} AS {target})")
+        # Rounding always alters the significant digits, and overflow leaves none.
+        same = f"{_significant(_spell(parsed, target))} = {_significant(text)}"
+        return parsed, f"{text} = '' OR {same}"
+    if target == "boolean":
+        parsed = _where_matching(text, "[01A-Za-z]+", f"try_cast({text} AS boolean)")
+    elif target == "binary":
+        parsed = _where_matching(text, "0x([0-9A-Fa-f]{2})*", f"unhex(substring({text}, 3))")
+    elif target in _MOMENTS:
+        # Spark reads a zone only after the seconds.
+        tidy = f"regexp_replace({text}, r'^(.{{16}}) ?([Z+-])', r'$1:00$2')"
+        parsed = _where_matching(text, _MOMENTS[target], f"try_cast({tidy} AS {target})")
+    else:
+        parsed = f"CAST(NULL AS {target})"
+    return parsed, f"{parsed} IS NOT NULL"
+
+
+def _where_matching(text: str, grammar: str, value: str) -> str:
+    return rf"CASE WHEN {text} RLIKE r'\A({grammar})\z' THEN {value} END"
+
+
+def _significant(number: str) -> str:
+    digits = f"regexp_replace({number}, r'[eE].*|[-+.]', '')"
+    return f"trim(BOTH '0' FROM {digits})"

@@ -1,0 +1,115 @@
+"""What must be written to make a target equal to a batch. Every write and every check uses it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from drift.batch.keys import Key, first_per_key, latest_per_key
+from drift.engine.sql import literal, quote
+from drift.schema.columns import DELETED_AT, OP, POSITION
+
+DIFFERING = "_drift_differing"
+_BROADCAST_KEYS = 200_000
+
+
+@dataclass(frozen=True)
+class Differences:
+    """Staged rows, each with an operation: insert, update, delete, mark or purge.
+
+    A purge removes every copy of a key that the target holds twice; an insert goes with it.
+    """
+
+    rows: DataFrame
+    counts: dict[str, int]
+
+    @staticmethod
+    def staged(rows: DataFrame) -> "Differences":
+        rows = rows.localCheckpoint(eager=False)
+        operations = ("insert", "update", "delete", "mark", "purge")
+        found = rows.selectExpr(*(f"count_if({OP} = '{op}')" for op in operations)).collect()[0]
+        return Differences(rows, {op: n for op, n in zip(operations, found, strict=True) if n})
+
+    @property
+    def written(self) -> int:
+        return self.counts.get("insert", 0) + self.counts.get("update", 0)
+
+    @property
+    def deleted(self) -> int:
+        return self.counts.get("delete", 0) + self.counts.get("mark", 0)
+
+
+def by_key(
+    incoming: DataFrame,
+    stored: DataFrame,
+    *,
+    key: Key,
+    columns: Sequence[str],
+    on_delete: str,
+    partial_size: int | None,
+) -> DataFrame:
+    """Compare `columns`. `partial_size` counts a batch that is not the whole table."""
+    is_marked = f"{DELETED_AT} IS NOT NULL" if DELETED_AT in stored.columns else "false"
+    stored = stored.selectExpr(*map(quote, columns), f"{is_marked} AS _drift_marked")
+    is_live = f"{OP} <> 'delete'" if OP in incoming.columns else "true"
+    incoming = incoming.selectExpr(*map(quote, columns), f"{is_live} AS _drift_live")
+    if partial_size is not None:
+        keys = incoming.select(*map(quote, key.names)).alias("s")
+        keys = F.broadcast(keys) if partial_size <= _BROADCAST_KEYS else keys
+        stored = stored.alias("t").join(keys, F.expr(key.matches("t", "s")), "left_semi")
+    copies = f"count(*) OVER (PARTITION BY {', '.join(key.parts())})"
+    stored = stored.selectExpr("*", f"{copies} AS _drift_copies")
+    stored = first_per_key(stored, key, order="_drift_marked")
+
+    same = {name: f"s.{quote(name)} <=> t.{quote(name)}" for name in columns}
+    gone = {
+        "delete": "array('delete')",
+        "mark": "IF(t._drift_marked, NULL, array('mark'))",
+        "ignore": "NULL",
+    }[on_delete]
+    operations = f"""CASE
+        WHEN s._drift_live AND t._drift_copies IS NULL THEN array('insert')
+        WHEN s._drift_live AND t._drift_copies > 1 THEN array('purge', 'insert')
+        WHEN s._drift_live THEN
+            IF({" AND ".join(same.values())} AND NOT t._drift_marked, NULL, array('update'))
+        WHEN t._drift_copies IS NOT NULL THEN {gone} END"""
+    differing = ", ".join(f"IF({test}, NULL, {literal(name)})" for name, test in same.items())
+    joined = incoming.alias("s").join(stored.alias("t"), F.expr(key.matches("s", "t")), "full")
+    return joined.selectExpr(
+        *(
+            f"IF(s._drift_live, s.{quote(name)}, t.{quote(name)}) AS {quote(name)}"
+            if name in key.names
+            else f"s.{quote(name)}"
+            for name in columns
+        ),
+        f"array_compact(array({differing})) AS {DIFFERING}",
+        f"explode({operations}) AS {OP}",
+    )
+
+
+def by_value(incoming: DataFrame, stored: DataFrame, *, columns: Sequence[str]) -> DataFrame:
+    """Compare rows that have no key. Equal rows count as often as they occur."""
+    names = [quote(name) for name in columns]
+    both = incoming.selectExpr(*names, "1 AS _drift_weight").union(
+        stored.selectExpr(*names, "-1 AS _drift_weight")
+    )
+    balance = both.groupBy(*names).agg(F.expr("CAST(sum(_drift_weight) AS int) AS _drift_weight"))
+    operation = "IF(_drift_weight > 0, 'insert', 'delete')"
+    return balance.selectExpr(
+        *names, f"explode(array_repeat({operation}, abs(_drift_weight))) AS {OP}"
+    )
+
+
+def log_image(log: DataFrame, key: Key) -> DataFrame:
+    """The table that a change log adds up to."""
+    return latest_per_key(log, key).where(f"{OP} <> 'delete'").drop(OP, POSITION)
+
+
+def without_unknown_deletes(changes: DataFrame, image: DataFrame, key: Key) -> DataFrame:
+    """A row outside `where` arrives as a delete, and its key has no place in the log."""
+    names = [quote(name) for name in key.names]
+    live = changes.where(f"{OP} <> 'delete'")
+    known = image.select(*names).union(live.select(*names)).alias("k")
+    deletes = changes.where(f"{OP} = 'delete'").alias("d")
+    return live.union(deletes.join(known, F.expr(key.matches("d", "k")), "left_semi"))

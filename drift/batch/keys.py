@@ -1,0 +1,79 @@
+"""Keys, compared as SQL Server compares them. Spark alone would compare bytes."""
+
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+
+from drift.engine.sql import literal, quote
+from drift.schema.columns import OP, POSITION, Column, Field, named
+
+
+def _accented_letters() -> tuple[str, str]:
+    letters = map(chr, (*range(0xC0, 0x250), *range(0x386, 0x3CF), *range(0x1E00, 0x1F00)))
+    bases = {letter: unicodedata.normalize("NFD", letter)[0] for letter in letters}
+    accented = {letter: base for letter, base in bases.items() if letter != base}
+    return "".join(accented), "".join(accented.values())
+
+
+_ACCENTED, _PLAIN = _accented_letters()
+
+
+@dataclass(frozen=True)
+class Key:
+    names: tuple[str, ...]
+    collations: tuple[str | None, ...]  # None where values are compared as they are
+
+    @staticmethod
+    def of(columns: Sequence[Column], fields: Sequence[Field] = ()) -> "Key":
+        """The key of these columns, once they have the types of `fields`."""
+        collations = []
+        for column in columns:
+            is_text = column.declared is not None and column.declared.is_text
+            stays_text = (named(fields, column.name) or column).type == "string"
+            collation = column.declared and (column.declared.collation or "")
+            collations.append(collation if is_text and stays_text else None)
+        return Key(tuple(column.name for column in columns), tuple(collations))
+
+    def parts(self, alias: str | None = None) -> list[str]:
+        prefix = f"{alias}." if alias else ""
+        return [
+            _normalised(prefix + quote(name), collation)
+            for name, collation in zip(self.names, self.collations, strict=True)
+        ]
+
+    def matches(self, left: str, right: str) -> str:
+        pairs = zip(self.parts(left), self.parts(right), strict=True)
+        return " AND ".join(f"{one} <=> {other}" for one, other in pairs)
+
+
+def _normalised(value: str, collation: str | None) -> str:
+    if collation is None:
+        return value
+    flags = collation.upper().split("_")
+    value = f"rtrim({value})"
+    if "CI" in flags:
+        if {"TURKISH", "AZERI", "CP1254"} & set(flags):
+            value = f"translate({value}, 'Iİ', 'ıi')"
+        value = f"lower({value})"
+    if "AI" in flags:
+        value = f"translate({value}, {literal(_ACCENTED)}, {literal(_PLAIN)})"
+    return value
+
+
+def first_per_key(rows: DataFrame, key: Key, *, order: str) -> DataFrame:
+    rank = f"row_number() OVER (PARTITION BY {', '.join(key.parts())} ORDER BY {order})"
+    return rows.selectExpr("*", f"{rank} AS _drift_rank").where("_drift_rank = 1").drop("_drift_rank")
+
+
+def latest_per_key(changes: DataFrame, key: Key) -> DataFrame:
+    """Each key's last change, in whatever order the rows were read."""
+    return first_per_key(changes, key, order=f"{POSITION} DESC")
+
+
+def surplus_rows(rows: DataFrame, key: Key) -> int:
+    """How many rows repeat the key of another."""
+    live = rows.where(f"{OP} <> 'delete'") if OP in rows.columns else rows
+    parts = ", ".join(f"{part} AS k{i}" for i, part in enumerate(key.parts()))
+    return int(live.selectExpr(f"count(*) - count(DISTINCT struct({parts}))").collect()[0][0])

@@ -1,0 +1,184 @@
+"""The settings as a whole: where to read, where to write and where to keep state."""
+
+import os
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    Field,
+    PrivateAttr,
+    SecretStr,
+    ValidationInfo,
+    field_serializer,
+    field_validator,
+    model_validator,
+)
+
+from drift.config.databases import Database, DataRetrieval
+from drift.config.secrets import MASK, References, looks_secret, redact
+from drift.config.section import Conflicts, Problem, Section
+from drift.config.values import AnyCase, Count, DistinctKeys, OneOrMany, Text
+
+Feature = Literal["column_mapping", "type_widening", "deletion_vectors"]
+
+_SET_BY_US = ("database", "databasename", "url", "driver", "dbtable", "query")
+_BOOLEANS = dict.fromkeys(("true", "yes", "on"), "true") | dict.fromkeys(
+    ("false", "no", "off"), "false"
+)
+
+
+def _location(text: str, info: ValidationInfo) -> str:
+    if re.match(r"[A-Za-z][\w+.-]+:/", text):
+        if re.match(r"[^/]*//[^/@]*:.*@", text):
+            raise ValueError("a URI here cannot hold credentials. Give them to Spark instead.")
+        return re.sub(r"(?<=[^/:])/+$", "", text)
+    if os.name != "nt" and ("\\" in text or re.match(r"[A-Za-z]:/", text)):
+        raise ValueError("this is a Windows path. Write one for this machine, with /.")
+    folder = info.context.folder if isinstance(info.context, References) else ""
+    return os.path.abspath(os.path.join(folder, os.path.expanduser(text)))
+
+
+Location = Annotated[Text, AfterValidator(_location)]
+
+
+class Source(Section):
+    host: Text
+    port: Annotated[Count, Field(ge=1, le=65535)] | None = None
+    user: Text | None = None
+    password: SecretStr | None = None
+    options: Annotated[dict[str, str], DistinctKeys] = Field(default_factory=dict)
+    max_connections: Annotated[Count, Field(ge=1)] = 8
+    login_timeout: Count = 30
+    lock_timeout: Count = 60
+    query_timeout: Count = 3600
+    retries: Count = 3
+
+    _vaulted: frozenset[str] = PrivateAttr(default=frozenset())
+
+    @field_validator("host")
+    @classmethod
+    def _host_alone(cls, host: str) -> str:
+        if re.fullmatch(r"[^:,]+[:,]\s*\d+", host):
+            raise ValueError("give the port as a setting of its own, as in port: 1433.")
+        is_ipv6 = re.fullmatch(r"\[?[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:.]*(%\w+)?\]?", host)
+        if not is_ipv6 and not re.fullmatch(r"[\w.-]+(\\[\w$#-]+)?", host):
+            raise ValueError(r"expected a name, an address or host\instance, and nothing else.")
+        return host
+
+    @field_validator("password", mode="before")
+    @classmethod
+    def _password_as_written(cls, value: Any) -> Any:
+        if value == "":
+            raise ValueError("the value is empty. Put quotes around one that starts with # or &.")
+        if not isinstance(value, str | SecretStr):
+            raise ValueError("expected text. Put quotes around it.")
+        return value
+
+    @field_validator("options", mode="before")
+    @classmethod
+    def _options_as_text(cls, options: Any) -> Any:
+        def as_text(key: str, value: Any) -> Any:
+            if isinstance(value, SecretStr):
+                return value.get_secret_value()
+            if not isinstance(value, str | int | float):
+                return value
+            is_literal = looks_secret(key) or key.lower().endswith("name")
+            return str(value) if is_literal else _BOOLEANS.get(str(value).lower(), str(value))
+
+        if not isinstance(options, dict):
+            return options
+        return {key: as_text(key, value) for key, value in options.items()}
+
+    @model_validator(mode="after")
+    def _check(self, info: ValidationInfo) -> Self:
+        if isinstance(info.context, References):
+            self._vaulted = frozenset(info.context.vaulted)
+        problems = [
+            Problem(("options", key), "lakedrift sets this one itself. Remove it.")
+            for key in self.options
+            if key.lower() in _SET_BY_US
+        ]
+        if self.password and not self.user:
+            problems.append(Problem(("password",), "a password needs a user."))
+        if problems:
+            raise Conflicts(problems)
+        return self
+
+    def secret_values(self) -> set[str]:
+        values = {value for key, value in self.options.items() if looks_secret(key)}
+        if self.password:
+            values.add(self.password.get_secret_value())
+        return values | self._vaulted
+
+    @field_serializer("options")
+    def _masked(self, options: dict[str, str]) -> dict[str, str]:
+        return {
+            key: MASK if looks_secret(key) else redact(value, self._vaulted)
+            for key, value in options.items()
+        }
+
+    def __repr_args__(self) -> Iterator[tuple[str | None, Any]]:
+        for name, value in super().__repr_args__():
+            if name == "options":
+                yield name, self._masked(value)
+            else:
+                yield name, redact(value, self._vaulted) if isinstance(value, str) else value
+
+
+class Output(Section):
+    format: Annotated[Literal["delta", "iceberg"], AnyCase] = "delta"
+    path: Location | None = None
+    catalog: Text | None = None
+    schema_name: Text | None = Field(default=None, alias="schema")
+    features: Annotated[frozenset[Annotated[Feature, AnyCase]], OneOrMany] = frozenset()
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.path and (self.catalog or self.schema_name):
+            raise ValueError("give either path, or catalog and schema, not both.")
+        if not self.path and not (self.catalog and self.schema_name):
+            raise ValueError("give either path, or both catalog and schema.")
+        return self
+
+
+class State(Section):
+    path: Location | None = None
+    table: Text | None = None
+
+    @model_validator(mode="after")
+    def _one_place(self) -> Self:
+        if self.path and self.table:
+            raise ValueError("give either path or table, not both.")
+        return self
+
+
+class Settings(Section):
+    source: Source
+    output: Output
+    state: State = Field(default_factory=State, validate_default=True)
+    data_retrieval: DataRetrieval
+
+    @field_validator("state")
+    @classmethod
+    def _beside_the_output(cls, state: State, info: ValidationInfo) -> State:
+        output: Output | None = info.data.get("output")
+        if output and state.path and state.path == output.path:
+            raise ValueError("the control table needs a folder of its own, not output.path.")
+        if output is None or state.path or state.table:
+            return state
+        if output.path is None:
+            raise ValueError(
+                "with a catalog, give state a table (such as main.ops.drift_control) or a path: "
+                "a driver's disk does not last."
+            )
+        return State(path=f"{output.path.removesuffix('/')}/_drift")
+
+    @property
+    def databases(self) -> tuple[Database, ...]:
+        return self.data_retrieval.databases
+
+    def redact(self, text: str) -> str:
+        """The text with every secret masked."""
+        return redact(text, self.source.secret_values())

@@ -1,0 +1,128 @@
+"""The settings of one table, and how they are inherited.
+
+To add a setting, add a field to TableOptions and a row to docs/settings.md.
+"""
+
+from collections.abc import Iterator, Sequence
+from datetime import timedelta
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from drift.config.names import TableName, parse_table
+from drift.config.section import Section
+from drift.config.values import (
+    AnyCase,
+    Condition,
+    Count,
+    Destination,
+    DistinctKeys,
+    Duration,
+    Lookback,
+    Name,
+    Names,
+    SparkType,
+    TablePattern,
+)
+
+Action = Literal["fail", "coerce_to_target", "migrate_target"]
+Handling = Literal["fail_once", "do_schema_drift_action", "do_nothing"]
+Read = Literal["auto", "change_tracking", "cdc", "watermark", "full"]
+
+
+class TableOptions(Section):
+    """What may stand under data_retrieval, a database or a table."""
+
+    on_schema_drift_action: Annotated[Action, AnyCase] = "fail"
+    on_schema_drift_action_handling: Annotated[Handling, AnyCase] = "fail_once"
+    read: Annotated[Read, AnyCase] = "auto"
+    watermark_column: Name | None = None
+    lookback: Lookback | None = None
+    cdc_max_lag: Duration = timedelta(minutes=15)
+    write: Annotated[Literal["merge", "append"], AnyCase] = "merge"
+    on_delete: Annotated[Literal["delete", "mark", "ignore"], AnyCase] = "delete"
+    on_widening: Annotated[Literal["align", "migrate"], AnyCase] = "align"
+    on_rename: Annotated[Literal["add_column", "follow", "fail"], AnyCase] = "add_column"
+    on_changes_lost: Annotated[Literal["reload", "fail"], AnyCase] = "reload"
+    hold_above_rows: Count = 50_000_000
+    backfill: bool = True
+    drop_extra_columns: bool = False
+    allow_masked: bool = False
+    all_columns: bool = True
+    columns: Names = ()
+    exclude_columns: Names = ()
+    primary_key: Names = ()
+    partition_by: Names = ()
+    where: Condition | None = None
+    type_overrides: Annotated[dict[Name, SparkType], DistinctKeys] = Field(default_factory=dict)
+
+    def given(self) -> dict[str, Any]:
+        """The table settings that were written at this level."""
+        inheritable = self.model_fields_set & TableSettings.model_fields.keys()
+        return {name: getattr(self, name) for name in inheritable}
+
+
+class TableEntry(TableOptions):
+    """One item of a database's tables: a name or a pattern, and its settings."""
+
+    name: TablePattern
+    destination: Destination | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_alone(cls, data: Any) -> Any:
+        return {"name": data} if isinstance(data, str) else data
+
+    @property
+    def parsed(self) -> TableName:
+        return parse_table(self.name)
+
+
+class TableSettings(TableOptions):
+    """All that applies to one table."""
+
+    destination: Destination | None = None
+    # The settings given on an entry that names this table exactly. A column that one of the
+    # others names may well be absent, since they also serve other tables.
+    own: frozenset[str] = frozenset()
+
+    def conflicts(self) -> Iterator[tuple[str, str]]:
+        """Each setting that the others contradict, and why."""
+        if self.read == "watermark" and not self.watermark_column:
+            yield "read", "watermark needs a watermark_column."
+        if self.all_columns and self.columns:
+            yield "columns", "all_columns: true takes every column. Remove one of the two."
+        if not self.all_columns and not self.columns:
+            yield "all_columns", "false needs a list of columns."
+
+        excluded = {name.lower() for name in self.exclude_columns}
+        selected = {name.lower() for name in self.columns}
+        if selected and selected <= excluded:
+            yield "columns", "every one of these is in exclude_columns."
+        needed = {"primary_key": self.primary_key, "partition_by": self.partition_by}
+        if self.watermark_column and self.read in ("auto", "watermark"):
+            needed["watermark_column"] = (self.watermark_column,)
+        for setting, names in needed.items():
+            for name in names:
+                if name.lower() in excluded:
+                    yield setting, f"{name} is needed, but it is in exclude_columns."
+                elif selected and name.lower() not in selected:
+                    yield setting, f"{name} is needed, but it is not in columns."
+
+
+def combine(levels: Sequence[TableOptions]) -> TableSettings:
+    """Merge levels, the nearest last, setting by setting."""
+    values: dict[str, Any] = {}
+    own: set[str] = set()
+    for level in levels:
+        given = level.given()
+        if isinstance(level, TableEntry) and not level.parsed.is_pattern:
+            own |= given.keys()
+        # These two answer one question, so the nearer one overrules the other as well.
+        if given.get("all_columns"):
+            given.setdefault("columns", ())
+        elif "columns" in given:
+            given.setdefault("all_columns", not given["columns"])
+        values |= given
+    # Not validated again: that would take a second pair of brackets off a name.
+    return TableSettings.model_construct(**values, own=frozenset(own))

@@ -1,0 +1,33 @@
+"""Spark SQL text. Every name and every user's text goes through here."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+from uuid import uuid4
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+
+def quote(name: str) -> str:
+    return "`" + name.replace("`", "``") + "`"
+
+
+def qualified(dotted: str) -> str:
+    """A catalog name such as `main.ops.control`, with each part quoted."""
+    return ".".join(quote(part.strip("`")) for part in dotted.split("."))
+
+
+def literal(text: str) -> str:
+    return "'" + text.replace("\\", "\\\\").replace("'", "\\'") + "'"
+
+
+@contextmanager
+def as_view(rows: "DataFrame") -> Iterator[str]:
+    """Lend the rows a name for one statement; parameters do not pass Delta's parser."""
+    name = f"_drift_{uuid4().hex}"
+    rows.createOrReplaceTempView(name)
+    try:
+        yield name
+    finally:
+        rows.sparkSession.catalog.dropTempView(name)

@@ -1,0 +1,1 @@
+"""One run, and the pipeline that each table goes through."""

@@ -1,0 +1,1 @@
+"""Columns, verdicts and plans. Pure Python: deciding needs no JVM."""

@@ -1,0 +1,63 @@
+"""The columns of a source and of a target."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Protocol, TypeVar
+
+from drift.schema.declared import SqlType
+
+OP = "_drift_op"
+POSITION = "_drift_position"
+DELETED_AT = "_drift_deleted_at"
+OWN_PREFIX = "_drift_"
+
+
+@dataclass(frozen=True)
+class Field:
+    """A column of a target."""
+
+    name: str
+    type: str
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column of a source, with the type that it has in a batch."""
+
+    name: str
+    type: str
+    declared: SqlType | None = None
+    column_id: int | None = None
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What a source delivers. Column ids mean something only within one `identity`."""
+
+    columns: tuple[Column, ...]
+    key: tuple[str, ...] = ()
+    identity: str | None = None
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(column.name for column in self.columns)
+
+    @property
+    def key_columns(self) -> tuple[Column, ...]:
+        by_name = {column.name: column for column in self.columns}
+        return tuple(by_name[name] for name in self.key)
+
+
+class _HasName(Protocol):
+    @property
+    def name(self) -> str: ...
+
+
+_Named = TypeVar("_Named", bound=_HasName)
+
+
+def named(items: Iterable[_Named], name: str) -> _Named | None:
+    """The item with this name, without regard to case unless two differ by case alone."""
+    wanted = name.lower()
+    alike = [item for item in items if item.name.lower() == wanted]
+    return next((item for item in alike if item.name == name), alike[0] if alike else None)

@@ -1,0 +1,59 @@
+"""What a run announces and records about a table's schema."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+EventKind = Literal[
+    "created",
+    "added",
+    "retired",
+    "dropped",
+    "renamed",
+    "replaced",
+    "safe",
+    "narrower",
+    "widened",
+    "incompatible",
+    "cleared",
+    "backfilled",
+    "protocol",
+    "reloaded",
+    "reader",
+    "key",
+    "adopted",
+    "rolled_back",
+]
+
+
+@dataclass(frozen=True)
+class SchemaEvent:
+    kind: EventKind
+    column: str | None = None
+    source_type: str | None = None
+    target_type: str | None = None
+    action: str | None = None
+    note: str | None = None
+
+    def __str__(self) -> str:
+        types = " ".join(
+            f"{side}={type_}"
+            for side, type_ in (("source", self.source_type), ("target", self.target_type))
+            if type_
+        )
+        text = " ".join(filter(None, (self.kind, self.column, types and f"({types})")))
+        return ": ".join(filter(None, (text, "; ".join(filter(None, (self.action, self.note))))))
+
+
+@dataclass(frozen=True)
+class Drift:
+    """A change that the target does not take without a decision."""
+
+    column: str
+    source_type: str
+    target_type: str
+    renamed_from: str | None = None
+
+    def __str__(self) -> str:
+        if self.renamed_from:
+            return f"{self.column}: renamed from {self.renamed_from}"
+        return f"{self.column}: source={self.source_type} target={self.target_type} (incompatible)"

@@ -1,0 +1,140 @@
+"""Which target column carries on which source column. Ids decide; names and types never guess."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import count
+
+from drift.schema.changes import Change, DropColumn, in_order
+from drift.schema.columns import Column, Field, Shape, named
+from drift.schema.events import Drift, SchemaEvent
+from drift.schema.policy import Policy
+
+
+@dataclass(frozen=True)
+class Match:
+    column: Column
+    home: Field | None
+    previous: Column | None
+    outdated: bool = False  # the home column has missed changes
+
+
+@dataclass(frozen=True)
+class Matching:
+    basis: tuple[Field, ...]
+    matches: tuple[Match, ...]
+    changes: tuple[Change, ...]
+    events: tuple[SchemaEvent, ...]
+    retired: tuple[Column, ...]
+    refused: tuple[Drift, ...]
+
+    @property
+    def mismatched(self) -> dict[str, tuple[str, str]]:
+        """The batch's and the target's type, for each column where they differ."""
+        return {
+            match.column.name: (match.column.type, match.home.type)
+            for match in self.matches
+            if match.home and match.home.type != match.column.type
+        }
+
+
+def match_columns(
+    shape: Shape,
+    *,
+    synced: Shape | None,
+    retired: Sequence[Column],
+    fields: Sequence[Field],
+    policy: Policy,
+) -> Matching:
+    if synced and synced.identity != shape.identity:
+        retired = [replace(column, column_id=None) for column in retired]
+    matches = [_match(column, shape, synced, retired, fields, policy) for column in shape.columns]
+    events: list[SchemaEvent] = []
+    refused: list[Drift] = []
+    renames: dict[str, str] = {}
+    for match in matches:
+        column, previous = match.column, match.previous
+        if previous is None or previous.name == column.name:
+            continue
+        only_case = previous.name.lower() == column.name.lower()
+        moves = match.home is not None and match.home.name.lower() == previous.name.lower()
+        if only_case and policy.on_rename != "follow":
+            action = "none"
+        elif policy.on_rename == "fail":
+            action = "fail"
+            refused.append(Drift(column.name, column.type, previous.type, previous.name))
+        elif match.home and moves:
+            action = "follow"
+            renames[match.home.name] = column.name
+        else:
+            action = "add_column"
+        note = f"was {previous.name}"
+        events.append(SchemaEvent("renamed", column.name, column.type, None, action, note))
+
+    homes = {match.home for match in matches}
+    drops: list[Change] = []
+    still_retired: list[Column] = []
+    taken = {name.lower() for name in (*shape.names, *(field.name for field in fields))}
+    for field in fields:
+        if field in homes:
+            continue
+        just_left = named(synced.columns, field.name) if synced else None
+        # A column that never came from the source was added by hand, and is never dropped.
+        origin = just_left or named(retired, field.name)
+        if origin and policy.drop_extra_columns:
+            drops.append(DropColumn(field.name))
+            events.append(SchemaEvent("dropped", field.name, None, field.type, "drop_column"))
+            continue
+        name = field.name
+        if named(shape.columns, name):
+            name = renames[field.name] = _free_name(field.name, taken)
+            note = f"the source has a new column of this name; the old values are in {name}"
+            events.append(SchemaEvent("replaced", field.name, None, field.type, "keep", note))
+        elif just_left:
+            note = "existing rows keep their values, new rows get NULL"
+            events.append(SchemaEvent("retired", name, None, field.type, "keep", note))
+        if origin:
+            same_table = synced is not None and synced.identity == shape.identity
+            column_id = origin.column_id if same_table else None
+            still_retired.append(replace(origin, name=name, column_id=column_id))
+    return Matching(
+        basis=tuple(fields),
+        matches=tuple(matches),
+        changes=(*drops, *in_order(renames)),
+        events=tuple(events),
+        retired=tuple(still_retired),
+        refused=tuple(refused),
+    )
+
+
+def _match(
+    column: Column,
+    shape: Shape,
+    synced: Shape | None,
+    retired: Sequence[Column],
+    fields: Sequence[Field],
+    policy: Policy,
+) -> Match:
+    if synced is None:
+        return Match(column, named(fields, column.name), None)
+    if shape.identity is not None and shape.identity == synced.identity:
+        previous = next((c for c in synced.columns if c.column_id == column.column_id), None)
+    else:
+        previous = named(synced.columns, column.name)
+    if previous and previous.name.lower() == column.name.lower():
+        return Match(column, named(fields, column.name), previous)
+    # Rows are found by their key, so a key column has to move with its name.
+    if previous and (policy.on_rename != "add_column" or previous.name in synced.key):
+        # While the old name was another column's, a cached query may have read that one.
+        reused = named(shape.columns, previous.name) is not None
+        return Match(column, named(fields, previous.name), previous, outdated=reused)
+    earlier = named(retired, column.name)
+    if earlier and earlier.column_id == column.column_id:
+        return Match(column, named(fields, column.name), previous, outdated=True)
+    return Match(column, None, previous)
+
+
+def _free_name(name: str, taken: set[str]) -> str:
+    candidates = (f"{name}__retired" + (f"_{n}" if n > 1 else "") for n in count(1))
+    free = next(candidate for candidate in candidates if candidate.lower() not in taken)
+    taken.add(free.lower())
+    return free

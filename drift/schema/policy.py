@@ -1,0 +1,16 @@
+"""The settings that planning depends on."""
+
+from typing import Protocol
+
+
+class Policy(Protocol):
+    @property
+    def on_schema_drift_action(self) -> str: ...
+    @property
+    def on_schema_drift_action_handling(self) -> str: ...
+    @property
+    def on_widening(self) -> str: ...
+    @property
+    def on_rename(self) -> str: ...
+    @property
+    def drop_extra_columns(self) -> bool: ...

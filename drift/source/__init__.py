@@ -1,0 +1,1 @@
+"""SQL Server: its catalog, its types and the ways to read it."""

@@ -1,0 +1,33 @@
+"""One writer at a time on a local control table."""
+
+import getpass
+import os
+import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from drift.errors import StartError
+
+
+@contextmanager
+def claim(path: Path, *, run_id: str) -> Iterator[None]:
+    """The operating system frees the lock when its process dies, so none is ever left over."""
+    path.mkdir(parents=True, exist_ok=True)
+    # Delta's clean-up spares names that start with an underscore.
+    lock, holder = FileLock(path / "_lock"), path / "_lock_holder"
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        name = holder.read_text() if holder.exists() else "another run"
+        raise StartError(
+            f"The control table {path} is in use by {name}. Run again when it has finished."
+        ) from None
+    try:
+        who = f"{getpass.getuser()}@{socket.gethostname()}"
+        holder.write_text(f"run {run_id} of {who} (process {os.getpid()})")
+        yield
+    finally:
+        lock.release()

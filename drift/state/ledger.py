@@ -1,0 +1,140 @@
+"""The control table: an append-only ledger, read once per run and written in batches."""
+
+import json
+import threading
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from drift.engine.sql import literal
+from drift.errors import StartError
+from drift.schema.events import SchemaEvent
+from drift.state.model import TableState
+from drift.state.stores import Row, Store
+
+FORMAT_VERSION = 1
+# Of these records only a table's newest counts. All others are history.
+_CURRENT = "('state', 'source_schema', 'source_tables')"
+_STATE = TypeAdapter(TableState)
+
+
+class Ledger:
+    def __init__(self, store: Store, *, run_id: str, read_only: bool = False) -> None:
+        self._store, self._run_id, self._read_only = store, run_id, read_only
+        self._buffer: list[Row] = []
+        self._buffer_lock, self._flush_lock = threading.Lock(), threading.Lock()
+        head = store.query(
+            lambda ledger: f"SELECT max(format_version) AS v, max(sequence) AS s FROM {ledger}"
+        )
+        version, sequence = (head[0]["v"], head[0]["s"]) if head else (None, None)
+        if (version or 0) > FORMAT_VERSION:
+            raise StartError(
+                f"The control table has format version {version}, and this lakedrift knows up to "
+                f"{FORMAT_VERSION}. It was left untouched. Upgrade lakedrift."
+            )
+        self._sequence: int = sequence or 0
+        self._current: dict[tuple[str, str], str] = {
+            (row["record"], row["source_table"]): row["detail"] for row in store.query(_newest)
+        }
+
+    def states(self) -> dict[str, TableState]:
+        return {
+            table: _STATE.validate_json(detail)
+            for (record, table), detail in list(self._current.items())
+            if record == "state"
+        }
+
+    def state(self, table: str) -> TableState | None:
+        detail = self.document("state", table)
+        return _STATE.validate_json(detail) if detail else None
+
+    def document(self, record: str, table: str) -> str | None:
+        return self._current.get((record, table))
+
+    def save_document(self, record: str, table: str, detail: str) -> None:
+        self._add(self._document_rows(record, table, detail))
+
+    def save(self, table: str, state: TableState, events: Iterable[SchemaEvent] = ()) -> None:
+        """A state and the events that led to it always land in one commit."""
+        rows: list[Row] = [
+            {
+                "record": "event",
+                "source_table": table,
+                "kind": event.kind,
+                "column_name": event.column,
+                "source_type": event.source_type,
+                "target_type": event.target_type,
+                "action": event.action,
+                "message": event.note,
+            }
+            for event in events
+        ]
+        self._add(rows + self._document_rows("state", table, _STATE.dump_json(state).decode()))
+
+    def note(self, record: str, *, detail: Mapping[str, Any] | None = None, **columns: Any) -> None:
+        """Add a record of history: a run, a table's part in it, a verification."""
+        self._add([{"record": record, "detail": detail and json.dumps(detail), **columns}])
+
+    def flush(self) -> None:
+        """Return once all that was saved is durable. Threads that wait share one commit."""
+        with self._flush_lock:
+            with self._buffer_lock:
+                rows = list(self._buffer)
+            if rows and not self._read_only:
+                self._store.append(rows)
+            with self._buffer_lock:
+                del self._buffer[: len(rows)]
+
+    def events(self, table: str) -> list[tuple[datetime, SchemaEvent]]:
+        rows = self._store.query(
+            lambda ledger: f"SELECT * FROM {ledger} WHERE record = 'event' ORDER BY sequence"
+        )
+        names = ("kind", "column_name", "source_type", "target_type", "action", "message")
+        return [
+            (row["recorded_at"].astimezone(UTC), SchemaEvent(*(row[name] for name in names)))
+            for row in rows
+            if row["source_table"] == table
+        ]
+
+    def compact(self, *, keep_runs_since: datetime, keep_hours: int) -> None:
+        """Drop replaced states and old runs. Events and verifications stay for ever."""
+        self.flush()
+        # Writing the current records again puts every replaced one below a single number.
+        boundary = self._sequence
+        self._add(
+            [
+                {"record": record, "source_table": table, "detail": detail}
+                for (record, table), detail in self._current.items()
+            ]
+        )
+        self.flush()
+        since = literal(keep_runs_since.isoformat())
+        self._store.compact(
+            delete_where=f"sequence <= {boundary} AND (record IN {_CURRENT} OR "
+            f"(record IN ('run', 'table_run') AND recorded_at < {since}))",
+            keep_hours=keep_hours,
+        )
+
+    def _document_rows(self, record: str, table: str, detail: str) -> list[Row]:
+        if self._current.get((record, table)) == detail:
+            return []
+        self._current[record, table] = detail
+        return [{"record": record, "source_table": table, "detail": detail}]
+
+    def _add(self, rows: Iterable[Row]) -> None:
+        with self._buffer_lock:
+            for row in rows:
+                self._sequence += 1
+                stamp = {"format_version": FORMAT_VERSION, "sequence": self._sequence}
+                self._buffer.append(
+                    {**row, **stamp, "recorded_at": datetime.now(UTC), "run_id": self._run_id}
+                )
+
+
+def _newest(ledger: str) -> str:
+    return f"""
+        SELECT record, source_table, detail FROM {ledger} WHERE sequence IN (
+            SELECT max(sequence) FROM {ledger} WHERE record IN {_CURRENT}
+            GROUP BY record, source_table)"""

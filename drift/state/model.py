@@ -1,0 +1,57 @@
+"""What is remembered about a table between runs. It is stored as JSON: only add fields."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+
+from drift.schema.changes import Change
+from drift.schema.columns import Column, Field, Shape
+from drift.schema.events import Drift, SchemaEvent
+from drift.schema.marks import Mark, NamedColumns, Position
+
+
+@dataclass(frozen=True)
+class TableState:
+    target: str
+    origin: tuple[str, ...] = ()  # database, schema and table
+    mark: Mark | None = None
+    shape: Shape | None = None  # as last synced
+    retired: tuple[Column, ...] = ()
+    names: NamedColumns = field(default_factory=dict)
+    reader: str | None = None
+    position: Position | None = None
+    write: str | None = None
+    scope: str | None = None  # the settings that decide which rows the target holds
+    digest: str | None = None  # of the source's definition and the settings, when last in step
+    pending: tuple[Drift, ...] = ()
+    accepted: tuple[Drift, ...] = ()
+    owed: tuple[str, ...] = ()  # columns still to backfill
+    caveats: tuple[str, ...] = ()  # that last until the table is read in full
+    appends: int = 0
+    reloads: tuple[datetime, ...] = ()
+    migration: Migration | None = None
+    intent: Intent | None = None
+
+
+@dataclass(frozen=True)
+class Migration:
+    """The point that `rollback` returns to."""
+
+    at: datetime
+    columns: tuple[str, ...]
+    version: str
+    fields: tuple[Field, ...]
+    before: TableState
+    blocked_by: str | None = None
+
+
+@dataclass(frozen=True)
+class Intent:
+    """Recorded before a step that a replay would get wrong, so that the next run can finish it."""
+
+    after: TableState
+    events: tuple[SchemaEvent, ...] = ()
+    basis: tuple[Field, ...] = ()
+    changes: tuple[Change, ...] = ()
+    tag: str | None = None  # of the commit that creates the table or appends to it

@@ -1,0 +1,127 @@
+"""Where the control table's rows are kept: `deltalake` for a local path, Spark for the rest."""
+
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+from urllib.parse import unquote, urlsplit
+
+from drift.engine.sql import as_view, qualified, quote
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+Row = dict[str, Any]
+
+COLUMNS = {
+    "format_version": "int",
+    "sequence": "bigint",
+    "recorded_at": "timestamp",
+    "run_id": "string",
+    "record": "string",
+    "source_table": "string",
+    "kind": "string",
+    "column_name": "string",
+    "source_type": "string",
+    "target_type": "string",
+    "action": "string",
+    "status": "string",
+    "rows_read": "bigint",
+    "rows_written": "bigint",
+    "rows_deleted": "bigint",
+    "seconds": "double",
+    "message": "string",
+    "detail": "string",
+}
+
+
+class Store(Protocol):
+    def query(self, select: Callable[[str], str]) -> list[Row]:
+        """Run the SQL that `select` writes for the table's name; no rows if there is no table."""
+
+    def append(self, rows: Sequence[Mapping[str, Any]]) -> None: ...
+
+    def compact(self, *, delete_where: str, keep_hours: int) -> None: ...
+
+
+def local_path(location: str) -> Path | None:
+    parts = urlsplit(location)
+    if parts.scheme == "file":
+        return Path(unquote(parts.path))
+    # A single letter is a Windows drive.
+    return Path(location) if len(parts.scheme) <= 1 else None
+
+
+class LocalStore:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def _exists(self) -> bool:
+        return any((self.path / "_delta_log").glob("*.json"))
+
+    def query(self, select: Callable[[str], str]) -> list[Row]:
+        if not self._exists():
+            return []
+        import pyarrow as pa
+        from deltalake import DeltaTable, QueryBuilder
+
+        reader = QueryBuilder().register("ledger", DeltaTable(self.path)).execute(select("ledger"))
+        rows: list[Row] = pa.table(reader.read_all()).to_pylist()
+        return rows
+
+    def append(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        import pyarrow as pa
+        from deltalake import write_deltalake
+
+        types = {
+            "int": pa.int32(),
+            "bigint": pa.int64(),
+            "double": pa.float64(),
+            "string": pa.string(),
+            "timestamp": pa.timestamp("us", tz="UTC"),
+        }
+        schema = pa.schema([(name, types[type_]) for name, type_ in COLUMNS.items()])
+        write_deltalake(self.path, pa.Table.from_pylist(rows, schema), mode="append")
+
+    def compact(self, *, delete_where: str, keep_hours: int) -> None:
+        if not self._exists():
+            return
+        from deltalake import DeltaTable
+
+        table = DeltaTable(self.path)
+        table.optimize.compact()
+        table.delete(delete_where)
+        table.create_checkpoint()
+        table.vacuum(retention_hours=keep_hours, dry_run=False, enforce_retention_duration=False)
+
+
+class SparkStore:
+    def __init__(self, spark: "SparkSession", *, path: str | None, table: str | None) -> None:
+        self._spark, self._path = spark, path
+        self._name = f"delta.{quote(path)}" if path else qualified(table or "")
+        self._is_there = False
+
+    def _exists(self) -> bool:
+        from drift.engine.delta import delta_table_exists
+
+        self._is_there = self._is_there or delta_table_exists(self._spark, self._name)
+        return self._is_there
+
+    def query(self, select: Callable[[str], str]) -> list[Row]:
+        if not self._exists():
+            return []
+        return [row.asDict() for row in self._spark.sql(select(self._name)).collect()]
+
+    def append(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        schema = ", ".join(f"{name} {type_}" for name, type_ in COLUMNS.items())
+        values = [tuple(row.get(name) for name in COLUMNS) for row in rows]
+        with as_view(self._spark.createDataFrame(values, schema).coalesce(1)) as view:
+            if self._exists():
+                self._spark.sql(f"INSERT INTO {self._name} SELECT * FROM {view}")
+            else:
+                self._spark.sql(f"CREATE TABLE {self._name} USING delta AS SELECT * FROM {view}")
+
+    def compact(self, *, delete_where: str, keep_hours: int) -> None:
+        if self._exists():
+            self._spark.sql(f"DELETE FROM {self._name} WHERE {delete_where}")
+            self._spark.sql(f"OPTIMIZE {self._name}").collect()
+            self._spark.sql(f"VACUUM {self._name} RETAIN {keep_hours} HOURS").collect()
