@@ -1,0 +1,114 @@
+"""What the pipeline asks of a lake table."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol
+
+from drift.schema.changes import Change
+from drift.schema.columns import Field
+from drift.schema.marks import Gap, Mark
+
+if TYPE_CHECKING:
+    from pyspark.sql import DataFrame
+
+KEY_PROPERTY = "drift.primary_key"  # a JSON list
+SOURCE_PROPERTY = "drift.source"
+
+
+@dataclass(frozen=True)
+class Description:
+    mark: Mark
+    fields: tuple[Field, ...]
+    properties: Mapping[str, str]
+
+
+class Target(Protocol):
+    """Rows arrive with the table's own types, so a target never casts.
+
+    Every write is one commit, unless it says otherwise. A refusal is a TableError.
+    """
+
+    @property
+    def name(self) -> str:
+        """The path or the catalog name."""
+
+    @property
+    def advice_after_migration(self) -> str:
+        """What the table's readers must do once a column has another type."""
+
+    def describe(self) -> Description | None:
+        """The table as it is now, or None if there is none."""
+
+    def has_moved(self, mark: Mark) -> bool:
+        """Whether the table is gone or past `mark`, where that can be told without Spark."""
+
+    def interference(self, since: Mark) -> Gap | None:
+        """Certain if the table was replaced or restored; uncertain if others wrote rows."""
+
+    def stored_type(self, type_: str) -> str:
+        """The type in which a column of `type_` is kept."""
+
+    def read(self, version: str | None = None) -> DataFrame:
+        """The rows now, or as of a mark's or a pin's version."""
+
+    def supports(self, change: Change) -> bool:
+        """Whether `alter` can make the change without rewriting a file."""
+
+    def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
+        """The features, in words, that the table must gain to end up with `fields`."""
+
+    def create(
+        self,
+        rows: DataFrame,
+        *,
+        properties: Mapping[str, str],
+        partition_by: Sequence[str],
+        tag: str,
+    ) -> None:
+        """Fail if the table exists."""
+
+    def set_properties(self, properties: Mapping[str, str]) -> None: ...
+
+    def alter(self, changes: Sequence[Change]) -> None:
+        """Make supported changes in order, in any number of commits, upgrades first."""
+
+    def rewrite(self, rows: DataFrame, changes: Sequence[Change], *, basis: Mark) -> None:
+        """Replace the rows and make the changes, upgrades first. `rows` may read this table.
+
+        Keeps identity, history, properties, comments, partitioning and order, or refuses before
+        it writes. Refuses as well if rows were written since `basis`.
+        """
+
+    def merge(
+        self,
+        differences: DataFrame,
+        *,
+        on: Callable[[str, str], str],
+        columns: Sequence[str],
+        operations: Collection[str],
+    ) -> None:
+        """Apply each row's `_drift_op`; `operations` are those that occur.
+
+        `on` writes the match for two aliases. An insert never matches, and leaves all but
+        `columns` NULL. An update sets `columns` and clears `_drift_deleted_at` if that is among
+        the table's fields. A mark sets it alone. A delete or purge removes every match.
+        """
+
+    def append(self, rows: DataFrame, *, tag: str) -> None:
+        """Columns that the rows lack are NULL."""
+
+    def has_commit(self, tag: str) -> bool: ...
+
+    def pin(self) -> str:
+        """A version that `restore` can return to, with the columns that the table has now."""
+
+    def check_restorable(self, version: str) -> None:
+        """Raise if the files of a pinned version are gone."""
+
+    def restore(self, version: str) -> None:
+        """Bring back the columns and rows of a pinned version."""
+
+    def maintain(self, *, keep_hours: int) -> str:
+        """Compact, expire what was replaced longer ago than `keep_hours`, and say what was done."""
