@@ -1,0 +1,264 @@
+"""A Delta Lake table, by path or by catalog name."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import assert_never
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
+from pyspark.sql import functions as F
+
+from drift.engine.sql import qualified, quote
+from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn, trace
+from drift.schema.columns import Field
+from drift.schema.marks import Gap, Mark
+from drift.target import statements
+from drift.target.delta_features import Feature, lacking, switches, widens
+from drift.target.delta_history import OURS, SparkLog, gap_in, writes_rows
+from drift.target.delta_log import FileLog, Log, State
+from drift.target.locate import is_path, local_folder
+from drift.target.protocol import Description
+from drift.target.table import SparkTable, as_stored, comments_of, fields_of, successors
+
+_FILE_RETENTION = "delta.deletedFileRetentionDuration"
+_LOG_RETENTION = "delta.logRetentionDuration"
+_OUR_RETENTION = "drift.retention"  # equal to the file retention while that is of our setting
+_HOURS = {"week": 168, "day": 24, "hour": 1, "minute": 1 / 60, "second": 1 / 3600}
+
+
+class DeltaTarget(SparkTable):
+    def __init__(self, spark: SparkSession, name: str, *, allowed: Collection[str]) -> None:
+        super().__init__(spark, name)
+        self._allowed = allowed
+        folder = local_folder(name)
+        self._log: Log = FileLog(str(folder)) if folder else SparkLog(spark, self._table)
+        self._seen: State | None = None
+
+    @property
+    def _table(self) -> str:
+        return f"delta.{quote(self._name)}" if is_path(self._name) else qualified(self._name)
+
+    @property
+    def advice_after_migration(self) -> str:
+        return "Streaming readers of this table must be restarted, with a new checkpoint."
+
+    def _forget(self) -> None:
+        self._seen = None
+
+    def _look(self) -> State | None:
+        self._seen = self._log.state()
+        return self._seen
+
+    def _existing(self) -> State:
+        if (state := self._look()) is None:
+            raise self._missing()
+        return state
+
+    def describe(self) -> Description | None:
+        state = self._look()
+        return state and Description(state.mark, state.fields, state.properties)
+
+    def has_moved(self, mark: Mark) -> bool:
+        if not isinstance(self._log, FileLog):
+            return False
+        state = self._look()
+        return state is None or state.mark != mark
+
+    def interference(self, since: Mark) -> Gap | None:
+        state = self._look()
+        if state is None:
+            return Gap("the target was dropped")
+        if state.mark == since:
+            return None
+        if state.mark.table_id != since.table_id:
+            return Gap("the target was replaced by another table")
+        if (expected := state.version - int(since.version)) < 0:
+            return Gap("the target was put back to an older copy")
+        return gap_in(list(self._log.commits(after=int(since.version))), expected=expected)
+
+    def stored_type(self, type_: str) -> str:
+        return type_
+
+    def read(self, version: str | None = None) -> DataFrame:
+        if version is None:
+            return self._spark.table(self._table)
+        return self._spark.sql(f"SELECT * FROM {self._table} VERSION AS OF {int(version)}")
+
+    def supports(self, change: Change) -> bool:
+        if isinstance(change, AddColumn):
+            return True
+        state = self._seen or self._look()
+        can_map = "column_mapping" in self._allowed or Feature.COLUMN_MAPPING.is_on(state)
+        can_widen = "type_widening" in self._allowed or Feature.TYPE_WIDENING.is_on(state)
+        partitions = [name.lower() for name in state.partition_by] if state else []
+        match change:
+            case RenameColumn():
+                return can_map
+            case DropColumn():
+                return can_map and change.column.lower() not in partitions
+            case RetypeColumn():
+                return (
+                    can_widen
+                    and change.column.lower() not in partitions
+                    and widens(stored=change.stored, to=change.type, spark_major=self._spark_major)
+                )
+            case _:
+                assert_never(change)
+
+    @cached_property
+    def _spark_major(self) -> int:
+        return int(self._spark.version.split(".")[0])
+
+    def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
+        state = self._seen or self._look()
+        # One change that needs a rewrite takes the others along, and they need no feature then.
+        in_place = changes if state and all(map(self.supports, changes)) else ()
+        features = lacking(state, fields=fields, in_place=in_place, allowed=self._allowed)
+        return tuple(feature.words for feature in features)
+
+    def _upgrade(self, state: State, fields: Sequence[Field], in_place: Sequence[Change]) -> None:
+        features = lacking(state, fields=fields, in_place=in_place, allowed=self._allowed)
+        self.set_properties(switches(features))
+
+    def create(
+        self,
+        rows: DataFrame,
+        *,
+        properties: Mapping[str, str],
+        partition_by: Sequence[str],
+        tag: str,
+    ) -> None:
+        if self._look():
+            raise self._refusal("the table exists already", "Run the sync again.")
+        self._create_namespace()
+        features = lacking(None, fields=fields_of(rows), in_place=(), allowed=self._allowed)
+        # Some platforms switch deletion vectors on unless they are told not to.
+        settings = {Feature.DELETION_VECTORS.key: "false", **switches(features), **properties}
+        writer = as_stored(rows, comments_of(rows)).writeTo(self._table).using("delta")
+        writer = writer.option("userMetadata", OURS + tag)
+        for key, value in settings.items():
+            writer = writer.tableProperty(key, value)
+        if partition_by:
+            writer = writer.partitionedBy(*(F.col(quote(name)) for name in partition_by))
+        with self._writing():
+            try:
+                writer.create()
+            except AnalysisException as error:
+                has_orphans = "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION" in str(error)
+                if not has_orphans or not is_path(self._name) or self._look():
+                    raise
+                writer.createOrReplace()
+
+    def alter(self, changes: Sequence[Change]) -> None:
+        if not changes:
+            return
+        state = self._existing()
+        self._require_support(changes)
+        with self._writing():
+            self._upgrade(state, tuple(trace(state.fields, changes)), changes)
+            for statement in statements.alterations(self._table, changes):
+                self._spark.sql(statement)
+
+    def rewrite(self, rows: DataFrame, changes: Sequence[Change], *, basis: Mark) -> None:
+        state = self._existing()
+        if state.mark.table_id != basis.table_id or state.version < int(basis.version):
+            raise self._written_meanwhile()
+        if state.mark != basis and self._row_commits(after=int(basis.version)):
+            raise self._written_meanwhile()
+        becomes = successors(state.fields, changes, rows)
+        self._require_layout(state, becomes)
+        comments = {
+            becomes[name].name: text
+            for name, text in comments_of(self.read()).items()
+            if name in becomes
+        }
+        with self._writing():
+            self._upgrade(state, fields_of(rows), ())
+            writer = as_stored(rows, comments).write.mode("overwrite")
+            writer = writer.options(overwriteSchema="true", partitionOverwriteMode="static")
+            if state.partition_by:
+                writer = writer.partitionBy(*(becomes[name].name for name in state.partition_by))
+            self._save(writer, "rewrite")
+        # Delta sees a conflict only from the start of the write, a moment after the check above.
+        if self._row_commits(after=state.version) > 1:
+            raise self._overwritten()
+
+    def _row_commits(self, *, after: int) -> int:
+        return sum(map(writes_rows, self._log.commits(after=after)))
+
+    def _require_layout(self, state: State, becomes: Mapping[str, Field]) -> None:
+        if computed := [name for name in state.computed if name in becomes]:
+            raise self._refusal(
+                f"a rewrite would lose the expression or default of {', '.join(computed)}",
+                "Drop that column or its default, and run again.",
+            )
+        if lost := [name for name in state.partition_by if name not in becomes]:
+            raise self._refusal(
+                f"it is partitioned by {', '.join(lost)}, which would be dropped",
+                "Keep the column, or drop the table and load it again.",
+            )
+        if "clustering" in state.features:
+            detail = self._spark.sql(f"DESCRIBE DETAIL {self._table}").collect()[0]
+            kept = [name for name, field in becomes.items() if field.name == name]
+            kept += [quote(name) for name in kept]
+            if lost := [name for name in detail["clusteringColumns"] if name not in kept]:
+                raise self._refusal(
+                    f"it is clustered by {', '.join(lost)}, which would be renamed or dropped",
+                    "Change its clustering with ALTER TABLE ... CLUSTER BY, and run again.",
+                )
+
+    def _append(self, rows: DataFrame, tag: str) -> None:
+        self._save(rows.write.mode("append"), tag)
+
+    def _save(self, writer: DataFrameWriter, tag: str) -> None:
+        writer = writer.format("delta").option("userMetadata", OURS + tag)
+        if is_path(self._name):
+            writer.save(self._name)
+        else:
+            writer.saveAsTable(self._table)
+
+    def has_commit(self, tag: str) -> bool:
+        if (self._seen or self._look()) is None:
+            return False
+        return any(commit.note == OURS + tag for commit in self._log.commits())
+
+    def pin(self) -> str:
+        return self._existing().mark.version
+
+    def restore(self, version: str) -> None:
+        self.check_restorable(version)
+        with self._writing():
+            self._spark.sql(f"RESTORE TABLE {self._table} TO VERSION AS OF {int(version)}")
+
+    def maintain(self, *, keep_hours: int) -> str:
+        hours = self._retain(self._existing().properties, keep_hours)
+        with self._writing():
+            metrics = self._spark.sql(f"OPTIMIZE {self._table}").collect()[0]["metrics"]
+            self._spark.sql(f"VACUUM {self._table}")
+        before, after = metrics["numFilesRemoved"], metrics["numFilesAdded"]
+        compacted = f"compacted {before} files into {after}" if before else "nothing to compact"
+        reason = f" (the table's own {_FILE_RETENTION})" if hours > keep_hours else ""
+        return f"{compacted}; removed files replaced over {hours:g} hours ago{reason}"
+
+    def _retain(self, properties: Mapping[str, str], keep_hours: int) -> float:
+        """Make the table keep files this long, unless its owner asked for longer.
+
+        `VACUUM ... RETAIN` would not do: the log forgets a removal after the table's own
+        retention, and the file then counts as being as old as its creation.
+        """
+        current = properties.get(_FILE_RETENTION)
+        hours = _hours(current or "1 week")
+        if current != properties.get(_OUR_RETENTION) and current and hours > keep_hours:
+            return hours
+        wanted = f"interval {keep_hours} hours"
+        settings = {} if hours == keep_hours else {_FILE_RETENTION: wanted, _OUR_RETENTION: wanted}
+        if _hours(properties.get(_LOG_RETENTION, "30 days")) < keep_hours:
+            settings[_LOG_RETENTION] = wanted
+        self.set_properties(settings)
+        return keep_hours
+
+
+def _hours(interval: str) -> float:
+    parts = re.findall(rf"(\d+)\s*({'|'.join(_HOURS)})", interval.lower())
+    return sum(int(count) * _HOURS[unit] for count, unit in parts)

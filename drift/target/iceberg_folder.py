@@ -1,0 +1,77 @@
+"""An Iceberg table that is just a folder, with no catalog server."""
+
+import gzip
+import json
+import os
+import re
+import threading
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from uuid import uuid4
+
+from drift.engine.sql import quote
+from drift.target.locate import digest
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_METADATA = re.compile(r"v(\d+)(\.gz)?\.metadata\.json")
+_HINT = "version-hint.text"
+_lock = threading.Lock()
+
+
+def add_catalog(spark: "SparkSession", path: str) -> tuple[str, ...]:
+    """Give the session a Hadoop catalog that holds the folder, and return the name's parts."""
+    warehouse, _, table = path.replace(os.sep, "/").rpartition("/")
+    parts: tuple[str, ...] = (table,)
+    # With no namespace, Iceberg takes a table named `history` or `files` for a metadata table.
+    above, _, namespace = warehouse.rpartition("/")
+    if above and not above.endswith((":", "/")):
+        warehouse, parts = above, (namespace, table)
+    catalog = f"drift_{digest(warehouse)}"
+    key = f"spark.sql.catalog.{catalog}"
+    with _lock:
+        if spark.conf.get(key, None) is None:
+            spark.conf.set(f"{key}.type", "hadoop")
+            spark.conf.set(f"{key}.warehouse", warehouse)
+            spark.conf.set(f"{key}.cache-enabled", "false")
+            spark.conf.set(key, "org.apache.iceberg.spark.SparkCatalog")
+    return tuple(map(quote, (catalog, *parts)))
+
+
+def metadata_files(folder: Path) -> dict[int, Path]:
+    """By version, oldest first."""
+    try:
+        names = os.listdir(folder / "metadata")
+    except (FileNotFoundError, NotADirectoryError):
+        return {}
+    matches = filter(None, map(_METADATA.fullmatch, names))
+    return dict(sorted((int(found[1]), folder / "metadata" / found[0]) for found in matches))
+
+
+def read_metadata(file: Path) -> dict[str, Any]:
+    content = file.read_bytes()
+    metadata: dict[str, Any] = json.loads(
+        gzip.decompress(content) if ".gz." in file.name else content
+    )
+    return metadata
+
+
+def repair_hint(folder: Path) -> None:
+    """Point the hint at the newest version.
+
+    Iceberg writes it after the commit, so a crash can leave it behind. Spark looks past a stale
+    hint, but other readers believe it.
+    """
+    hint = folder / "metadata" / _HINT
+    newest = max(metadata_files(folder), default=None)
+    with suppress(OSError, ValueError):
+        if newest is None or int(hint.read_text()) >= newest:
+            return
+    # Someone who may only read the table must still be able to look at it.
+    with suppress(OSError):
+        draft = hint.with_name(f"{uuid4()}-version-hint.temp")
+        draft.write_text(str(newest))
+        hint.with_name(f".{_HINT}.crc").unlink(missing_ok=True)
+        draft.replace(hint)

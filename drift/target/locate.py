@@ -1,0 +1,77 @@
+"""Where a table lives, and the target that writes it."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, assert_never
+from urllib.parse import unquote, urlsplit
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+    from drift.config.settings import Output
+    from drift.target.protocol import Target
+
+# Special in a path, a URI or a Hadoop glob. Delta reads `@v1` as time travel, Spark `a=b` as a
+# partition, and a name of dots alone would leave the folder.
+_UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|\[\]{}#%^`@=;]|^\.|[. ]$')
+_LONGEST_FOLDER = 240  # bytes, which leaves room for the hash
+
+
+def target_name(output: Output, origin: tuple[str, ...], destination: str | None) -> str:
+    """The path or the catalog name for a (database, schema, table)."""
+    if output.path:
+        return f"{output.path.removesuffix('/')}/{_folder(destination or '.'.join(origin))}"
+    wanted = (destination or "_".join(origin)).lower()
+    table = re.sub(r"[^a-z0-9_]", "_", wanted)
+    # Names in another script would otherwise differ in their length alone.
+    table = table if wanted.isascii() else f"{table}_{digest(wanted)}"
+    return f"{output.catalog}.{output.schema_name}.{table}"
+
+
+def _folder(wanted: str) -> str:
+    safe = _UNSAFE.sub("_", wanted).encode()[:_LONGEST_FOLDER].decode(errors="ignore")
+    return safe if safe == wanted else f"{safe}_{digest(wanted)}"
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def is_path(name: str) -> bool:
+    """A name with no slash is a catalog's."""
+    return "/" in name or os.sep in name
+
+
+def local_folder(name: str) -> Path | None:
+    """The folder, if the name is a path on this machine."""
+    if name.startswith("file:"):
+        return Path(unquote(urlsplit(name).path))
+    if not is_path(name) or re.match(r"[A-Za-z][\w+.-]+:/", name):
+        return None
+    return Path(os.path.abspath(os.path.expanduser(name)))
+
+
+def normalised(name: str) -> str:
+    """Spark would resolve a relative path against its own folder."""
+    if name.startswith("file:") or (folder := local_folder(name)) is None:
+        return name.rstrip("/")
+    return str(folder)
+
+
+def open_target(spark: SparkSession, output: Output, name: str) -> Target:
+    """The table at a path or of a catalog name, which need not exist. Nothing is read yet."""
+    match output.format:
+        case "delta":
+            from drift.target.delta import DeltaTarget
+
+            return DeltaTarget(spark, normalised(name), allowed=output.features)
+        case "iceberg":
+            from drift.target.iceberg import IcebergTarget
+
+            return IcebergTarget(spark, normalised(name))
+        case _:
+            assert_never(output.format)

@@ -1,0 +1,76 @@
+"""The SQL that is the same for both formats."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import groupby
+from typing import assert_never
+
+from drift.engine.sql import literal, quote
+from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn
+from drift.schema.columns import DELETED_AT, OP
+
+
+def set_properties(table: str, properties: Mapping[str, str]) -> str:
+    pairs = ", ".join(f"{literal(key)} = {literal(value)}" for key, value in properties.items())
+    return f"ALTER TABLE {table} SET TBLPROPERTIES ({pairs})"
+
+
+def alterations(table: str, changes: Sequence[Change]) -> Iterator[str]:
+    """One statement for each commit. Neighbouring additions share one, as do drops."""
+    for _, run in groupby(changes, key=type):
+        added, dropped = [], []
+        for change in run:
+            column = quote(change.column)
+            match change:
+                case AddColumn():
+                    added.append(f"{column} {change.type}")
+                case DropColumn():
+                    dropped.append(column)
+                case RenameColumn():
+                    yield f"ALTER TABLE {table} RENAME COLUMN {column} TO {quote(change.to)}"
+                case RetypeColumn():
+                    yield f"ALTER TABLE {table} ALTER COLUMN {column} TYPE {change.type}"
+                case _:
+                    assert_never(change)
+        if added:
+            yield f"ALTER TABLE {table} ADD COLUMNS ({', '.join(added)})"
+        if dropped:
+            yield f"ALTER TABLE {table} DROP COLUMNS ({', '.join(dropped)})"
+
+
+def merge(
+    *,
+    table: str,
+    source: str,
+    on: Callable[[str, str], str],
+    stored: Sequence[str],
+    columns: Sequence[str],
+    operations: Collection[str],
+) -> str:
+    """Only the clauses that are needed, since each one costs planning and code generation."""
+    # Short aliases could be taken for a struct column of the same name.
+    old, new = "_drift_stored", "_drift_incoming"
+    given = {name.lower(): f"{new}.{quote(name)}" for name in columns}
+    values = {name: given.get(name.lower(), "NULL") for name in stored}
+    operation = f"{new}.{OP}"
+    clauses = []
+    if "delete" in operations or "purge" in operations:
+        clauses.append(f"WHEN MATCHED AND {operation} IN ('delete', 'purge') THEN DELETE")
+    if "update" in operations:
+        assignments = ", ".join(
+            f"{old}.{quote(name)} = {value}"
+            for name, value in values.items()
+            if name.lower() in given or name == DELETED_AT
+        )
+        clauses.append(f"WHEN MATCHED AND {operation} = 'update' THEN UPDATE SET {assignments}")
+    if "mark" in operations:
+        assignment = f"{old}.{DELETED_AT} = current_timestamp()"
+        clauses.append(f"WHEN MATCHED AND {operation} = 'mark' THEN UPDATE SET {assignment}")
+    if "insert" in operations:
+        clauses.append(
+            f"WHEN NOT MATCHED AND {operation} = 'insert' THEN "
+            f"INSERT ({', '.join(map(quote, values))}) VALUES ({', '.join(values.values())})"
+        )
+    return (
+        f"MERGE INTO {table} AS {old} USING {source} AS {new} "
+        f"ON ({on(old, new)}) AND {operation} <> 'insert' {' '.join(clauses)}"
+    )

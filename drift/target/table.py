@@ -1,0 +1,194 @@
+"""What Delta and Iceberg tables do alike through Spark."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from drift.engine.sql import as_view, qualified, quote
+from drift.errors import TableError
+from drift.schema.changes import Change, trace
+from drift.schema.columns import OP, Field, named
+from drift.target import statements
+from drift.target.locate import is_path
+
+_FILES_GONE = (
+    "FileNotFoundException",
+    "NotFoundException",
+    "NoSuchKeyException",
+    "FILE_NOT_EXIST",
+    "DELTA_FILE_NOT_FOUND",
+)
+_VERSION_GONE = (
+    "Cannot time travel Delta table",
+    "DELTA_VERSION_NOT_FOUND",
+    "DELTA_TRUNCATED_TRANSACTION_LOG",
+    "DELTA_UNSUPPORTED_TIME_TRAVEL_BEYOND",
+    "Cannot find matching snapshot",
+    "Cannot find snapshot",
+)
+
+
+class SparkTable(ABC):
+    def __init__(self, spark: SparkSession, name: str) -> None:
+        self._spark = spark
+        self._name = name
+
+    @property
+    def name(self) -> str:
+        return self._name
+
+    @property
+    @abstractmethod
+    def _table(self) -> str:
+        """The table's name in SQL."""
+
+    @abstractmethod
+    def _forget(self) -> None:
+        """Drop what is remembered of the table."""
+
+    @abstractmethod
+    def _append(self, rows: DataFrame, tag: str) -> None: ...
+
+    @abstractmethod
+    def read(self, version: str | None = None) -> DataFrame: ...
+
+    @abstractmethod
+    def supports(self, change: Change) -> bool: ...
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._forget()
+
+    def set_properties(self, properties: Mapping[str, str]) -> None:
+        if properties:
+            with self._writing():
+                self._spark.sql(statements.set_properties(self._table, properties))
+
+    def append(self, rows: DataFrame, *, tag: str) -> None:
+        fields = fields_of(self.read())
+        if unknown := [name for name in rows.columns if named(fields, name) is None]:
+            raise self._refusal(f"it has no column {', '.join(unknown)}", "Run the sync again.")
+        given = {name.lower(): F.col(quote(name)) for name in rows.columns}
+        values = [
+            given.get(field.name.lower(), F.lit(None).cast(field.dataType)).alias(field.name)
+            for field in self.read().schema
+        ]
+        with self._writing():
+            self._append(rows.select(*values), tag)
+
+    def merge(
+        self,
+        differences: DataFrame,
+        *,
+        on: Callable[[str, str], str],
+        columns: Sequence[str],
+        operations: Collection[str],
+    ) -> None:
+        if not operations:
+            return
+        if set(operations) == {"insert"}:
+            inserts = differences.where(f"{OP} = 'insert'")
+            self.append(inserts.select(*map(quote, columns)), tag="insert")
+            return
+        fields = fields_of(self.read())
+        if unknown := [name for name in columns if named(fields, name) is None]:
+            raise self._refusal(f"it has no column {', '.join(unknown)}", "Run the sync again.")
+        with self._writing(), as_view(differences) as view:
+            statement = statements.merge(
+                table=self._table,
+                source=view,
+                on=on,
+                stored=[field.name for field in fields],
+                columns=columns,
+                operations=operations,
+            )
+            self._spark.sql(statement)
+
+    def check_restorable(self, version: str) -> None:
+        try:
+            # This opens every file and decodes no column. A count would come from the metadata.
+            files = self.read(version).selectExpr("input_file_name() AS file")
+            files.selectExpr("max(file)").collect()
+        except Exception as error:
+            if not any(sign in str(error) for sign in (*_FILES_GONE, *_VERSION_GONE)):
+                raise
+            raise self._refusal(
+                f"version {version} has expired, or its files are gone",
+                "Reload the table instead.",
+            ) from error
+
+    def _create_namespace(self) -> None:
+        namespace = "" if is_path(self._name) else self._name.rpartition(".")[0]
+        # Creating takes a privilege that writing to an existing schema does not.
+        if namespace and not self._spark.catalog.databaseExists(qualified(namespace)):
+            try:
+                self._spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {qualified(namespace)}")
+            except Exception:
+                # Another table's thread may have been first.
+                if not self._spark.catalog.databaseExists(qualified(namespace)):
+                    raise
+
+    def _require_support(self, changes: Sequence[Change]) -> None:
+        refused = [f"{c.kind} {c.column}" for c in changes if not self.supports(c)]
+        if refused:
+            raise self._refusal(
+                f"it cannot {', '.join(refused)} in place", "The table needs a rewrite."
+            )
+
+    def _refusal(self, reason: str, remedy: str) -> TableError:
+        return TableError(f"Nothing was written to {self._name}: {reason}. {remedy}")
+
+    def _missing(self) -> TableError:
+        return TableError(f"There is no table {self._name}. Run the sync to create it.")
+
+    def _written_meanwhile(self) -> TableError:
+        return self._refusal(
+            "someone else wrote to it while its rewrite was prepared",
+            "Stop the other writer and run again.",
+        )
+
+    def _overwritten(self) -> TableError:
+        return TableError(
+            f"{self._name} was rewritten, but someone else committed to it meanwhile, and their "
+            "change may be lost. Stop the other writer and run again."
+        )
+
+
+def fields_of(rows: DataFrame) -> tuple[Field, ...]:
+    return tuple(Field(field.name, field.dataType.simpleString()) for field in rows.schema)
+
+
+def comments_of(rows: DataFrame) -> dict[str, str]:
+    return {f.name: f.metadata["comment"] for f in rows.schema if f.metadata.get("comment")}
+
+
+def successors(
+    fields: Sequence[Field], changes: Sequence[Change], rows: DataFrame
+) -> dict[str, Field]:
+    """What each stored column that survives a rewrite becomes in `rows`."""
+    after = fields_of(rows)
+    return {
+        origin.name: found
+        for field, origin in trace(fields, changes).items()
+        if origin and (found := named(after, field.name))
+    }
+
+
+def as_stored(rows: DataFrame, comments: Mapping[str, str]) -> DataFrame:
+    """The rows with nullable columns, and comments as their only metadata.
+
+    A JDBC frame's metadata would become length limits, and a Delta frame's would carry the
+    physical names of other columns. An expression inherits none of it.
+    """
+    columns = []
+    for name in rows.columns:
+        value = F.when(F.lit(True), F.col(quote(name)))
+        comment = {"metadata": {"comment": comments[name]}} if name in comments else {}
+        columns.append(value.alias(name, **comment))
+    return rows.select(*columns)

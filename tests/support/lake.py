@@ -1,0 +1,70 @@
+"""Reads tables by path with `deltalake` and pyiceberg, so that Spark never checks its own work."""
+
+import json
+from pathlib import Path
+
+import pyarrow as pa
+from deltalake import DeltaTable, QueryBuilder
+
+_SPELLINGS = {
+    "delta": {"byte": "tinyint", "short": "smallint", "integer": "int", "long": "bigint"},
+    "iceberg": {"long": "bigint", "timestamp": "timestamp_ntz", "timestamptz": "timestamp"},
+}
+
+
+def iceberg_table(name):
+    from pyiceberg.table import StaticTable
+
+    return StaticTable.from_metadata(str(name))
+
+
+def read_rows(format, name) -> list[dict]:
+    """In no particular order. `deltalake` cannot read a table with type widening."""
+    if format == "iceberg":
+        return iceberg_table(name).scan().to_arrow().to_pylist()
+    reader = QueryBuilder().register("t", DeltaTable(name)).execute("SELECT * FROM t")
+    return pa.table(reader.read_all()).to_pylist()
+
+
+def read_types(format, name) -> dict[str, str]:
+    """In the table's order, spelled as Spark spells them."""
+    if format == "iceberg":
+        types = {field.name: str(field.field_type) for field in iceberg_table(name).schema().fields}
+    else:
+        metadata = [action["metaData"] for action in _delta_actions(name) if "metaData" in action]
+        fields = json.loads(metadata[-1]["schemaString"])["fields"]
+        types = {field["name"]: str(field["type"]) for field in fields}
+    return {
+        column: _SPELLINGS[format].get(type_, type_.replace(" ", ""))
+        for column, type_ in types.items()
+    }
+
+
+def version(format, name) -> int:
+    """A number that rises with every commit, of rows or of metadata."""
+    if format == "iceberg":
+        return int(Path(name, "metadata", "version-hint.text").read_text())
+    return int(_delta_commits(name)[-1].stem)
+
+
+def data_files(format, name) -> set[str]:
+    """The files that hold the current rows."""
+    if format == "iceberg":
+        return {task.file.file_path for task in iceberg_table(name).scan().plan_files()}
+    files = {}
+    for action in _delta_actions(name):
+        for kind in action.keys() & {"add", "remove"}:
+            vector = json.dumps(action[kind].get("deletionVector"), sort_keys=True)
+            files[action[kind]["path"], vector] = kind
+    return {path for (path, _), kind in files.items() if kind == "add"}
+
+
+def _delta_commits(name):
+    return sorted(Path(name, "_delta_log").glob("[0-9]" * 20 + ".json"))
+
+
+def _delta_actions(name):
+    """From the log itself, which also serves tables that `deltalake` refuses."""
+    return [
+        json.loads(line) for file in _delta_commits(name) for line in file.read_bytes().splitlines()
+    ]
