@@ -57,7 +57,7 @@ class DeltaTarget(SparkTable):
 
     def describe(self) -> Description | None:
         state = self._look()
-        return state and Description(state.mark, state.fields, state.properties)
+        return Description(state.mark, state.fields, state.properties) if state else None
 
     def has_moved(self, mark: Mark) -> bool:
         if not isinstance(self._log, FileLog):

@@ -1,0 +1,221 @@
+"""A look at a target that starts no JVM."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING, Any, assert_never
+
+from drift.errors import DriftError
+from drift.schema.columns import Field
+from drift.target.locate import is_path, local_folder, normalised
+
+if TYPE_CHECKING:
+    from pyiceberg.table import Table
+
+    from drift.config.settings import Output
+
+# Columns by whatever follows them through a rename.
+_Columns = Mapping[object, Field]
+_ICEBERG_SPELLINGS = {"long": "bigint", "timestamp": "timestamp_ntz", "timestamptz": "timestamp"}
+
+
+@dataclass(frozen=True)
+class SchemaVersion:
+    version: int  # Delta's table version, or Iceberg's schema id
+    time: datetime | None  # None where the table no longer says
+    changes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Inspection:
+    name: str
+    format: str
+    fields: tuple[Field, ...]
+    properties: Mapping[str, str]
+    history: tuple[SchemaVersion, ...]  # oldest first
+    rows: tuple[dict[str, Any], ...]
+    notes: tuple[str, ...] = ()
+
+
+def inspect_target(output: Output, name: str, *, rows: int) -> Inspection:
+    """A table's columns, how they came about, and up to `rows` of its rows."""
+    try:
+        match output.format:
+            case "delta":
+                return _inspect_delta(normalised(name), rows)
+            case "iceberg":
+                return _inspect_iceberg(normalised(name), rows)
+            case _:
+                assert_never(output.format)
+    except DriftError:
+        raise
+    except Exception as error:
+        raise DriftError(f"{name} cannot be read without Spark: {_cause(error)}") from error
+
+
+def _inspect_delta(name: str, count: int) -> Inspection:
+    import pyarrow as pa
+    from pyarrow.fs import FileSystem
+
+    from drift.target.delta_log import FileLog, spelled
+
+    if not is_path(name):
+        raise DriftError(
+            f"{name} is a Delta table in a Spark catalog, which only Spark can open. "
+            f"In Spark SQL, use DESCRIBE TABLE {name} and DESCRIBE HISTORY {name}."
+        )
+    if folder := local_folder(name):
+        log = FileLog(str(folder))
+    else:
+        files, path = FileSystem.from_uri(re.sub(r"^s3[an]:", "s3:", name).replace(" ", "%20"))
+        log = FileLog(path, files)
+    if (state := log.state()) is None:
+        raise _missing(name)
+
+    def identified(columns: Iterable[Mapping[str, Any]]) -> _Columns:
+        # When column mapping is switched on, each column's physical name is its name.
+        return {
+            column["metadata"].get("delta.columnMapping.physicalName", column["name"]): Field(
+                column["name"], spelled(column["type"])
+            )
+            for column in columns
+        }
+
+    history = _history((v, millis, identified(columns)) for v, millis, columns in log.schemas())
+    rows, notes = [], []
+    if count > 0 and any(feature.startswith("typeWidening") for feature in state.features):
+        notes.append("No rows are shown: only Spark reads a table with type widening.")
+    elif count > 0:
+        from deltalake import DeltaTable, QueryBuilder
+
+        try:
+            query = QueryBuilder().register("target", DeltaTable(folder or name))
+            found = query.execute(f"SELECT * FROM target LIMIT {count}").read_all()
+            rows = pa.table(found).to_pylist()
+        except Exception as error:
+            notes.append(f"No rows are shown: {_cause(error)}")
+    return Inspection(
+        name, "delta", state.fields, state.properties, history, tuple(rows), tuple(notes)
+    )
+
+
+def _inspect_iceberg(name: str, count: int) -> Inspection:
+    try:
+        table = _open_iceberg(name)
+    except ImportError as error:
+        raise DriftError(
+            f"Inspecting {name} needs pyiceberg: pip install 'lakedrift[iceberg]'. ({error})"
+        ) from error
+
+    def identified(schema_id: int) -> _Columns:
+        return {
+            field.field_id: Field(field.name, _iceberg_type(field.field_type))
+            for field in table.schemas()[schema_id].fields
+        }
+
+    # A restore returns to an earlier schema, so the snapshots give the order. Schemas whose
+    # snapshots have expired come first, and one that has none yet comes last.
+    dated = [
+        (snapshot.schema_id, snapshot.timestamp_ms)
+        for snapshot in sorted(table.snapshots(), key=lambda snapshot: snapshot.timestamp_ms)
+        if snapshot.schema_id is not None
+    ]
+    current = table.schema().schema_id
+    first = dated[0][0] if dated else current
+    steps = [(id_, None) for id_ in sorted(table.schemas()) if id_ < first]
+    history = _history(
+        (id_, millis, identified(id_)) for id_, millis in (*steps, *dated, (current, None))
+    )
+    rows, notes = [], []
+    if count > 0:
+        try:
+            rows = table.scan(limit=count).to_arrow().to_pylist()
+        except Exception as error:
+            notes.append(f"No rows are shown: {_cause(error)}")
+    fields = tuple(identified(current).values())
+    return Inspection(name, "iceberg", fields, table.properties, history, tuple(rows), tuple(notes))
+
+
+def _open_iceberg(name: str) -> Table:
+    from pyiceberg.catalog import load_catalog
+    from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
+    from pyiceberg.table import StaticTable
+    from pyiceberg.utils.config import Config
+
+    from drift.target.iceberg_folder import metadata_files
+
+    if folder := local_folder(name):
+        # Not by the version hint, which a crash may have left behind.
+        if not (files := metadata_files(folder)):
+            raise _missing(name)
+        return StaticTable.from_metadata(str(files[max(files)]))
+    if is_path(name):
+        return StaticTable.from_metadata(name)
+    catalog, _, identifier = name.partition(".")
+    if not (settings := Config().get_catalog_config(catalog)):
+        raise DriftError(
+            f"pyiceberg does not know the catalog {catalog}, and Spark's settings do not reach "
+            f"it. Describe the catalog under that name in ~/.pyiceberg.yaml, or in "
+            f"PYICEBERG_CATALOG__{catalog.upper()}__URI and the like."
+        )
+    properties: dict[str, Any] = dict(settings)
+    try:
+        return load_catalog(catalog, **properties).load_table(identifier)
+    except (NoSuchTableError, NoSuchNamespaceError) as error:
+        raise _missing(name) from error
+
+
+def _iceberg_type(type_: Any) -> str:
+    from pyiceberg.types import ListType, MapType, StructType
+
+    if isinstance(type_, ListType):
+        return f"array<{_iceberg_type(type_.element_type)}>"
+    if isinstance(type_, MapType):
+        return f"map<{_iceberg_type(type_.key_type)},{_iceberg_type(type_.value_type)}>"
+    if isinstance(type_, StructType):
+        members = (f"{field.name}:{_iceberg_type(field.field_type)}" for field in type_.fields)
+        return f"struct<{','.join(members)}>"
+    return _ICEBERG_SPELLINGS.get(str(type_), str(type_).replace(" ", ""))
+
+
+def _history(schemas: Iterable[tuple[int, int | None, _Columns]]) -> tuple[SchemaVersion, ...]:
+    history: list[SchemaVersion] = []
+    before: _Columns | None = None
+    for version, millis, columns in schemas:
+        if before is None:
+            opening = "created with" if version == 0 else "had"
+            changes = [f"{opening} {len(columns)} column{'s' * (len(columns) != 1)}"]
+        else:
+            changes = list(_changes(before, columns))
+        if changes:
+            time = None if millis is None else datetime.fromtimestamp(millis / 1000, UTC)
+            history.append(SchemaVersion(version, time, tuple(changes)))
+        before = columns
+    return tuple(history)
+
+
+def _changes(before: _Columns, after: _Columns) -> Iterator[str]:
+    # A rewrite may give a column a new identity under its old name.
+    unmatched = {field.name: field for key, field in before.items() if key not in after}
+    for key, new in after.items():
+        old = before.get(key) or unmatched.pop(new.name, None)
+        if old is None:
+            yield f"added {new.name} {new.type}"
+            continue
+        if old.name != new.name:
+            yield f"renamed {old.name} to {new.name}"
+        if old.type != new.type:
+            yield f"retyped {new.name} from {old.type} to {new.type}"
+    for name in unmatched:
+        yield f"dropped {name}"
+
+
+def _missing(name: str) -> DriftError:
+    return DriftError(f"There is no table {name}. Run the sync to create it.")
+
+
+def _cause(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
