@@ -11,7 +11,6 @@ from drift.engine.sql import literal, quote
 from drift.schema.columns import DELETED_AT, OP, POSITION
 
 DIFFERING = "_drift_differing"
-_BROADCAST_KEYS = 200_000
 
 
 @dataclass(frozen=True)
@@ -47,17 +46,12 @@ def by_key(
     key: Key,
     columns: Sequence[str],
     on_delete: str,
-    partial_size: int | None,
 ) -> DataFrame:
-    """Compare `columns`. `partial_size` counts a batch that is not the whole table."""
+    """Compare `columns`. A stored row whose key does not arrive counts as deleted."""
     is_marked = f"{DELETED_AT} IS NOT NULL" if DELETED_AT in stored.columns else "false"
     stored = stored.selectExpr(*map(quote, columns), f"{is_marked} AS _drift_marked")
     is_live = f"{OP} <> 'delete'" if OP in incoming.columns else "true"
     incoming = incoming.selectExpr(*map(quote, columns), f"{is_live} AS _drift_live")
-    if partial_size is not None:
-        keys = incoming.select(*map(quote, key.names)).alias("s")
-        keys = F.broadcast(keys) if partial_size <= _BROADCAST_KEYS else keys
-        stored = stored.alias("t").join(keys, F.expr(key.matches("t", "s")), "left_semi")
     copies = f"count(*) OVER (PARTITION BY {', '.join(key.parts())})"
     stored = stored.selectExpr("*", f"{copies} AS _drift_copies")
     stored = first_per_key(stored, key, order="_drift_marked")

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from drift.engine.sql import literal, quote
 from drift.schema.columns import OP, POSITION, Column, Field, named
@@ -18,6 +19,7 @@ def _accented_letters() -> tuple[str, str]:
 
 
 _ACCENTED, _PLAIN = _accented_letters()
+_BROADCAST_KEYS = 200_000
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class Key:
         for column in columns:
             is_text = column.declared is not None and column.declared.is_text
             stays_text = (named(fields, column.name) or column).type == "string"
-            collation = column.declared and (column.declared.collation or "")
+            collation = (column.declared.collation or "") if column.declared else None
             collations.append(collation if is_text and stays_text else None)
         return Key(tuple(column.name for column in columns), tuple(collations))
 
@@ -64,12 +66,21 @@ def _normalised(value: str, collation: str | None) -> str:
 
 def first_per_key(rows: DataFrame, key: Key, *, order: str) -> DataFrame:
     rank = f"row_number() OVER (PARTITION BY {', '.join(key.parts())} ORDER BY {order})"
-    return rows.selectExpr("*", f"{rank} AS _drift_rank").where("_drift_rank = 1").drop("_drift_rank")
+    return (
+        rows.selectExpr("*", f"{rank} AS _drift_rank").where("_drift_rank = 1").drop("_drift_rank")
+    )
 
 
 def latest_per_key(changes: DataFrame, key: Key) -> DataFrame:
     """Each key's last change, in whatever order the rows were read."""
     return first_per_key(changes, key, order=f"{POSITION} DESC")
+
+
+def rows_with_keys(rows: DataFrame, others: DataFrame, key: Key, *, size: int) -> DataFrame:
+    """The rows whose key is among `others`, of which there are `size`."""
+    keys = others.select(*map(quote, key.names)).alias("s")
+    keys = F.broadcast(keys) if size <= _BROADCAST_KEYS else keys
+    return rows.alias("t").join(keys, F.expr(key.matches("t", "s")), "left_semi")
 
 
 def surplus_rows(rows: DataFrame, key: Key) -> int:

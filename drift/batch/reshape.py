@@ -55,7 +55,8 @@ def reshape(stored: DataFrame, plan: Plan, *, longest: Mapping[str, int]) -> Res
     if not plan.changes:
         return Reshaped(stored, {})
     retyped = {change.column.lower(): change.column for change in plan.retypes}
-    values, flags, losses = [], [], {}
+    values, flags = [], []
+    losses: dict[str, str] = {}
     for field, origin in trace(plan.basis, plan.changes).items():
         if origin is None:
             values.append(f"CAST(NULL AS {field.type}) AS {quote(field.name)}")

@@ -26,7 +26,7 @@ from drift.config.values import (
 )
 
 Action = Literal["fail", "coerce_to_target", "migrate_target"]
-Handling = Literal["fail_once", "do_schema_drift_action", "do_nothing"]
+Handling = Literal["fail_once", "do_schema_drift_action", "do_nothing", "require_approval"]
 Read = Literal["auto", "change_tracking", "cdc", "watermark", "full"]
 
 

@@ -21,6 +21,7 @@ EventKind = Literal[
     "reader",
     "key",
     "adopted",
+    "approved",
     "rolled_back",
 ]
 

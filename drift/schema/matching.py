@@ -59,14 +59,13 @@ def match_columns(
         moves = match.home is not None and match.home.name.lower() == previous.name.lower()
         if only_case and policy.on_rename != "follow":
             action = "none"
-        elif policy.on_rename == "fail":
-            action = "fail"
-            refused.append(Drift(column.name, column.type, previous.type, previous.name))
         elif match.home and moves:
             action = "follow"
             renames[match.home.name] = column.name
         else:
             action = "add_column"
+        if policy.on_rename == "fail" and not only_case:
+            refused.append(Drift(column.name, column.type, previous.type, previous.name))
         note = f"was {previous.name}"
         events.append(SchemaEvent("renamed", column.name, column.type, None, action, note))
 

@@ -50,6 +50,7 @@ class Plan:
     accepted: tuple[Drift, ...] = ()
     pending: tuple[Drift, ...] = ()
     stop: str | None = None
+    is_held: bool = False  # the stop waits for an approval
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -68,6 +69,7 @@ class Evidence:
     unconvertible: Collection[str] = ()  # columns with a stored value that the new type loses
     pending: Collection[Drift] = ()
     accepted: Collection[Drift] = ()
+    approved: Collection[Drift] = ()
 
 
 _Way = Literal["add", "align", "narrower", "widen", "incompatible"]
@@ -82,7 +84,6 @@ def make_plan(
     stored_type: Callable[[str], str],
 ) -> Plan:
     action, handling = policy.on_schema_drift_action, policy.on_schema_drift_action_handling
-    remedy = handling if handling == "do_nothing" else action
     changes = list(matching.changes)
     events = list(matching.events)
     casts: list[Cast] = []
@@ -101,8 +102,9 @@ def make_plan(
             continue
         stored = match.home.type
         is_news = _has_changed(match)
+        drift = Drift(name, incoming, stored)
+        remedy = _remedy(drift, evidence, policy)
         if way == "incompatible":
-            drift = Drift(name, incoming, stored)
             drifts[drift] = fit
             is_news = remedy == "migrate_target" or (
                 remedy != "do_nothing" and (is_news or drift not in evidence.accepted)
@@ -121,9 +123,10 @@ def make_plan(
         if is_news and (match.previous or wanted != stored):
             events.append(_type_event(match, way, stored, remedy, fit))
 
-    stop, pending = _stop(drifts, matching.refused, evidence, policy)
+    refused = tuple(drift for drift in matching.refused if drift not in evidence.approved)
+    stop, pending = _stop(drifts, refused, evidence, policy)
     if stop:
-        listing = ", ".join(str(drift) for drift in (*drifts, *matching.refused))
+        listing = ", ".join(str(drift) for drift in (*drifts, *refused))
         stop = f"Schema drift detected for {target}: [{listing}]\n- {stop}"
         events = _stopped_events(pending, action=handling if action != "fail" else action)
     else:
@@ -133,7 +136,7 @@ def make_plan(
             for drift in evidence.pending
             if (drift.column, drift.target_type) not in seen and not drift.renamed_from
         ]
-    applied = () if stop or remedy == "do_nothing" else drifts
+    applied = () if stop or handling == "do_nothing" else drifts
     return Plan(
         basis=matching.basis,
         changes=tuple(changes),
@@ -144,7 +147,19 @@ def make_plan(
         accepted=tuple(dict.fromkeys((*evidence.accepted, *applied))),
         pending=pending,
         stop=stop,
+        is_held=handling == "require_approval" and not set(pending) <= _cleared(evidence),
     )
+
+
+def _remedy(drift: Drift, evidence: Evidence, policy: Policy) -> str:
+    action = policy.on_schema_drift_action
+    if policy.on_schema_drift_action_handling == "do_nothing":
+        return "do_nothing"
+    return "migrate_target" if action == "fail" and drift in evidence.approved else action
+
+
+def _cleared(evidence: Evidence) -> set[Drift]:
+    return {*evidence.accepted, *evidence.approved}
 
 
 def _way(match: Match, fit: Fit, policy: Policy) -> _Way:
@@ -231,8 +246,8 @@ def _stop(
     if renames:
         return (
             "on_rename=fail: the table fails on every run until the column has its old name "
-            "again, or on_rename is follow or add_column"
-        ), renames
+            "again, or on_rename is follow or add_column, or drift approve lets it follow"
+        ), (*renames, *drifts)
     if not drifts:
         return None, ()
     if handling == "do_nothing":
@@ -241,12 +256,19 @@ def _stop(
             f"on_schema_drift_action_handling=do_nothing: {lost}. Nothing was written or "
             "recorded; the next run tries again"
         ), ()
-    if action == "fail":
+    if handling == "require_approval" and not _cleared(evidence).issuperset(drifts):
+        then = "migrate_target" if action == "fail" else action
+        return (
+            "on_schema_drift_action_handling=require_approval: the table is held until drift "
+            f"approve; the run after that applies {then}"
+        ), tuple(drifts)
+    if action == "fail" and not set(evidence.approved).issuperset(drifts):
         return (
             "on_schema_drift_action=fail: the table keeps failing until the source has its old "
-            "type again, or the action is migrate_target or coerce_to_target"
+            "type again, the action is migrate_target or coerce_to_target, or drift approve lets "
+            "this change through as a migration"
         ), tuple(drifts)
-    known = {*evidence.accepted, *evidence.pending}
+    known = {*_cleared(evidence), *evidence.pending}
     if handling == "fail_once" and not known.issuperset(drifts):
         return (
             "on_schema_drift_action_handling=fail_once: this run fails and the drift is recorded; "

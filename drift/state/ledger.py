@@ -16,7 +16,7 @@ from drift.state.stores import Row, Store
 
 FORMAT_VERSION = 1
 # Of these records only a table's newest counts. All others are history.
-_CURRENT = "('state', 'source_schema', 'source_tables')"
+_CURRENT = "('state', 'source_schema', 'source_tables', 'alerts')"
 _STATE = TypeAdapter(TableState)
 
 

@@ -21,13 +21,17 @@ class TableState:
     names: NamedColumns = field(default_factory=dict)
     reader: str | None = None
     position: Position | None = None
-    write: str | None = None
+    retention_seconds: int | None = None  # how long the source keeps unread changes
+    write: str | None = None  # merge, append, or log: an append with operations
     scope: str | None = None  # the settings that decide which rows the target holds
     digest: str | None = None  # of the source's definition and the settings, when last in step
     pending: tuple[Drift, ...] = ()
     accepted: tuple[Drift, ...] = ()
+    approved: tuple[Drift, ...] = ()
+    held: str | None = None  # why a reload or a removal waits for a person
+    coerced: tuple[str, ...] = ()
     owed: tuple[str, ...] = ()  # columns still to backfill
-    caveats: tuple[str, ...] = ()  # that last until the table is read in full
+    reload_owed: str | None = None  # why; it was begun or approved, so it is not held again
     appends: int = 0
     reloads: tuple[datetime, ...] = ()
     migration: Migration | None = None
@@ -41,7 +45,8 @@ class Migration:
     at: datetime
     columns: tuple[str, ...]
     version: str
-    fields: tuple[Field, ...]
+    fields_before: tuple[Field, ...]
+    fields_after: tuple[Field, ...]
     before: TableState
     blocked_by: str | None = None
 

@@ -1,0 +1,59 @@
+"""The drift command: exit codes, and errors in a line or two."""
+
+import json
+import logging
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from drift.cli import demo, inspecting, syncing
+from drift.engine.failures import stack_of, summarise
+from drift.errors import DriftError, SettingsError, TableError
+from drift.reporting.summary import printable
+
+app = typer.Typer(
+    help="Keep SQL Server tables in Delta Lake or Apache Iceberg while their schemas change.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for commands in (syncing, inspecting, demo):
+    app.add_typer(commands.app)
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    log, handler = logging.getLogger("drift"), logging.StreamHandler(sys.stderr)
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    try:
+        return int(app(words, prog_name="drift", standalone_mode=False) or 0)
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        code, message = _explain(error)
+        log.debug("%s", stack_of(error))
+        print(printable(message), file=sys.stderr)
+        if "--json" in words:
+            print(json.dumps({"ok": False, "error": message}))
+        return code
+    finally:
+        log.removeHandler(handler)
+
+
+def run() -> None:
+    """For hosts that ignore a return value, such as a Databricks wheel task."""
+    if code := main():
+        raise SystemExit(code)
+
+
+def _explain(error: Exception) -> tuple[int, str]:
+    if usage := getattr(error, "format_message", None):
+        return 2, usage()
+    if isinstance(error, DriftError):
+        return 2 if isinstance(error, SettingsError) else 1 if isinstance(
+            error, TableError
+        ) else 3, str(error)
+    return 3, f"{summarise(error)} (--verbose shows where)"

@@ -1,0 +1,101 @@
+"""The commands that read the source or change a target."""
+
+from typing import Annotated
+
+import typer
+
+import drift
+from drift.cli.common import Config, Json, Table, Tables, Verbose, Yes, asking, show
+from drift.reporting.results import Decision, RunResult
+from drift.reporting.summary import summary
+
+app = typer.Typer()
+
+
+def _finish(result: RunResult, as_json: bool) -> int:
+    show(result, summary(result), as_json=as_json)
+    return 0 if result.ok else 1
+
+
+def _decided(decision: Decision, done: str, as_json: bool) -> int:
+    show(decision, done if decision.done else "Nothing was done.", as_json=as_json)
+    return 0 if decision.done else 1
+
+
+@app.command()
+def sync(
+    config: Config,
+    tables: Tables = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Write nothing, as plan.")] = False,
+    reload: Annotated[bool, typer.Option("--reload", help="Read all rows again.")] = False,
+    adopt: Annotated[
+        bool, typer.Option("--adopt", help="Take over targets that another job wrote.")
+    ] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Bring the lake up to date with SQL Server."""
+    result = drift.sync(config, tables=tables, dry_run=dry_run, reload=reload, adopt=adopt)
+    return _finish(result, as_json)
+
+
+@app.command()
+def plan(
+    config: Config,
+    tables: Tables = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit 1 on any schema change.")] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Show what sync would do, and write nothing."""
+    result = drift.plan(config, tables=tables)
+    has_changes = any(table.schema_update for table in result.tables)
+    return max(_finish(result, as_json), int(check and has_changes))
+
+
+@app.command()
+def verify(
+    config: Config,
+    tables: Tables = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Write the rows that differ.")] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Compare targets with their sources, value by value."""
+    return _finish(drift.verify(config, tables=tables, repair=repair), as_json)
+
+
+@app.command()
+def approve(
+    table: Table,
+    config: Config,
+    reason: Annotated[str | None, typer.Option(help="Recorded with the approval.")] = None,
+    yes: Yes = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Let through the change or the reload that stopped a table."""
+    decision = drift.approve(config, table, reason=reason, confirm=asking(yes))
+    return _decided(decision, f"Approved. The next sync of {decision.table} applies it.", as_json)
+
+
+@app.command()
+def rollback(
+    table: Table, config: Config, yes: Yes = False, as_json: Json = False, verbose: Verbose = False
+) -> int:
+    """Undo a table's last migration."""
+    decision = drift.rollback(config, table, confirm=asking(yes))
+    done = f"Rolled back {decision.table}. The next run meets the drift again."
+    return _decided(decision, done, as_json)
+
+
+@app.command()
+def maintain(
+    config: Config,
+    tables: Tables = None,
+    keep_days: Annotated[int, typer.Option(help="How long old versions last.")] = 7,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Compact targets and the control table, and expire old files."""
+    return _finish(drift.maintain(config, tables=tables, keep_days=keep_days), as_json)

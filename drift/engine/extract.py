@@ -1,0 +1,30 @@
+"""Rows that were read once and staged, as every source hands them to the pipeline."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pyspark.sql import DataFrame
+
+from drift.schema.columns import Shape
+
+# complete: the whole table. changes: some rows as they are now, perhaps sent before.
+# history: facts that were never sent before. The last two may carry an operation and a position.
+Coverage = Literal["complete", "changes", "history"]
+
+
+@dataclass(frozen=True)
+class Extract:
+    rows: DataFrame
+    shape: Shape
+    count: int
+    coverage: Coverage
+
+    @property
+    def is_complete(self) -> bool:
+        return self.coverage == "complete"
+
+
+def stage(rows: DataFrame) -> tuple[DataFrame, int]:
+    """Fix the rows, so that the checks and the write see the same ones, and count them."""
+    staged = rows.localCheckpoint(eager=False)
+    return staged, staged.count()

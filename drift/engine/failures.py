@@ -1,0 +1,41 @@
+"""Failures of Spark and the JVM, cut down to a line that holds no stack and no row value."""
+
+import re
+import traceback
+
+from drift.engine.sql import literal
+
+_OURS = "lakedrift refuses: "
+_QUOTED = re.compile(r"'.*'|\".*\"|\(.*\)|(?<=value )\S+|(?<=value = )\S+")
+
+
+def refusal(message: str) -> str:
+    """A SQL expression that fails its query with a message which `summarise` passes on whole."""
+    return f"raise_error({literal(_OURS + message + ' [end]')})"
+
+
+def full_text(error: BaseException) -> str:
+    """The message with all its causes, wherever this kind of exception keeps them."""
+    stack = getattr(error, "getStackTrace", None) or (lambda: getattr(error, "stackTrace", ""))
+    return f"{error}\n{stack() or ''}"
+
+
+def without_values(message: str) -> str:
+    return _QUOTED.sub("...", message)
+
+
+def summarise(error: BaseException) -> str:
+    text = full_text(error)
+    if ours := re.search(f"{_OURS}(.*?) \\[end\\]", text):
+        return ours[1]
+    causes = re.findall(r"^(?:Caused by)?: [\w.$]*?(\w+(?:Exception|Error): .*)", text, re.M)
+    line = causes[-1] if causes else f"{type(error).__name__}: {text.strip()}"
+    return without_values(line.splitlines()[0])[:400]
+
+
+def stack_of(error: BaseException) -> str:
+    """The frames of an error and its causes, without their messages, which may quote values."""
+    frames = traceback.format_tb(error.__traceback__)
+    frames += [f"{line}\n" for line in full_text(error).splitlines() if line.startswith("\tat ")]
+    cause = f"caused by {stack_of(error.__cause__)}" if error.__cause__ else ""
+    return f"{summarise(error)}\n{''.join(frames)}{cause}"

@@ -1,0 +1,82 @@
+"""Which rows a prepared batch writes, for each way of writing."""
+
+from dataclasses import dataclass
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from drift.batch.differences import (
+    DIFFERING,
+    Differences,
+    by_key,
+    by_value,
+    log_image,
+    without_unknown_deletes,
+)
+from drift.batch.keys import Key, rows_with_keys
+from drift.config import TableSettings
+from drift.engine.extract import Extract
+from drift.engine.sql import literal, quote
+from drift.schema.columns import DELETED_AT, OP, POSITION
+
+
+@dataclass(frozen=True)
+class Comparer:
+    key: Key
+    settings: TableSettings
+    write: str
+    label: str  # the source's position, for rows of a log that bring none
+
+    def batch(self, extract: Extract, stored: DataFrame) -> Differences | None:
+        if extract.count == 0 and not extract.is_complete:
+            return None
+        if self.write == "append" and extract.coverage == "history":
+            return Differences(extract.rows, {"insert": extract.count})
+        if self.write == "log" and extract.coverage == "history":
+            return _staged(self._history(extract.rows, stored))
+        return _staged(self.lazily(extract, stored))
+
+    def lazily(self, extract: Extract, stored: DataFrame) -> DataFrame:
+        rows, columns, key = extract.rows, extract.shape.names, self.key
+        size = None if extract.is_complete else extract.count
+        if size is not None and key.names:
+            stored = rows_with_keys(stored, rows, key, size=size)
+        if self.write == "append":
+            return by_value(rows, stored, columns=columns).where(f"{OP} = 'insert'")
+        if not key.names:
+            return by_value(rows, stored, columns=columns)
+        if self.write == "merge":
+            return by_key(rows, stored, key=key, columns=columns, on_delete=self.settings.on_delete)
+        on_delete = "ignore" if self.settings.on_delete == "ignore" else "delete"
+        found = by_key(rows, log_image(stored, key), key=key, columns=columns, on_delete=on_delete)
+        return found.selectExpr("*", f"{literal(self.label)} AS {POSITION}")
+
+    def backfill(self, fill: Extract, stored: DataFrame) -> Differences | None:
+        """Only updates: a row that one side lacks is a change, and the next run brings it."""
+        rows, columns, key = fill.rows, fill.shape.names, self.key
+        if self.write == "log":
+            stored = log_image(stored, key)
+            others = [name for name in stored.columns if name not in columns]
+            rows = (
+                rows.alias("s")
+                .join(stored.alias("t"), F.expr(key.matches("s", "t")), "inner")
+                .selectExpr("s.*", *(f"t.{quote(name)}" for name in others))
+            )
+            columns = (*columns, *others)
+        elif DELETED_AT in stored.columns:
+            stored = stored.where(f"{DELETED_AT} IS NULL")
+        found = by_key(rows, stored, key=key, columns=columns, on_delete="ignore")
+        updates = found.where(f"{OP} = 'update'")
+        return _staged(updates.selectExpr("*", f"{literal(self.label)} AS {POSITION}"))
+
+    def _history(self, changes: DataFrame, log: DataFrame) -> DataFrame:
+        if self.settings.on_delete == "ignore":
+            return changes.where(f"{OP} <> 'delete'")
+        if self.settings.where:
+            return without_unknown_deletes(changes, log_image(log, self.key), self.key)
+        return changes
+
+
+def _staged(rows: DataFrame) -> Differences | None:
+    differences = Differences.staged(rows.drop(DIFFERING))
+    return differences if differences.counts else None

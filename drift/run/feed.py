@@ -1,0 +1,103 @@
+"""A SQL Server table as the pipeline sees it: overrides applied, a stale definition renewed."""
+
+import hashlib
+import json
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from drift.config import TableSettings
+from drift.config.names import Table
+from drift.engine.extract import Extract
+from drift.run.overrides import overridden_shape, override
+from drift.schema.columns import Shape
+from drift.schema.marks import Gap, Position
+from drift.source.cache import SchemaCache
+from drift.source.connection import Connection
+from drift.source.failures import SchemaMoved
+from drift.source.survey import Survey
+from drift.source.table import SourceTable
+from drift.state.model import TableState
+
+_T = TypeVar("_T")
+
+
+@dataclass(frozen=True)
+class DatabaseAccess:
+    connection: Connection
+    cache: SchemaCache
+    survey: Survey
+
+
+class Feed:
+    """Made anew whenever the table's definition is."""
+
+    def __init__(
+        self, database: DatabaseAccess, table: Table, settings: TableSettings, state: TableState
+    ) -> None:
+        self._settings, self._state = settings, state
+        definition = database.cache.definition(table)
+        self.source = SourceTable(
+            database.connection, database.survey, definition, settings, state.names
+        )
+        self.reader = self.source.reader
+        self.last = state.position if state.reader == self.reader.name else None
+
+    @cached_property
+    def now(self) -> Position | None:
+        return self.reader.next_position(self.last)
+
+    @cached_property
+    def shape(self) -> Shape:
+        shape = self.source.shape(self.reader.columns(self.last))
+        return overridden_shape(shape, self.source.selection.overrides)
+
+    @property
+    def scope(self) -> str:
+        return json.dumps([self._settings.where, self._settings.on_delete])
+
+    @property
+    def digest(self) -> str:
+        """Differs whenever DDL or the settings call for a look at the target."""
+        settings = self._settings.model_dump(exclude={"own"})
+        text = repr((self.shape, self.source.selection.columns, sorted(settings.items())))
+        return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+    def gap(self) -> Gap | None:
+        """Why the source cannot give the changes since the saved position."""
+        synced = self._state.shape
+        if not (synced and self.last and self.now):
+            return None
+        if synced.identity != self.source.entry.identity:
+            return Gap("the table was rebuilt")
+        return self.reader.gap(self.last, self.now)
+
+    def read_all(self) -> Extract:
+        return self._overridden(self.source.read_all())
+
+    def read_changes(self) -> Extract:
+        assert self.last and self.now
+        return self._overridden(self.source.read_changes(self.last, self.now))
+
+    def read_columns(self, names: Collection[str], *, if_filled: bool) -> Extract | None:
+        extract = self.source.read_columns(names, if_filled=if_filled)
+        return extract and self._overridden(extract)
+
+    def _overridden(self, extract: Extract) -> Extract:
+        lenient = self._settings.on_schema_drift_action == "coerce_to_target"
+        return override(extract, self.source.selection.overrides, lenient=lenient)
+
+
+def with_renewal(
+    database: DatabaseAccess, table: Table, work: Callable[[DatabaseAccess], _T]
+) -> _T:
+    """Do the work; if the table is not as its definition says, read that again and retry."""
+    try:
+        return work(database)
+    except SchemaMoved:
+        database.cache.refresh(table)
+        # The feeds were asked before the change, too.
+        return work(
+            DatabaseAccess(database.connection, database.cache, Survey(database.connection))
+        )

@@ -1,0 +1,63 @@
+"""Compacting targets and the control table, and expiring their old files."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from typing import TYPE_CHECKING
+
+from drift.config import load_settings
+from drift.errors import SettingsError, TableError
+from drift.reporting.results import RunResult, TableResult
+from drift.run.context import GivenSettings, Patterns, is_selected, open_run
+from drift.run.schedule import log_done, outcome_in, run_side_by_side, workers
+from drift.state.model import TableState
+from drift.target.locate import open_target
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+# Less would pull files from under long readers, and Delta refuses it.
+SHORTEST_KEEP_DAYS = 7
+RUNS_KEPT = timedelta(days=90)
+
+
+def maintain(
+    settings: GivenSettings,
+    *,
+    spark: SparkSession | None = None,
+    tables: Patterns = None,
+    keep_days: int = SHORTEST_KEEP_DAYS,
+) -> RunResult:
+    """Old versions, and with them rollback points, last for `keep_days`."""
+    started, settings = time.monotonic(), load_settings(settings)
+    if keep_days < SHORTEST_KEEP_DAYS:
+        raise SettingsError([f"--keep-days must be at least {SHORTEST_KEEP_DAYS}."])
+    with open_run(settings.state, spark=spark, iceberg=settings.output.format == "iceberg") as run:
+
+        def tend(result: TableResult, state: TableState) -> None:
+            with outcome_in(result, settings.redact, doing="maintaining"):
+                target = open_target(run.spark, settings.output, state.target)
+                if state.intent or not target.describe():
+                    raise TableError("Its target is missing or half changed. Run sync first.")
+                is_ours = state.mark and not target.interference(state.mark)
+                result.steps.append(target.maintain(keep_hours=keep_days * 24))
+                result.status = "ok"
+                # The marked version may have expired. Another writer's trace must stay, though.
+                if is_ours and (found := target.describe()):
+                    run.ledger.save(result.table, replace(state, mark=found.mark))
+
+        tasks = [
+            (result, partial(tend, result, state))
+            for name, state in sorted(run.ledger.states().items())
+            if state.mark and is_selected(tables, state.origin)
+            for result in [TableResult(name, state.target)]
+        ]
+        if tables and not tasks:
+            raise SettingsError(["--tables matches no table that the control table knows."])
+        run_side_by_side(tasks, run.ledger, workers=workers(settings), on_done=log_done)
+        run.ledger.compact(keep_runs_since=datetime.now(UTC) - RUNS_KEPT, keep_hours=keep_days * 24)
+        seconds = round(time.monotonic() - started, 2)
+        return RunResult(run.id, [result for result, _ in tasks], seconds=seconds)

@@ -1,0 +1,40 @@
+"""`type_overrides`: casts that the settings ask for, checked like any other."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from drift.batch.casts import align, measure
+from drift.engine.extract import Extract
+from drift.errors import TableError
+from drift.schema.columns import Shape
+from drift.schema.plan import Cast
+from drift.schema.types import holds
+
+
+def overridden_shape(shape: Shape, overrides: Mapping[str, str]) -> Shape:
+    columns = (replace(c, type=overrides.get(c.name, c.type)) for c in shape.columns)
+    return replace(shape, columns=tuple(columns))
+
+
+def override(extract: Extract, overrides: Mapping[str, str], *, lenient: bool) -> Extract:
+    """`lenient` lets text change its spelling; not in a key, where two rows could then collide."""
+    shape = extract.shape
+    casts = [
+        Cast(c.name, c.type, overrides[c.name], lenient and c.name not in shape.key)
+        for c in shape.columns
+        if overrides.get(c.name, c.type) != c.type
+    ]
+    doubtful = {c.column: c for c in casts if not holds(c.stored, c.incoming)}
+    fits = measure(extract.rows, {name: (c.incoming, c.stored) for name, c in doubtful.items()})
+    problems = [
+        f"{count:,} value(s) of {name} would change as {doubtful[name].stored}"
+        for name, fit in fits.items()
+        if (count := fit.lenient_misfits if doubtful[name].lenient else fit.misfits)
+    ]
+    if problems:
+        raise TableError(
+            f"type_overrides: {', '.join(problems)}. Nothing was written. Correct the values or "
+            "the override. Text may change its spelling only under coerce_to_target."
+        )
+    rows = align(extract.rows, casts)
+    return replace(extract, rows=rows, shape=overridden_shape(shape, overrides))

@@ -1,0 +1,202 @@
+"""From a batch and a target to a plan, and the rows to carry it out with. Nothing is written."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from pyspark.sql import DataFrame
+
+from drift.batch.casts import align, measure
+from drift.batch.keys import Key, surplus_rows
+from drift.batch.reshape import Reshaped, reshape
+from drift.config import TableSettings
+from drift.engine.extract import Extract
+from drift.errors import TableError
+from drift.schema.changes import AddColumn
+from drift.schema.columns import Field, Shape, named
+from drift.schema.matching import Matching, match_columns
+from drift.schema.plan import Evidence, Fit, Plan, make_plan
+from drift.schema.types import Verdict, holds, judge
+from drift.state.model import TableState
+from drift.target.protocol import Description, Target
+
+
+class Fetch(Protocol):
+    def __call__(self, names: Collection[str], *, if_filled: bool) -> Extract | None:
+        """The key and these columns; with `if_filled`, only where one of them has a value."""
+
+
+class NeedsAllRows(TableError):
+    """The changes alone cannot make the target right."""
+
+    def __init__(self, reason: str, *, is_routine: bool = False) -> None:
+        self.is_routine = is_routine
+        super().__init__(reason)
+
+
+@dataclass(frozen=True)
+class Prepared:
+    plan: Plan
+    key: Key
+    extract: Extract  # in the plan's types, like `fill`
+    stored: DataFrame  # the target's rows after the plan's changes
+    backfill: tuple[str, ...] = ()  # columns that stay wrong until `fill` is written
+    fill: Extract | None = None
+    is_filled: bool = True  # whether the batch or the fill has the values of `backfill`
+    rows_dropped: int = 0  # that the source has deleted, and that a migration leaves out
+
+
+class Preparer:
+    def __init__(
+        self,
+        target: Target,
+        found: Description,
+        state: TableState,
+        settings: TableSettings,
+        *,
+        own_fields: Collection[Field] = (),
+        fetch: Fetch | None = None,
+    ) -> None:
+        self._target, self._found, self._state, self._settings = target, found, state, settings
+        self._own_fields, self._fetch = own_fields, fetch
+
+    def prepare(self, extract: Extract) -> Prepared:
+        """Plan, and plan again as long as a plan calls for values that were not yet measured."""
+        state, shape = self._state, extract.shape
+        matching = match_columns(
+            shape,
+            synced=state.shape,
+            retired=state.retired,
+            fields=self._found.fields,
+            policy=self._settings,
+        )
+        doubtful = {
+            name: (incoming, stored)
+            for name, (incoming, stored) in matching.mismatched.items()
+            if judge(stored=stored, incoming=incoming) is not Verdict.SAFE
+        }
+        fits = measure(extract.rows, doubtful)
+        evidence = Evidence(fits, (), state.pending, state.accepted, state.approved)
+        stored = self._target.read()
+        is_replaced = not shape.key and self._settings.write == "merge"
+        can_fetch = bool(self._fetch and shape.key and self._settings.backfill)
+        fill: Extract | None = None
+        fetched: tuple[str, ...] = ()
+        checked: object = ()
+        while True:
+            plan = self._plan(matching, evidence)
+            key = Key.of(shape.key_columns, plan.fields)
+            if plan.stop:
+                return Prepared(plan, key, extract, stored)
+            reshaped = reshape(stored, plan, longest=_room(shape))
+            if plan.retypes != checked and not is_replaced:
+                checked = plan.retypes
+                evidence = replace(evidence, unconvertible=_losses(reshaped, plan))
+                continue
+            wanted = self._to_backfill(matching, plan)
+            if extract.is_complete or not self._fetch:
+                break
+            _require_stable_key(plan, shape, wanted)
+            if not can_fetch or set(wanted) <= set(fetched):
+                break
+            added = {c.column for c in plan.changes if isinstance(c, AddColumn)}
+            fill, fetched = self._fetch(wanted, if_filled=set(wanted) <= added), wanted
+            if fill:
+                evidence = replace(evidence, fits=_with_fill(fits, fill, shape, doubtful))
+
+        extract = replace(extract, rows=align(extract.rows, plan.casts))
+        fill = fill and replace(fill, rows=align(fill.rows, plan.casts))
+        if extract.is_complete:
+            require_unique(extract.rows, key, plan)
+        prepared = Prepared(
+            plan, key, extract, reshaped.table(), wanted, fill, extract.is_complete or can_fetch
+        )
+        if is_replaced or not (plan.retypes and (evidence.unconvertible or wanted)):
+            return prepared
+        return self._migrated(prepared, reshaped, has_losses=bool(evidence.unconvertible))
+
+    def _plan(self, matching: Matching, evidence: Evidence) -> Plan:
+        target = self._target
+        plan = make_plan(
+            matching, evidence, self._settings, target=target.name, stored_type=target.stored_type
+        )
+        lacking = (field for field in self._own_fields if not named(plan.basis, field.name))
+        return replace(plan, changes=(*plan.changes, *(AddColumn(f.name, f.type) for f in lacking)))
+
+    def _to_backfill(self, matching: Matching, plan: Plan) -> tuple[str, ...]:
+        owed = (
+            match.column.name
+            for match in matching.matches
+            if match.previous and match.previous.name in self._state.owed
+        )
+        return tuple(dict.fromkeys((*plan.backfill, *owed)))
+
+    def _migrated(self, prepared: Prepared, reshaped: Reshaped, *, has_losses: bool) -> Prepared:
+        """Put the source's values into the rewrite itself, and refuse if any value is lost."""
+        source = prepared.extract if prepared.extract.is_complete else prepared.fill
+        gone: list[str] = []
+        # A log keeps what each value was; a table takes what it is.
+        if source and source.is_complete and self._settings.write == "merge":
+            reshaped = reshaped.overlaid(source.rows, prepared.key)
+            if self._settings.on_delete == "delete":
+                gone = [name for name in reshaped.losses if name in source.rows.columns]
+        lost = reshaped.count_losses() if has_losses else {}
+        types = {change.column: change.type for change in prepared.plan.retypes}
+        if kept := {name: count for name, count in lost.items() if name not in gone}:
+            listing = ", ".join(
+                f"{count:,} stored value(s) of {name} do not convert exactly to {types[name]}"
+                for name, count in kept.items()
+            )
+            raise TableError(
+                f"Cannot migrate {self._target.name}: {listing}, and the source cannot replace "
+                "them. Nothing was written. Correct or delete those rows in the target, or keep "
+                "both kinds of value with type_overrides to string."
+            )
+        stored = reshaped.table(dropping_lost=gone if lost else ())
+        dropped = reshaped.rows.count() - stored.count() if lost else 0
+        return replace(prepared, stored=stored, rows_dropped=dropped)
+
+
+def require_unique(rows: DataFrame, key: Key, plan: Plan | None = None) -> None:
+    """The source's own check of a key does not hold once we fold or coerce its values."""
+    is_coerced = plan and any(cast.lenient and cast.column in key.names for cast in plan.casts)
+    if (is_coerced or any(key.collations)) and (surplus := surplus_rows(rows, key)):
+        remedy = (
+            "Correct the keys, or set on_schema_drift_action: migrate_target."
+            if is_coerced
+            else "If that lasts, name another primary_key."
+        )
+        raise TableError(
+            f"Keys collide: {surplus:,} row(s) would get the same ({', '.join(key.names)}) as "
+            f"another in the target. Nothing was written. {remedy}"
+        )
+
+
+def _require_stable_key(plan: Plan, shape: Shape, backfill: Collection[str]) -> None:
+    if altered := [name for name in shape.key if name in backfill]:
+        raise NeedsAllRows(f"the values of the key column {altered[0]} may have been altered")
+    if any(cast.lenient and cast.column in shape.key for cast in plan.casts):
+        raise NeedsAllRows("a coerced key may collide with any other", is_routine=True)
+
+
+def _room(shape: Shape) -> dict[str, int]:
+    return {
+        column.name: column.declared.length
+        for column in shape.columns
+        if column.declared and column.declared.is_text and (column.declared.length or 0) > 0
+        if column.declared.length
+    }
+
+
+def _losses(reshaped: Reshaped, plan: Plan) -> dict[str, int]:
+    is_sure = all(each.type != "string" and holds(each.type, each.stored) for each in plan.retypes)
+    return {} if is_sure else reshaped.count_losses()
+
+
+def _with_fill(
+    fits: Mapping[str, Fit], fill: Extract, shape: Shape, doubtful: Mapping[str, tuple[str, str]]
+) -> dict[str, Fit]:
+    if not set(fill.shape.columns) <= set(shape.columns):
+        raise TableError("A column changed its type between two reads. The next run tries again.")
+    more = measure(fill.rows, doubtful)
+    return {name: fit + more.get(name, Fit()) for name, fit in fits.items()}

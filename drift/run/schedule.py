@@ -1,0 +1,82 @@
+"""Running tables side by side, so that one table's failure is its own."""
+
+import logging
+import time
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+
+from drift.config import Settings
+from drift.engine.failures import stack_of, summarise
+from drift.errors import DriftError, TableHeld
+from drift.reporting.results import TableResult
+from drift.reporting.summary import table_line
+from drift.state.ledger import Ledger
+
+log = logging.getLogger("drift")
+_TICK_SECONDS = 20
+
+Task = tuple[TableResult, Callable[[], None]]
+
+
+@contextmanager
+def outcome_in(
+    result: TableResult, redact: Callable[[str], str], *, doing: str = "extracting"
+) -> Iterator[None]:
+    """Time the block, and turn whatever it raises into the table's status."""
+    started = time.monotonic()
+    try:
+        yield
+    except TableHeld as held:
+        result.status, result.error = "held", redact(f"{result.table} is held: {held}")
+    except Exception as error:
+        message = str(error)
+        if not isinstance(error, DriftError):
+            message = f"{summarise(error)}. The position is kept, and the next run tries again."
+        result.status, result.error = "failed", redact(f"Error {doing} {result.table}: {message}")
+        log.debug("%s: %s", result.table, redact(stack_of(error)))
+    finally:
+        result.seconds = round(result.seconds + time.monotonic() - started, 2)
+
+
+def workers(settings: Settings) -> int:
+    # A table spends most of its time in the lake, where it holds no connection.
+    return max(4, settings.source.max_connections)
+
+
+def log_done(result: TableResult) -> None:
+    log.info("  %s", table_line(result))
+
+
+def run_side_by_side(
+    tasks: Sequence[Task], ledger: Ledger, *, workers: int, on_done: Callable[[TableResult], None]
+) -> None:
+    pool = ThreadPoolExecutor(workers, thread_name_prefix="lakedrift")
+    try:
+        waiting = {pool.submit(work): result for result, work in tasks}
+        started = ticked = time.monotonic()
+        while waiting:
+            for future in wait(waiting, _TICK_SECONDS, FIRST_COMPLETED).done:
+                future.result()
+                on_done(waiting.pop(future))
+            if waiting and time.monotonic() - ticked >= _TICK_SECONDS:
+                # A long load must not keep the positions of finished tables unsaved.
+                ledger.flush()
+                ticked = time.monotonic()
+                log.info(
+                    "%d of %d tables done after %.0f s; working on %s",
+                    len(tasks) - len(waiting),
+                    len(tasks),
+                    ticked - started,
+                    ", ".join(
+                        _progress(each) for future, each in waiting.items() if future.running()
+                    ),
+                )
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _progress(result: TableResult) -> str:
+    return (
+        f"{result.table} (writing {result.rows_read:,} rows)" if result.rows_read else result.table
+    )

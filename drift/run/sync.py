@@ -1,0 +1,137 @@
+"""One run of the main job."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import TYPE_CHECKING
+
+from drift.config import Settings, load_settings
+from drift.errors import SettingsError, TableError
+from drift.reporting.results import RunResult, TableResult
+from drift.reporting.summary import state_block
+from drift.run.context import GivenSettings, Patterns, Run, is_selected, open_run
+from drift.run.discovery import discover
+from drift.run.feed import Feed
+from drift.run.schedule import log_done, outcome_in, run_side_by_side, workers
+from drift.run.table import Request, TableJob
+from drift.source.connection import Connection
+from drift.source.polling import idle_tables
+from drift.state.ledger import Ledger
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+log = logging.getLogger("drift")
+
+
+def sync(
+    settings: GivenSettings,
+    *,
+    spark: SparkSession | None = None,
+    tables: Patterns = None,
+    dry_run: bool = False,
+    reload: bool = False,
+    adopt: bool = False,
+) -> RunResult:
+    """Bring every selected table up to date. A table's failure is in the result, not raised.
+
+    `reload` reads all rows again; `adopt` takes over targets that another job wrote.
+    """
+    started, settings = time.monotonic(), load_settings(settings)
+    if reload and adopt:
+        raise SettingsError(["Give --reload or --adopt, not both."])
+    request: Request = "reload" if reload else "adopt" if adopt else "sync"
+    iceberg = settings.output.format == "iceberg"
+    with open_run(settings.state, spark=spark, iceberg=iceberg, dry_run=dry_run) as run:
+        log.info("%s", state_block(settings, run.ledger.states()))
+        found = discover(run, settings, tables, refresh=reload)
+        for failure in found.failures:
+            failure.error = settings.redact(failure.error or "")
+            note_table(run.ledger, failure)
+        _sync_tables(run, settings, found.jobs, request)
+        states = run.ledger.states().values()
+        result = RunResult(
+            run.id,
+            sorted([*found.failures, *(job.result for job in found.jobs)], key=lambda t: t.table),
+            pending_drift=sum(bool(s.pending) for s in states if is_selected(tables, s.origin)),
+            dry_run=dry_run,
+            warnings=found.warnings,
+            seconds=round(time.monotonic() - started, 2),
+        )
+        note_run(run.ledger, result)
+    return result
+
+
+def plan(
+    settings: GivenSettings, *, spark: SparkSession | None = None, tables: Patterns = None
+) -> RunResult:
+    """What `sync` would do. It reads the source, and writes nothing, not even state."""
+    return sync(settings, spark=spark, tables=tables, dry_run=True)
+
+
+def _sync_tables(run: Run, settings: Settings, jobs: Sequence[TableJob], request: Request) -> None:
+    idle = _find_idle(jobs) if request != "reload" else {}
+    for job, feed in idle.items():
+        with outcome_in(job.result, settings.redact):
+            job.rest(feed)
+        note_table(run.ledger, job.result)
+
+    def guarded(job: TableJob, work: Callable[[], None]) -> None:
+        with outcome_in(job.result, settings.redact):
+            work()
+
+    def announce(result: TableResult) -> None:
+        note_table(run.ledger, result)
+        log_done(result)
+
+    tasks = [
+        (job.result, partial(guarded, job, partial(job.sync, request)))
+        for job in jobs
+        if job not in idle
+    ]
+    run_side_by_side(tasks, run.ledger, workers=workers(settings), on_done=announce)
+
+
+def _find_idle(jobs: Sequence[TableJob]) -> dict[TableJob, Feed]:
+    asked: dict[Connection, dict[TableJob, tuple[Feed, str]]] = defaultdict(dict)
+    for job in jobs:
+        # Whatever is wrong with a table comes up again when it is synced, and is reported there.
+        with suppress(TableError):
+            if job.state.position and (condition := job.wake_condition(feed := job.feed())):
+                asked[job.database.connection][job] = feed, condition
+    idle: dict[TableJob, Feed] = {}
+    for connection, tables in asked.items():
+        quiet = idle_tables(connection, {feed.source.entry: sql for feed, sql in tables.values()})
+        idle |= {job: feed for job, (feed, _) in tables.items() if feed.source.entry in quiet}
+    return idle
+
+
+def note_table(ledger: Ledger, result: TableResult) -> None:
+    ledger.note(
+        "table_run",
+        source_table=result.table,
+        kind=result.read,
+        status=result.status,
+        rows_read=result.rows_read,
+        rows_written=result.rows_written,
+        rows_deleted=result.rows_deleted,
+        seconds=result.seconds,
+        message=result.error,
+        detail={"caveats": result.caveats} if result.caveats else None,
+    )
+
+
+def note_run(ledger: Ledger, result: RunResult) -> None:
+    ledger.note(
+        "run",
+        status="ok" if result.ok else "failed",
+        rows_read=sum(table.rows_read for table in result.tables),
+        rows_written=sum(table.rows_written for table in result.tables),
+        rows_deleted=sum(table.rows_deleted for table in result.tables),
+        seconds=result.seconds,
+    )

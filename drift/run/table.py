@@ -1,0 +1,257 @@
+"""One SQL Server table in one run: whether it is idle, what must be read of it, and why."""
+
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Literal
+
+from drift.config import TableSettings
+from drift.config.names import Table
+from drift.engine.extract import Extract
+from drift.errors import TableError
+from drift.reporting.results import TableResult
+from drift.run import holds
+from drift.run.context import Run
+from drift.run.feed import DatabaseAccess, Feed, with_renewal
+from drift.run.pipeline import Pipeline
+from drift.run.preparing import NeedsAllRows
+from drift.schema.columns import Shape
+from drift.schema.events import SchemaEvent
+from drift.schema.marks import Gap
+from drift.source.failures import SchemaMoved
+from drift.source.table import ChangesLost
+from drift.state.model import TableState
+from drift.target.protocol import Description, Target
+
+Request = Literal["sync", "reload", "adopt"]
+
+
+@dataclass(frozen=True)
+class Reload:
+    """Why all rows are read. `lost` obeys on_changes_lost; all but `asked` can be held."""
+
+    reason: str
+    cause: Literal["asked", "lost", "changed", "doubt"]
+
+    @staticmethod
+    def of(gap: Gap) -> "Reload":
+        return Reload(gap.reason, "lost" if gap.certain else "doubt")
+
+
+class TableJob:
+    def __init__(
+        self,
+        run: Run,
+        database: DatabaseAccess,
+        table: Table,
+        settings: TableSettings,
+        target: Target,
+    ) -> None:
+        self.database, self.table, self.settings = database, table, settings
+        origin = (database.connection.database, *table)
+        self.result = TableResult(".".join(origin), target.name)
+        state = run.ledger.state(self.result.table) or TableState(target.name, origin)
+        if state.target != target.name:
+            # The old position tells nothing about another target.
+            state = TableState(target.name, origin, names=state.names)
+        self.pipeline = Pipeline(run, self.result, target, settings, state)
+
+    @property
+    def state(self) -> TableState:
+        return self.pipeline.state
+
+    def feed(self, database: DatabaseAccess | None = None) -> Feed:
+        feed = Feed(database or self.database, self.table, self.settings, self.state)
+        self.result.read, self.result.read_reason = feed.reader.name, feed.source.reason
+        return feed
+
+    def wake_condition(self, feed: Feed) -> str | None:
+        """T-SQL that is false only if there is nothing to do; None if there may be anyway."""
+        state = self.state
+        is_settled = not (state.intent or state.pending or state.held or state.reload_owed)
+        if not (feed.reader.is_exact and feed.last and state.mark and is_settled):
+            return None
+        if (state.owed and self.settings.backfill) or state.digest != feed.digest or feed.gap():
+            return None
+        if self.pipeline.target.has_moved(state.mark):
+            return None
+        return feed.reader.wake_condition(feed.last)
+
+    def rest(self, feed: Feed) -> None:
+        """Nothing changed. The position moves all the same, or cleanup would overtake it."""
+        self.pipeline.record(self._advanced(feed), feed.source.selection.events)
+        self.result.caveats = self.caveats(feed)
+
+    def sync(self, request: Request) -> None:
+        try:
+            with_renewal(self.database, self.table, lambda database: self._sync(database, request))
+        except holds.ReloadHeld as held:
+            self.pipeline.record(replace(self.state, held=str(held)))
+            raise
+
+    def caveats(self, feed: Feed) -> list[str]:
+        state, settings = self.state, self.settings
+        caveats = feed.reader.caveats(feed.now)
+        if self.database.cache.may_be_stale(self.table):
+            caveats.append(
+                "the column list is cached, so DDL that no read shows waits for the next refresh"
+            )
+        if state.owed:
+            caveats.append(f"{', '.join(state.owed)}: older rows may differ (backfill: false)")
+        if state.coerced:
+            caveats.append(f"{', '.join(state.coerced)}: coerced to the target's type")
+        if settings.allow_masked and any(c.is_masked for c in feed.source.selection.columns):
+            caveats.append("masked columns may hold their masks, not their values")
+        if not feed.shape.key and settings.write == "merge" and settings.on_delete != "delete":
+            caveats.append("without a key, all rows are replaced, whatever on_delete says")
+        elif settings.on_delete == "ignore":
+            caveats.append("rows deleted in the source stay (on_delete: ignore)")
+        return caveats
+
+    def _sync(self, database: DatabaseAccess, request: Request) -> None:
+        found = self.pipeline.open()
+        feed = self.feed(database)
+        self.result.caveats = feed.reader.caveats(feed.last)
+        reload = self._why_reload(feed, found, request)
+        if found and feed.last and not reload:
+            try:
+                self._carry(feed, feed.read_changes(), found, None)
+            except ChangesLost as lost:
+                reload = Reload.of(lost.gap)
+            except NeedsAllRows as needed:
+                reload = Reload(str(needed), "doubt" if needed.is_routine else "changed")
+            else:
+                return
+        if reload:
+            if database.cache.may_be_stale(self.table):
+                raise SchemaMoved("A reload starts from the table as it is now.")
+            self._permit(reload, feed)
+        feed = self._from_scratch(feed, database)
+        self._carry(feed, feed.read_all(), found, reload)
+
+    def _from_scratch(self, feed: Feed, database: DatabaseAccess) -> Feed:
+        if feed.last:
+            feed = Feed(database, self.table, self.settings, replace(self.state, position=None))
+        _ = feed.now  # The position is taken before the first row is read.
+        return feed
+
+    def _why_reload(self, feed: Feed, found: Description | None, request: Request) -> Reload | None:
+        state = self.state
+        if not state.mark:
+            if not found or self.pipeline.target.read().isEmpty():
+                return None
+            if request == "sync" and not state.reload_owed:
+                raise holds.ReloadHeld(
+                    f"The target {state.target} has rows, and the control table has no record of "
+                    "it. Nothing was written. If it is this table's, run sync --adopt to compare, "
+                    "repair and go on from there; if not, set another destination."
+                )
+            return Reload("the target had rows and no state", "asked")
+        if request == "reload" or state.reload_owed:
+            return Reload(state.reload_owed or "--reload was given", "asked")
+        if not found:
+            return Reload("the target was dropped", "lost" if feed.now else "doubt")
+        if feed.now is None and state.reader == feed.reader.name:
+            return None
+        if state.reader != feed.reader.name:
+            was_switched_off = self.settings.read == "auto" and state.reader != "full"
+            reason = f"the reader changed from {state.reader} to {feed.reader.name}"
+            return Reload(reason, "lost" if was_switched_off else "changed")
+        gap = feed.gap() or (
+            found.mark != state.mark and self.pipeline.target.interference(state.mark)
+        )
+        if gap:
+            return Reload.of(gap)
+        if _has_other_key(state.shape, feed.shape):
+            return Reload("the key changed", "changed")
+        return (
+            Reload("where or on_delete changed", "changed") if state.scope != feed.scope else None
+        )
+
+    def _permit(self, reload: Reload, feed: Feed) -> None:
+        if reload.cause == "lost" and self.settings.on_changes_lost == "fail":
+            raise TableError(
+                f"Changes were lost: {reload.reason}. on_changes_lost=fail: the table keeps "
+                "failing until sync --reload is run for it."
+            )
+        if reload.cause != "asked":
+            holds.check_reload(
+                reload.reason,
+                rows=feed.source.count(),
+                limit=self.settings.hold_above_rows,
+                earlier=self.state.reloads if reload.cause == "lost" else (),
+            )
+
+    def _carry(
+        self, feed: Feed, extract: Extract, found: Description | None, reload: Reload | None
+    ) -> None:
+        self.result.rows_read = extract.count
+        after = replace(self._advanced(feed), write=self._write_mode(feed, found))
+        if after.position and extract.is_complete:
+            after = replace(after, position=feed.reader.after_load(after.position, extract.count))
+        if reload and reload.cause == "lost":
+            after = replace(after, reloads=(*holds.recent(after.reloads), datetime.now(UTC)))
+        if reload:
+            self.result.steps.append(f"reload: {reload.reason}")
+        events = self._events(feed, reload)
+        label = feed.reader.label(feed.now) if feed.now else ""
+        if found:
+            self.pipeline.carry(
+                extract,
+                found,
+                after,
+                events,
+                label=label,
+                fetch=feed.read_columns,
+                may_remove_most=bool(reload and reload.cause == "asked"),
+            )
+        else:
+            partition_by = feed.source.selection.partition_by
+            self.pipeline.create(extract, after, events, label=label, partition_by=partition_by)
+        self.result.caveats = self.caveats(feed)
+
+    def _advanced(self, feed: Feed) -> TableState:
+        retention = feed.reader.retention
+        return replace(
+            self.state,
+            names=feed.source.selection.names,
+            reader=feed.reader.name,
+            position=feed.now,
+            retention_seconds=int(retention.total_seconds()) if retention else None,
+            scope=feed.scope,
+            digest=feed.digest,
+        )
+
+    def _write_mode(self, feed: Feed, found: Description | None) -> str:
+        before = self.state.write if found else None
+        wanted: str = self.settings.write
+        if wanted == "append" and (feed.reader.is_feed or (before == "log" and feed.shape.key)):
+            wanted = "log"
+        if before and before != wanted:
+            kinds = {"merge": "a mirror", "append": "appended rows", "log": "a change log"}
+            raise TableError(
+                f"The target holds {kinds[before]}, and the settings now ask for {kinds[wanted]}. "
+                "Nothing was written. Set another destination, or put write and read back."
+            )
+        return wanted
+
+    def _events(self, feed: Feed, reload: Reload | None) -> list[SchemaEvent]:
+        state, events = self.state, list(feed.source.selection.events)
+        if state.reader not in (None, feed.reader.name):
+            note = f"{state.reader} became {feed.reader.name}: {feed.source.reason}"
+            events.append(SchemaEvent("reader", action=feed.reader.name, note=note))
+        if _has_other_key(state.shape, feed.shape):
+            note = f"the key is now ({', '.join(feed.shape.key)})"
+            events.append(SchemaEvent("key", action="reload", note=note))
+        if reload and not state.mark:
+            events.append(SchemaEvent("adopted", action="repair", note=reload.reason))
+        elif reload and reload.cause != "doubt":
+            events.append(SchemaEvent("reloaded", action="reload", note=reload.reason))
+        return events
+
+
+def _has_other_key(before: Shape | None, now: Shape) -> bool:
+    if before is None:
+        return False
+    if before.identity == now.identity:
+        return {c.column_id for c in before.key_columns} != {c.column_id for c in now.key_columns}
+    return {name.lower() for name in before.key} != {name.lower() for name in now.key}

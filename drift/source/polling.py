@@ -1,0 +1,35 @@
+"""Asking many tables at once whether they changed, so that an idle one is nearly free."""
+
+from collections.abc import Mapping, Sequence
+
+from drift.errors import TableError
+from drift.source.catalog import Entry
+from drift.source.connection import Connection
+from drift.source.failures import Transient
+from drift.source.tsql import text
+
+_TABLES_PER_QUERY = 200
+
+
+def idle_tables(connection: Connection, conditions: Mapping[Entry, str]) -> set[Entry]:
+    """The tables whose wake condition is false, and whose name is still their own."""
+
+    def ask(entries: Sequence[Entry]) -> set[Entry]:
+        branches = (
+            f"SELECT {i} AS i, CASE WHEN ISNULL(OBJECT_ID({text(entry.sql_name)}), 0) <> "
+            f"{entry.object_id} OR {conditions[entry]} THEN 1 ELSE 0 END AS woken"
+            for i, entry in enumerate(entries)
+        )
+        try:
+            rows = connection.rows(" UNION ALL ".join(branches))
+        except Transient:
+            return set()
+        except TableError:
+            # One table spoils the query for all. Its own read will say what is wrong.
+            half = len(entries) // 2
+            return ask(entries[:half]) | ask(entries[half:]) if half else set()
+        return {entries[row.i] for row in rows if not row.woken}
+
+    entries = list(conditions)
+    starts = range(0, len(entries), _TABLES_PER_QUERY)
+    return {entry for start in starts for entry in ask(entries[start : start + _TABLES_PER_QUERY])}
