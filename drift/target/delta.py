@@ -1,15 +1,14 @@
 """A Delta Lake table, by path or by catalog name."""
 
-import re
+import json
 from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from typing import assert_never
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
-from pyspark.sql import functions as F
 
-from drift.engine.sql import qualified, quote
+from drift.engine.sql import literal, qualified, quote
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn, trace
 from drift.schema.columns import Field
 from drift.schema.marks import Gap, Mark
@@ -17,14 +16,22 @@ from drift.target import statements
 from drift.target.delta_features import Feature, lacking, switches, widens
 from drift.target.delta_history import OURS, SparkLog, gap_in, writes_rows
 from drift.target.delta_log import FileLog, Log, State
+from drift.target.delta_upkeep import maintain
 from drift.target.locate import is_path, local_folder
 from drift.target.protocol import Description
-from drift.target.table import SparkTable, as_stored, comments_of, fields_of, successors
+from drift.target.table import (
+    SparkTable,
+    as_stored,
+    comments_of,
+    fields_of,
+    inherited_comments,
+    partition_column,
+    successors,
+)
 
-_FILE_RETENTION = "delta.deletedFileRetentionDuration"
-_LOG_RETENTION = "delta.logRetentionDuration"
-_OUR_RETENTION = "drift.retention"  # equal to the file retention while that is of our setting
-_HOURS = {"week": 168, "day": 24, "hour": 1, "minute": 1 / 60, "second": 1 / 3600}
+_FIRST_COMMIT = "drift.first_commit"  # a creation takes no userMetadata
+_OWED_CLUSTERING = "drift.owed_clustering"  # an overwrite clears it, until a further commit
+_OCCUPIED = ("DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION", "TABLE_OR_VIEW_ALREADY_EXISTS")
 
 
 class DeltaTarget(SparkTable):
@@ -136,16 +143,16 @@ class DeltaTarget(SparkTable):
         # Some platforms switch deletion vectors on unless they are told not to.
         settings = {Feature.DELETION_VECTORS.key: "false", **switches(features), **properties}
         writer = as_stored(rows, comments_of(rows)).writeTo(self._table).using("delta")
-        writer = writer.option("userMetadata", OURS + tag)
-        for key, value in settings.items():
+        for key, value in (settings | {_FIRST_COMMIT: tag}).items():
             writer = writer.tableProperty(key, value)
         if partition_by:
-            writer = writer.partitionedBy(*(F.col(quote(name)) for name in partition_by))
+            writer = writer.partitionedBy(*(partition_column(name) for name in partition_by))
         with self._writing():
             try:
                 writer.create()
             except AnalysisException as error:
-                has_orphans = "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION" in str(error)
+                # A folder with files and no commit is what a killed first attempt leaves.
+                has_orphans = any(code in str(error) for code in _OCCUPIED)
                 if not has_orphans or not is_path(self._name) or self._look():
                     raise
                 writer.createOrReplace()
@@ -167,19 +174,19 @@ class DeltaTarget(SparkTable):
         if state.mark != basis and self._row_commits(after=int(basis.version)):
             raise self._written_meanwhile()
         becomes = successors(state.fields, changes, rows)
-        self._require_layout(state, becomes)
-        comments = {
-            becomes[name].name: text
-            for name, text in comments_of(self.read()).items()
-            if name in becomes
-        }
+        clustering = self._clustering(state)
+        self._require_layout(state, clustering, becomes)
+        comments = inherited_comments(self.read(), becomes)
         with self._writing():
             self._upgrade(state, fields_of(rows), ())
+            if clustering:
+                self.set_properties({_OWED_CLUSTERING: json.dumps(clustering)})
             writer = as_stored(rows, comments).write.mode("overwrite")
             writer = writer.options(overwriteSchema="true", partitionOverwriteMode="static")
             if state.partition_by:
                 writer = writer.partitionBy(*(becomes[name].name for name in state.partition_by))
             self._save(writer, "rewrite")
+            self._restate_clustering(clustering)
         # Delta sees a conflict only from the start of the write, a moment after the check above.
         if self._row_commits(after=state.version) > 1:
             raise self._overwritten()
@@ -187,7 +194,9 @@ class DeltaTarget(SparkTable):
     def _row_commits(self, *, after: int) -> int:
         return sum(map(writes_rows, self._log.commits(after=after)))
 
-    def _require_layout(self, state: State, becomes: Mapping[str, Field]) -> None:
+    def _require_layout(
+        self, state: State, clustering: Sequence[str], becomes: Mapping[str, Field]
+    ) -> None:
         if computed := [name for name in state.computed if name in becomes]:
             raise self._refusal(
                 f"a rewrite would lose the expression or default of {', '.join(computed)}",
@@ -198,15 +207,26 @@ class DeltaTarget(SparkTable):
                 f"it is partitioned by {', '.join(lost)}, which would be dropped",
                 "Keep the column, or drop the table and load it again.",
             )
-        if "clustering" in state.features:
-            detail = self._spark.sql(f"DESCRIBE DETAIL {self._table}").collect()[0]
-            kept = [name for name, field in becomes.items() if field.name == name]
-            kept += [quote(name) for name in kept]
-            if lost := [name for name in detail["clusteringColumns"] if name not in kept]:
-                raise self._refusal(
-                    f"it is clustered by {', '.join(lost)}, which would be renamed or dropped",
-                    "Change its clustering with ALTER TABLE ... CLUSTER BY, and run again.",
-                )
+        kept = [name for name, field in becomes.items() if field.name == name]
+        if lost := [name for name in clustering if name not in kept]:
+            raise self._refusal(
+                f"it is clustered by {', '.join(lost)}, which a rewrite cannot keep",
+                "Change its clustering with ALTER TABLE ... CLUSTER BY, and run again.",
+            )
+
+    def _clustering(self, state: State) -> list[str]:
+        if "clustering" not in state.features:
+            return []
+        detail = self._spark.sql(f"DESCRIBE DETAIL {self._table}").collect()[0]
+        plain = {quote(field.name): field.name for field in state.fields}
+        names = [plain.get(name, name) for name in detail["clusteringColumns"]]
+        return names or json.loads(state.properties.get(_OWED_CLUSTERING, "[]"))
+
+    def _restate_clustering(self, columns: Sequence[str]) -> None:
+        if columns:
+            alter = f"ALTER TABLE {self._table}"
+            self._spark.sql(f"{alter} CLUSTER BY ({', '.join(map(quote, columns))})")
+            self._spark.sql(f"{alter} UNSET TBLPROPERTIES ({literal(_OWED_CLUSTERING)})")
 
     def _append(self, rows: DataFrame, tag: str) -> None:
         self._save(rows.write.mode("append"), tag)
@@ -219,8 +239,10 @@ class DeltaTarget(SparkTable):
             writer.saveAsTable(self._table)
 
     def has_commit(self, tag: str) -> bool:
-        if (self._seen or self._look()) is None:
+        if (state := self._seen or self._look()) is None:
             return False
+        if state.properties.get(_FIRST_COMMIT) == tag:
+            return True
         return any(commit.note == OURS + tag for commit in self._log.commits())
 
     def pin(self) -> str:
@@ -232,33 +254,10 @@ class DeltaTarget(SparkTable):
             self._spark.sql(f"RESTORE TABLE {self._table} TO VERSION AS OF {int(version)}")
 
     def maintain(self, *, keep_hours: int) -> str:
-        hours = self._retain(self._existing().properties, keep_hours)
+        state = self._existing()
         with self._writing():
-            metrics = self._spark.sql(f"OPTIMIZE {self._table}").collect()[0]["metrics"]
-            self._spark.sql(f"VACUUM {self._table}")
-        before, after = metrics["numFilesRemoved"], metrics["numFilesAdded"]
-        compacted = f"compacted {before} files into {after}" if before else "nothing to compact"
-        reason = f" (the table's own {_FILE_RETENTION})" if hours > keep_hours else ""
-        return f"{compacted}; removed files replaced over {hours:g} hours ago{reason}"
-
-    def _retain(self, properties: Mapping[str, str], keep_hours: int) -> float:
-        """Make the table keep files this long, unless its owner asked for longer.
-
-        `VACUUM ... RETAIN` would not do: the log forgets a removal after the table's own
-        retention, and the file then counts as being as old as its creation.
-        """
-        current = properties.get(_FILE_RETENTION)
-        hours = _hours(current or "1 week")
-        if current != properties.get(_OUR_RETENTION) and current and hours > keep_hours:
-            return hours
-        wanted = f"interval {keep_hours} hours"
-        settings = {} if hours == keep_hours else {_FILE_RETENTION: wanted, _OUR_RETENTION: wanted}
-        if _hours(properties.get(_LOG_RETENTION, "30 days")) < keep_hours:
-            settings[_LOG_RETENTION] = wanted
-        self.set_properties(settings)
-        return keep_hours
-
-
-def _hours(interval: str) -> float:
-    parts = re.findall(rf"(\d+)\s*({'|'.join(_HOURS)})", interval.lower())
-    return sum(int(count) * _HOURS[unit] for count, unit in parts)
+            if _OWED_CLUSTERING in state.properties:
+                self._restate_clustering(self._clustering(state))
+            return maintain(
+                self._spark, table=self._table, properties=state.properties, keep_hours=keep_hours
+            )

@@ -13,11 +13,11 @@ from pyspark.sql import DataFrame, SparkSession
 from drift.engine.delta import is_missing_table
 from drift.engine.sql import literal, qualified, quote
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn
-from drift.schema.columns import Field
+from drift.schema.columns import Field, named
 from drift.schema.marks import Gap, Mark
 from drift.schema.types import decimal_parts
 from drift.target import iceberg_folder, statements
-from drift.target.iceberg_layout import Layout, Term
+from drift.target.iceberg_layout import Layout
 from drift.target.iceberg_snapshots import (
     FOLLOWS,
     LAYOUT,
@@ -31,7 +31,15 @@ from drift.target.iceberg_snapshots import (
 from drift.target.iceberg_upkeep import EXPIRED_TAG, PIN_PREFIX, maintain
 from drift.target.locate import is_path, local_folder
 from drift.target.protocol import Description
-from drift.target.table import SparkTable, as_stored, comments_of, fields_of, successors
+from drift.target.table import (
+    SparkTable,
+    as_stored,
+    comments_of,
+    fields_of,
+    inherited_comments,
+    partition_column,
+    successors,
+)
 
 # Spark does not show a table's UUID, so the tables that we create carry one of their own.
 _ID = "drift.table_id"
@@ -184,7 +192,7 @@ class IcebergTarget(SparkTable):
         for key, value in settings.items():
             writer = writer.tableProperty(key, value)
         if partition_by:
-            writer = writer.partitionedBy(*(Term(name).as_partition() for name in partition_by))
+            writer = writer.partitionedBy(*(partition_column(name) for name in partition_by))
         with self._writing():
             writer.create()
 
@@ -213,14 +221,25 @@ class IcebergTarget(SparkTable):
                 f"it is partitioned or sorted by {', '.join(lost)}, which would be dropped",
                 "Change its partitioning or order with ALTER TABLE, and run again.",
             )
-        comments = {
-            becomes[name].name: text
-            for name, text in comments_of(self.read()).items()
-            if name in becomes
-        }
+        self._require_partition_types(layout, now.fields, fields_of(rows))
+        comments = inherited_comments(self.read(), becomes)
         layout = layout.renamed({name: field.name for name, field in becomes.items()})
         summary = {TAG: "rewrite", FOLLOWS: now.mark.version}
         self._replace(as_stored(rows, comments), layout, summary, now, file_number)
+
+    def _require_partition_types(
+        self, layout: Layout, before: Sequence[Field], after: Sequence[Field]
+    ) -> None:
+        """Iceberg would read the old partition values as the new type, and never expire them."""
+        for name in (term.column for term in layout.partitions if not term.transform):
+            old, new = named(before, name), named(after, name)
+            if not old or not new or old.type == new.type:
+                continue
+            if not self.supports(RetypeColumn(name, old.type, new.type)):
+                raise self._refusal(
+                    f"it is partitioned by {name}, which cannot go from {old.type} to {new.type}",
+                    "Use coerce_to_target for this table, or drop it and load it again.",
+                )
 
     def _replace(
         self,

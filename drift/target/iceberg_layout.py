@@ -10,6 +10,7 @@ from pyspark.sql import Column
 from pyspark.sql import functions as F
 
 from drift.engine.sql import quote
+from drift.target.table import partition_column
 
 _SORT_TERM = re.compile(r"(.+?) ((?:ASC|DESC) NULLS (?:FIRST|LAST))(?:, |$)", re.DOTALL)
 _TRANSFORM = re.compile(r"(\w+)\((?:(\d+), )?(.+?)(?:, (\d+))?\)", re.DOTALL)
@@ -36,7 +37,7 @@ class Term:
         return self.transform in _WRITABLE
 
     def as_partition(self) -> Column:
-        column = F.col(quote(self.column))
+        column = partition_column(self.column)
         if not self.transform:
             return column
         functions: Any = getattr(F, "partitioning", F)  # where Spark 4 has them

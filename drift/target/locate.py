@@ -75,3 +75,12 @@ def open_target(spark: SparkSession, output: Output, name: str) -> Target:
             return IcebergTarget(spark, normalised(name))
         case _:
             assert_never(output.format)
+
+
+def related_name(name: str, suffix: str) -> str:
+    """The name of a table that belongs to another, such as its child or its quarantine."""
+    if is_path(name):
+        folder, _, table = name.rpartition("/")
+        return f"{folder}/{_folder(f'{table}__{suffix}')}"
+    plain = re.sub(r"[^a-z0-9_]", "_", suffix.lower())
+    return f"{name}__{plain}" + ("" if plain == suffix.lower() else f"_{digest(suffix.lower())}")

@@ -4,8 +4,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, SparkSession
 from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
 
 from drift.engine.sql import as_view, qualified, quote
 from drift.errors import TableError
@@ -71,13 +72,11 @@ class SparkTable(ABC):
                 self._spark.sql(statements.set_properties(self._table, properties))
 
     def append(self, rows: DataFrame, *, tag: str) -> None:
-        fields = fields_of(self.read())
-        if unknown := [name for name in rows.columns if named(fields, name) is None]:
-            raise self._refusal(f"it has no column {', '.join(unknown)}", "Run the sync again.")
+        schema = self._schema_with(rows.columns)
         given = {name.lower(): F.col(quote(name)) for name in rows.columns}
         values = [
             given.get(field.name.lower(), F.lit(None).cast(field.dataType)).alias(field.name)
-            for field in self.read().schema
+            for field in schema
         ]
         with self._writing():
             self._append(rows.select(*values), tag)
@@ -96,19 +95,23 @@ class SparkTable(ABC):
             inserts = differences.where(f"{OP} = 'insert'")
             self.append(inserts.select(*map(quote, columns)), tag="insert")
             return
-        fields = fields_of(self.read())
-        if unknown := [name for name in columns if named(fields, name) is None]:
-            raise self._refusal(f"it has no column {', '.join(unknown)}", "Run the sync again.")
+        schema = self._schema_with(columns)
         with self._writing(), as_view(differences) as view:
             statement = statements.merge(
                 table=self._table,
                 source=view,
                 on=on,
-                stored=[field.name for field in fields],
+                stored=schema.names,
                 columns=columns,
                 operations=operations,
             )
             self._spark.sql(statement)
+
+    def _schema_with(self, columns: Sequence[str]) -> StructType:
+        schema = self.read().schema
+        if unknown := [name for name in columns if named(schema.fields, name) is None]:
+            raise self._refusal(f"it has no column {', '.join(unknown)}", "Run the sync again.")
+        return schema
 
     def check_restorable(self, version: str) -> None:
         try:
@@ -178,6 +181,16 @@ def successors(
         for field, origin in trace(fields, changes).items()
         if origin and (found := named(after, field.name))
     }
+
+
+def inherited_comments(stored: DataFrame, becomes: Mapping[str, Field]) -> dict[str, str]:
+    comments = comments_of(stored)
+    return {field.name: comments[name] for name, field in becomes.items() if name in comments}
+
+
+def partition_column(name: str) -> Column:
+    """The writer parses a partition column's name twice, and quotes it again only for a dot."""
+    return F.col(quote(quote(name)[1:-1] if "." in name else quote(name)))
 
 
 def as_stored(rows: DataFrame, comments: Mapping[str, str]) -> DataFrame:
