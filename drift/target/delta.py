@@ -138,6 +138,11 @@ class DeltaTarget(SparkTable):
     ) -> None:
         if self._look():
             raise self._refusal("the table exists already", "Run the sync again.")
+        if odd := [name for name in partition_by if "." in name or "`" in name]:
+            raise self._refusal(
+                f"Delta cannot merge into a table that is partitioned by {', '.join(odd)}",
+                "In partition_by, name columns with no dot or backtick.",
+            )
         self._create_namespace()
         features = lacking(None, fields=fields_of(rows), in_place=(), allowed=self._allowed)
         # Some platforms switch deletion vectors on unless they are told not to.

@@ -156,7 +156,7 @@ class IcebergTarget(SparkTable):
             case AddColumn() | RenameColumn():
                 return True
             case DropColumn():
-                now = self._seen or self.describe()
+                now = self.describe()
                 needed = self._layout(now).columns if now else []
                 return change.column.lower() not in map(str.lower, needed)
             case RetypeColumn():

@@ -1,0 +1,114 @@
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import pytest
+
+from drift.config.settings import Output
+from drift.engine.sql import literal, quote
+from drift.target.locate import open_target, target_name
+from tests.support import lake
+
+CATALOGS = {"delta": "spark_catalog", "iceberg": "jdbc_lake"}
+
+
+@dataclass
+class Table:
+    """A target, with the means to write to it as a stranger and to read it from outside."""
+
+    spark: Any
+    output: Output
+    name: str
+
+    def __post_init__(self):
+        self.format = self.output.format
+        self.target = open_target(self.spark, self.output, self.name)
+
+    def frame(self, columns, *rows):
+        """Rows given as SQL, which starts no Python worker."""
+        schema = self.spark.sql(f"SELECT from_json(NULL, {literal(columns)}) AS row").schema
+        schema = schema["row"].dataType
+        aliases = ", ".join(f"c{number}" for number in range(len(schema)))
+        values = ", ".join(f"({row})" for row in rows)
+        casts = [
+            f"CAST(c{number} AS {field.dataType.simpleString()}) AS {quote(field.name)}"
+            for number, field in enumerate(schema)
+        ]
+        frame = self.spark.sql(f"SELECT {', '.join(casts)} FROM VALUES {values} AS v({aliases})")
+        return frame.coalesce(1)
+
+    def create(self, columns, *rows, partition_by=(), properties=None):
+        self.target.create(
+            self.frame(columns, *rows),
+            properties=properties or {},
+            partition_by=partition_by,
+            tag="first",
+        )
+        return self.mark
+
+    def merge(self, columns, *rows, key="id"):
+        """Each row ends with its operation."""
+        frame = self.frame(f"{columns}, _drift_op string", *rows)
+        self.target.merge(
+            frame,
+            on=lambda left, right: f"{left}.{quote(key)} <=> {right}.{quote(key)}",
+            columns=frame.columns[:-1],
+            operations={re.search(r"'(\w+)'$", row)[1] for row in rows},
+        )
+
+    def sql(self, statement):
+        table = self.target._table
+        statement = statement.replace("{t}", table).replace("{name}", literal(table))
+        return self.spark.sql(statement.replace("{catalog}", table.partition(".")[0])).collect()
+
+    @property
+    def mark(self):
+        return self.target.describe().mark
+
+    def rows(self):
+        if self.output.path:
+            rows = [tuple(row.values()) for row in lake.read_rows(self.format, self.name)]
+        else:
+            rows = map(tuple, self.target.read().collect())
+        return sorted(rows, key=repr)
+
+    def types(self):
+        described = {field.name: field.type for field in self.target.describe().fields}
+        if self.output.path:
+            assert list(lake.read_types(self.format, self.name).items()) == list(described.items())
+        return described
+
+    def files(self):
+        return lake.data_files(self.format, self.name)
+
+    def comments(self):
+        return {f.name: f.metadata.get("comment") for f in self.target.read().schema}
+
+
+@pytest.fixture(scope="session")
+def jdbc_catalog(spark, tmp_path_factory):
+    """An Iceberg catalog in SQLite, with its cache left on. Returns the database's path."""
+    folder = tmp_path_factory.mktemp("catalog")
+    key = f"spark.sql.catalog.{CATALOGS['iceberg']}"
+    spark.conf.set(f"{key}.type", "jdbc")
+    spark.conf.set(f"{key}.uri", f"jdbc:sqlite:{folder}/catalog.db")
+    spark.conf.set(f"{key}.jdbc.schema-version", "V1")
+    spark.conf.set(f"{key}.warehouse", str(folder))
+    spark.conf.set(key, "org.apache.iceberg.spark.SparkCatalog")
+    return Path(folder, "catalog.db")
+
+
+@pytest.fixture
+def make(spark, tmp_path, request):
+    def make(format, *, features=(), catalog=False, table="Order Details"):
+        if catalog:
+            request.getfixturevalue("jdbc_catalog")
+            place = {"catalog": CATALOGS[format], "schema": f"s{uuid4().hex[:8]}"}
+        else:
+            place = {"path": str(tmp_path / "the lake")}
+        output = Output.model_validate({"format": format, "features": list(features), **place})
+        return Table(spark, output, target_name(output, ("Sales", "dbo", table), None))
+
+    return make

@@ -1,0 +1,151 @@
+import json
+from pathlib import Path
+
+import pytest
+from deltalake import DeltaTable
+
+from drift.errors import TableError
+from drift.schema.changes import AddColumn, RenameColumn, RetypeColumn
+from drift.schema.columns import Field
+from drift.target.delta_features import widens
+from drift.target.delta_history import SparkLog
+from drift.target.delta_log import FileLog
+from drift.target.inspection import inspect_target
+
+slow = pytest.mark.slow
+ID = Field("id", "int")
+ALL = ["column_mapping", "type_widening", "deletion_vectors"]
+
+
+def protocol(table):
+    found = DeltaTable(table.name).protocol()
+    return found.min_reader_version, found.min_writer_version, found.reader_features
+
+
+@pytest.mark.parametrize(
+    ("stored", "to", "on_3", "on_4"),
+    [
+        ("smallint", "int", True, True),
+        ("int", "bigint", False, True),
+        ("bigint", "int", False, False),
+        ("int", "double", False, True),
+        ("bigint", "double", False, False),
+        ("smallint", "decimal(9,0)", False, False),
+        ("int", "decimal(12,2)", False, True),
+        ("bigint", "decimal(19,0)", False, False),
+        ("decimal(9,2)", "decimal(11,4)", False, True),
+        ("decimal(9,2)", "decimal(10,4)", False, False),
+        ("date", "timestamp_ntz", False, True),
+        ("boolean", "decimal(10,0)", False, False),
+        ("int", "string", False, False),
+    ],
+)
+def test_what_type_widening_covers(stored, to, on_3, on_4):
+    assert [widens(stored=stored, to=to, spark_major=major) for major in (3, 4)] == [on_3, on_4]
+
+
+def test_upgrades_of_a_table_that_does_not_exist(make):
+    plain, featured = make("delta").target, make("delta", features=ALL).target
+    odd = [Field("Seen At", "timestamp_ntz")]
+    assert plain.upgrades([ID, Field("s", "struct<a:decimal(9,2),b:int>")], []) == ()
+    assert plain.upgrades([Field("s", "struct<a b:int>")], []) == ("column mapping",)
+    assert plain.upgrades(odd, []) == ("column mapping", "timestampNtz")
+    assert featured.upgrades([ID], []) == ("deletion vectors",)
+    assert not plain.supports(RenameColumn("id", "key"))
+    assert not plain.supports(RetypeColumn("id", "int", "bigint"))
+
+
+def test_features_arrive_when_first_needed(make):
+    table = make("delta", features=["column_mapping", "type_widening"])
+    target = table.target
+    table.create("id int", "1")
+    assert protocol(table) == (1, 2, None)
+    rename = RenameColumn("id", "key")
+    assert target.upgrades([ID], [rename]) == ("column mapping",)
+    assert target.upgrades([ID], [RetypeColumn("id", "int", "bigint")]) == ("type widening",)
+    assert target.upgrades([ID], [RetypeColumn("id", "int", "string"), rename]) == ()
+
+    fields, changes = [ID, Field("at", "timestamp_ntz")], [AddColumn("at", "timestamp_ntz")]
+    assert target.upgrades(fields, changes) == ("timestampNtz",)
+    target.alter(changes)
+
+    assert protocol(table) == (3, 7, ["timestampNtz"])
+    assert target.upgrades(fields, []) == ()
+    assert table.rows() == [(1, None)]
+
+
+@slow
+def test_a_rewrite_that_brings_column_mapping_can_be_undone(make):
+    table = make("delta")
+    basis, pin = table.create("id int, a int", "1, 2"), table.target.pin()
+    rows = table.target.read().selectExpr("id", "a AS `a b`")
+    table.target.rewrite(rows, [RenameColumn("a", "a b")], basis=basis)
+    assert protocol(table)[0] == 2
+    assert (table.types(), table.rows()) == ({"id": "int", "a b": "int"}, [(1, 2)])
+
+    table.target.restore(pin)
+    assert (table.types(), table.rows()) == ({"id": "int", "a": "int"}, [(1, 2)])
+
+
+@slow
+def test_deletion_vectors_spare_the_file(make):
+    table = make("delta", features=["deletion_vectors"])
+    table.create("id int", "1", "2")
+    files = table.files()
+    table.merge("id int", "1, 'delete'")
+    assert (table.files(), table.rows()) == (files, [(2,)])
+
+
+@slow
+@pytest.mark.parametrize("catalog", [False, True], ids=["path", "catalog"])
+def test_a_rewrite_keeps_clustering_or_refuses(make, catalog):
+    table = make("delta", catalog=catalog)
+    table.create("id int, a int", "1, 2")
+    table.sql("ALTER TABLE {t} CLUSTER BY (id)")
+    rows = table.target.read().selectExpr("id", "CAST(a AS string) AS a")
+    table.target.rewrite(rows, [RetypeColumn("a", "int", "string")], basis=table.mark)
+    assert table.sql("DESCRIBE DETAIL {t}")[0].clusteringColumns == ["id"]
+
+    rows = table.target.read().selectExpr("id AS key", "a")
+    with pytest.raises(TableError, match="clustered by id"):
+        table.target.rewrite(rows, [RenameColumn("id", "key")], basis=table.mark)
+
+
+@slow
+@pytest.mark.parametrize("policy", ["classic", "v2"])
+def test_a_log_that_was_cleaned_up(make, policy):
+    table = make("delta")
+    properties = {"delta.checkpointInterval": "2", "delta.checkpointPolicy": policy}
+    columns = "id smallint, s struct<a:array<bigint>,m:map<string,decimal(9,2)>>"
+    first = table.create(columns, "1, NULL", properties=properties, partition_by=["id"])
+    for tag in "abc":
+        table.target.append(table.frame("id smallint", "2"), tag=tag)
+    by_spark = SparkLog(table.spark, table.target._table).state()
+    for version in (0, 1):
+        Path(table.name, "_delta_log", f"{version:020}.json").unlink()
+
+    state = FileLog(table.name).state()
+    assert (state.mark, state.fields) == (by_spark.mark, by_spark.fields)
+    assert (state.properties, state.partition_by) == (by_spark.properties, ("id",))
+    gap = table.target.interference(first)
+    assert "no longer reaches back" in gap.reason and not gap.certain
+    assert [step.version for step in inspect_target(table.output, table.name, rows=0).history] == [
+        2
+    ]
+
+
+@slow
+def test_maintain_respects_the_owners_retention(make):
+    table = make("delta")
+    table.create("id int", "1", properties={"delta.deletedFileRetentionDuration": "30 days"})
+    assert "720 hours ago (the table's own" in table.target.maintain(keep_hours=1)
+
+
+def test_a_create_leaves_no_stray_property(make):
+    table = make("delta")
+    table.create("id int", "1", properties={"drift.primary_key": json.dumps(["id"])})
+    assert table.target.describe().properties == {
+        "delta.enableDeletionVectors": "false",
+        "drift.first_commit": "first",
+        "drift.primary_key": '["id"]',
+    }
