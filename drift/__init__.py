@@ -3,21 +3,29 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from drift.errors import DriftError, SettingsError, StartError, TableError
+from drift.errors import DataValidationError, DriftError, SettingsError, StartError, TableError
 
 if TYPE_CHECKING:
     from drift.config import Settings, load_settings
+    from drift.reporting.alerts import Alert
     from drift.reporting.results import RunResult, TableResult, TablesFailed
     from drift.run.approve import approve
+    from drift.run.doctor import doctor
+    from drift.run.history import history
+    from drift.run.init import init
     from drift.run.inspect import inspect
     from drift.run.maintain import maintain
+    from drift.run.report import report
     from drift.run.rollback import rollback
+    from drift.run.status import status
     from drift.run.sync import plan, sync
     from drift.run.verify import verify
+    from drift.run.write import write
     from drift.schema.events import SchemaEvent
 
 # Imported on first use, so that a command which needs no Spark does not wait for pyspark.
 _HOMES = {
+    "Alert": "drift.reporting.alerts",
     "RunResult": "drift.reporting.results",
     "SchemaEvent": "drift.schema.events",
     "Settings": "drift.config",
@@ -31,9 +39,17 @@ _HOMES = {
     "plan": "drift.run.sync",
     "rollback": "drift.run.rollback",
     "verify": "drift.run.verify",
+    "write": "drift.run.write",
+    "doctor": "drift.run.doctor",
+    "history": "drift.run.history",
+    "init": "drift.run.init",
+    "report": "drift.run.report",
+    "status": "drift.run.status",
 }
 
 __all__ = [
+    "Alert",
+    "DataValidationError",
     "DriftError",
     "RunResult",
     "SchemaEvent",
@@ -44,13 +60,19 @@ __all__ = [
     "TableResult",
     "TablesFailed",
     "approve",
+    "doctor",
+    "history",
+    "init",
     "inspect",
     "load_settings",
     "maintain",
     "plan",
+    "report",
     "rollback",
+    "status",
     "sync",
     "verify",
+    "write",
 ]
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import typer
 
-from drift.cli import demo, inspecting, syncing
+from drift.cli import demo, inspecting, operating, syncing
 from drift.engine.failures import stack_of, summarise
 from drift.errors import DriftError, SettingsError, TableError
 from drift.reporting.summary import printable
@@ -19,7 +19,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (syncing, inspecting, demo):
+for commands in (syncing, operating, inspecting, demo):
     app.add_typer(commands.app)
 
 

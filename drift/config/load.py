@@ -11,6 +11,7 @@ from pydantic_core import ErrorDetails
 
 from drift.config.databases import Database, DataRetrieval
 from drift.config.document import Document, from_file, from_mapping
+from drift.config.notifications import Notification
 from drift.config.secrets import LOCAL_KINDS, VAULT_KINDS, References
 from drift.config.section import Conflicts, Place, Problem, Section, nearest, offer
 from drift.config.settings import Output, Settings, Source, State
@@ -22,6 +23,7 @@ _SECTIONS: dict[str, type[Section]] = {
     "source": Source,
     "output": Output,
     "state": State,
+    "notifications": Notification,
     "data_retrieval": DataRetrieval,
     "databases": Database,
     "tables": TableEntry,
@@ -30,6 +32,7 @@ _REFERENCE_KINDS = {
     "source": LOCAL_KINDS + VAULT_KINDS,
     "output": LOCAL_KINDS,
     "state": LOCAL_KINDS,
+    "notifications": LOCAL_KINDS + VAULT_KINDS,
 }
 # By the start of pydantic's name for the error.
 _EXPECTED = {
@@ -41,11 +44,20 @@ _EXPECTED = {
 }
 
 
-def load_settings(source: str | os.PathLike[str] | Mapping[str, Any] | Settings) -> Settings:
-    """Read a YAML file or a dict of the same shape. Raises one SettingsError for all problems."""
+def load_settings(
+    source: str | os.PathLike[str] | Mapping[str, Any] | Settings, *, offline: bool = False
+) -> Settings:
+    """Read a YAML file or a dict of the same shape. Raises one SettingsError for all problems.
+
+    `offline` is for work that needs the control table alone. It passes over the sections that
+    hold secrets, and the data checks, which import code.
+    """
     if isinstance(source, Settings):
         return source
     document = from_mapping(source) if isinstance(source, Mapping) else from_file(source)
+    if offline and isinstance(document.data, dict):
+        document.data |= {"source": {"host": "offline.invalid"}, "notifications": None}
+        _drop_checks(document.data.get("data_retrieval"))
     references = References(document.folder)
     problems = list(_expand_references(document.data, references))
     suspects = {_key_of(problem.place) for problem in problems}
@@ -81,6 +93,16 @@ def load_settings(source: str | os.PathLike[str] | Mapping[str, Any] | Settings)
     raise _report(document, problems)
 
 
+def _drop_checks(section: Any) -> None:
+    if isinstance(section, list):
+        for item in section:
+            _drop_checks(item)
+    elif isinstance(section, dict):
+        for key in ("model", "expectations", "children"):
+            section.pop(key, None)
+        _drop_checks([section.get("databases"), section.get("tables")])
+
+
 def _expand_references(data: Any, references: References) -> Iterator[Problem]:
     def walk(holder: Any, key: str | int, place: Place) -> Iterator[Problem]:
         value = holder[key]
@@ -111,6 +133,8 @@ def _explain(error: ErrorDetails) -> Iterator[Problem]:
     elif place[:1] == ("source",) and len(place) > 1 and error["input"] is None:
         # In {password: a,b} the second half of the password has become a key.
         yield Problem(place[:-1], "a key has no value. Put quotes around a value with a comma.")
+    elif kind == "extra_forbidden" and place[:1] == ("notifications",) and "/" in str(place[-1]):
+        yield Problem(place[:-1], "a URL stands where a key should. Write url: before it.")
     elif kind == "extra_forbidden":
         yield Problem(place, f"unknown setting. {_advise_on_key(place)}")
     elif kind == "literal_error":

@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from drift.config.databases import Database, DataRetrieval
+from drift.config.notifications import Notification
 from drift.config.secrets import MASK, References, looks_secret, redact
 from drift.config.section import Conflicts, Problem, Section
 from drift.config.values import AnyCase, Count, DistinctKeys, OneOrMany, Text
@@ -158,6 +159,7 @@ class Settings(Section):
     source: Source
     output: Output
     state: State = Field(default_factory=State, validate_default=True)
+    notifications: tuple[Notification, ...] = ()
     data_retrieval: DataRetrieval
 
     @field_validator("state")
@@ -181,4 +183,5 @@ class Settings(Section):
 
     def redact(self, text: str) -> str:
         """The text with every secret masked."""
-        return redact(text, self.source.secret_values())
+        addresses = (value for each in self.notifications for value in each.secret_values())
+        return redact(text, {*self.source.secret_values(), *addresses})

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,12 +11,14 @@ from pydantic import TypeAdapter
 from drift.engine.sql import literal
 from drift.errors import StartError
 from drift.schema.events import SchemaEvent
+from drift.state import records
 from drift.state.model import TableState
+from drift.state.records import Record
 from drift.state.stores import Row, Store
 
 FORMAT_VERSION = 1
 # Of these records only a table's newest counts. All others are history.
-_CURRENT = "('state', 'source_schema', 'source_tables', 'alerts')"
+_CURRENT = "('state', 'source_schema', 'source_tables', 'admitted', 'alerts')"
 _STATE = TypeAdapter(TableState)
 
 
@@ -39,6 +41,10 @@ class Ledger:
             (row["record"], row["source_table"]): row["detail"] for row in store.query(_newest)
         }
 
+    @property
+    def is_empty(self) -> bool:
+        return not self._sequence
+
     def states(self) -> dict[str, TableState]:
         return {
             table: _STATE.validate_json(detail)
@@ -52,6 +58,10 @@ class Ledger:
 
     def document(self, record: str, table: str) -> str | None:
         return self._current.get((record, table))
+
+    def documents(self, record: str) -> dict[str, str]:
+        current = list(self._current.items())
+        return {table: detail for (kind, table), detail in current if kind == record}
 
     def save_document(self, record: str, table: str, detail: str) -> None:
         self._add(self._document_rows(record, table, detail))
@@ -88,19 +98,31 @@ class Ledger:
                 del self._buffer[: len(rows)]
 
     def events(self, table: str) -> list[tuple[datetime, SchemaEvent]]:
-        rows = self._store.query(
-            lambda ledger: f"SELECT * FROM {ledger} WHERE record = 'event' ORDER BY sequence"
-        )
-        names = ("kind", "column_name", "source_type", "target_type", "action", "message")
-        return [
-            (row["recorded_at"].astimezone(UTC), SchemaEvent(*(row[name] for name in names)))
-            for row in rows
-            if row["source_table"] == table
-        ]
+        found = self.read(records.events)
+        return [(each.recorded_at, each.event) for each in found if each.source_table == table]
+
+    def read(self, select: Callable[[str], str]) -> list[Record]:
+        """Stored history, the oldest first, by one of the queries in `records`."""
+        return sorted(map(Record.of, self._store.query(select)), key=lambda each: each.sequence)
+
+    def unannounced(self) -> list[Record]:
+        """The events since each table's last finished run: this run's, and any killed run's."""
+        with self._flush_lock:
+            with self._buffer_lock:
+                waiting = [Record.of(row) for row in self._buffer if row["record"] == "event"]
+            return self.read(records.since_last_finished) + waiting
 
     def compact(self, *, keep_runs_since: datetime, keep_hours: int) -> None:
         """Drop replaced states and old runs. Events and verifications stay for ever."""
         self.flush()
+        # However old, these tell a table's last success, and which of its events were announced.
+        needed = {
+            each.run_id
+            for select in (records.latest, records.last_finished)
+            for each in self.read(select)
+            if each.recorded_at < keep_runs_since
+        }
+        spared = f" AND run_id NOT IN ({', '.join(map(literal, needed))})" if needed else ""
         # Writing the current records again puts every replaced one below a single number.
         boundary = self._sequence
         self._add(
@@ -113,7 +135,7 @@ class Ledger:
         since = literal(keep_runs_since.isoformat())
         self._store.compact(
             delete_where=f"sequence <= {boundary} AND (record IN {_CURRENT} OR "
-            f"(record IN ('run', 'table_run') AND recorded_at < {since}))",
+            f"(record IN ('run', 'table_run') AND recorded_at < {since}{spared}))",
             keep_hours=keep_hours,
         )
 

@@ -51,6 +51,17 @@ def local_path(location: str) -> Path | None:
     return Path(location) if len(parts.scheme) <= 1 else None
 
 
+class NoStore:
+    """Keeps nothing, for work that goes on without a control table."""
+
+    def query(self, select: Callable[[str], str]) -> list[Row]:
+        return []
+
+    def append(self, rows: Sequence[Mapping[str, Any]]) -> None: ...
+
+    def compact(self, *, delete_where: str, keep_hours: int) -> None: ...
+
+
 class LocalStore:
     def __init__(self, path: Path) -> None:
         self.path = path

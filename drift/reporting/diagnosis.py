@@ -1,0 +1,83 @@
+"""What `doctor` returns. The JSON has the same names."""
+
+from collections import defaultdict
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+from drift.reporting.markup import notebook_table
+from drift.reporting.words import counted
+from drift.source.tsql import bracket
+
+Level = Literal["ok", "skipped", "warning", "problem"]
+_NAMES_IN_FULL = 5
+
+
+@dataclass(frozen=True)
+class Finding:
+    check: str
+    status: Level
+    message: str
+    table: str | None = None
+    database: str | None = None  # where `sql` is to run
+    sql: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    state: str
+    findings: tuple[Finding, ...]
+    can_start: bool = True
+
+    @property
+    def ok(self) -> bool:
+        return all(finding.status != "problem" for finding in self.findings)
+
+    def script(self, status: Level = "problem") -> str:
+        """The statements that mend the problems, or the warnings, each once."""
+        statements: dict[str, dict[str, None]] = defaultdict(dict)
+        for finding in self.findings:
+            if finding.status == status and finding.database and finding.sql:
+                statements[finding.database] |= dict.fromkeys(finding.sql)
+        return "\n".join(
+            f"{line};"
+            for database, lines in statements.items()
+            for line in (f"USE {bracket(database)}", *lines)
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        scripts = {"sql": self.script(), "optional_sql": self.script("warning")}
+        return {"ok": self.ok} | asdict(self) | scripts
+
+    def _rows(self) -> list[tuple[str, str, str]]:
+        """A thousand tables with one finding make one row."""
+        alike: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+        for each in self.findings:
+            alike[each.status, each.check, each.message] += filter(None, [each.table])
+        rows = []
+        for (status, check, message), tables in alike.items():
+            rest = len(tables[_NAMES_IN_FULL:])
+            names = ", ".join(tables[:_NAMES_IN_FULL]) + (f" and {rest:,} more" if rest else "")
+            rows.append((status, check, f"{names}: {message}" if names else message))
+        # Problems come last, where the eye lands.
+        return sorted(rows, key=lambda row: (row[0] == "problem", row[0] == "warning"))
+
+    def _tally(self) -> str:
+        levels = [finding.status for finding in self.findings]
+        return ", ".join(counted(levels.count(level), level) for level in _LEVELS)
+
+    def __str__(self) -> str:
+        lines = [self.state, ""]
+        for status, check, text in self._rows():
+            lines.append(f"{status.upper():8} {check:10} " + text.replace("\n", "\n" + " " * 20))
+        if script := self.script("warning"):
+            lines += ["", "-- Optional, for the warnings:", script]
+        if script := self.script():
+            lines += ["", "-- For a DBA to run:", script]
+        return "\n".join([*lines, "", self._tally()])
+
+    def _repr_html_(self) -> str:
+        script = [("problem", "SQL", self.script())] if self.script() else []
+        return notebook_table(self._tally(), ("Status", "Check", "Finding"), self._rows() + script)
+
+
+_LEVELS: tuple[Level, ...] = ("problem", "warning")

@@ -1,0 +1,148 @@
+"""What `status` and `history` return. The JSON has the same names."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime, timedelta
+from typing import Any, Literal
+
+from drift.reporting.markup import notebook_table
+from drift.reporting.words import counted, moment, span
+from drift.schema.events import Drift, SchemaEvent
+from drift.schema.marks import Position
+
+Health = Literal["ok", "overdue", "held", "failed"]
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    table: str
+    status: Health
+    target: str | None = None
+    owner: str | None = None
+    layer: str | None = None
+    read: str | None = None
+    position: Position | None = None
+    last_run: datetime | None = None
+    last_success: datetime | None = None
+    pending_drift: tuple[Drift, ...] = ()
+    is_approved: bool = False
+    expires_at: datetime | None = None
+    retention_left_seconds: int | None = None  # below zero once it has run out
+    error: str | None = None
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    @property
+    def time_left(self) -> str:
+        if self.retention_left_seconds is None:
+            return "-"
+        left = timedelta(seconds=self.retention_left_seconds)
+        return span(left) if self.retention_left_seconds > 0 else "expired"
+
+    @property
+    def place(self) -> str:
+        """The part of the position that a DBA can look up."""
+        position = self.position or {}
+        known = [name for name in ("version", "lsn", "value") if position.get(name) is not None]
+        return f"{known[0]} {position[known[0]]}" if known else "-"
+
+    def details(self) -> Iterator[str]:
+        yield from filter(None, [self.error])
+        unsaid = (str(d) for d in self.pending_drift if str(d) not in (self.error or ""))
+        yield from (f"pending drift: {drift}" for drift in unsaid)
+        if self.is_approved:
+            yield "Approved: the next sync applies it."
+
+
+@dataclass(frozen=True)
+class Status:
+    at: datetime
+    state: str
+    tables: tuple[TableStatus, ...] = ()  # the most urgent first
+    last_run: datetime | None = None
+    start_error: str | None = None  # why the last run could not start
+
+    @property
+    def ok(self) -> bool:
+        return not self.start_error and all(table.ok for table in self.tables)
+
+    @property
+    def pending_drift(self) -> int:
+        return sum(bool(table.pending_drift) for table in self.tables)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"ok": self.ok, "pending_drift": self.pending_drift} | asdict(self)
+
+    def ago(self, time: datetime | None) -> str:
+        return f"{span(self.at - time)} ago" if time else "never"
+
+    def _tally(self) -> str:
+        counts = Counter(table.status for table in self.tables)
+        tally = ", ".join(f"{count:,} {status}" for status, count in counts.items())
+        return (
+            f"{counted(len(self.tables), 'table')}{tally and ': '}{tally}; "
+            f"pending drift: {self.pending_drift}; last run: {self.ago(self.last_run)}"
+        )
+
+    def _cells(self, table: TableStatus) -> tuple[str, ...]:
+        success = self.ago(table.last_success)
+        return table.table, success, table.time_left, table.read or "-", table.place
+
+    def __str__(self) -> str:
+        lines = [f"State: {self.state}"]
+        if self.start_error:
+            lines.append(f"The last run could not start: {self.start_error}")
+        if not self.tables:
+            return "\n".join([*lines, "No table is on record yet."])
+        rows = [(table.status.upper(), *self._cells(table)) for table in self.tables]
+        head, *body = _aligned([tuple(head.upper() for head in _HEADS), *rows])
+        lines.append(head)
+        for table, line in zip(self.tables, body, strict=True):
+            lines += [line, *("    " + text.replace("\n", "\n    ") for text in table.details())]
+        return "\n".join([*lines, self._tally()])
+
+    def _repr_html_(self) -> str:
+        failure = f". The last run could not start: {self.start_error}" if self.start_error else ""
+        rows = ((t.status, *self._cells(t), "\n".join(t.details())) for t in self.tables)
+        return notebook_table(self._tally() + failure, (*_HEADS, "Notes"), rows)
+
+
+_HEADS = ("Status", "Table", "Last success", "Retention left", "Reader", "Position")
+
+
+@dataclass(frozen=True)
+class PastEvent:
+    at: datetime
+    run_id: str
+    table: str
+    event: SchemaEvent
+
+
+@dataclass(frozen=True)
+class History:
+    events: tuple[PastEvent, ...] = ()  # the oldest first
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "events": [
+                {"at": each.at, "run_id": each.run_id, "table": each.table} | asdict(each.event)
+                for each in self.events
+            ]
+        }
+
+    def __str__(self) -> str:
+        rows = [(moment(each.at), each.table, str(each.event)) for each in self.events]
+        return "\n".join(_aligned(rows)) or "No schema event is on record."
+
+    def _repr_html_(self) -> str:
+        rows = ((moment(each.at), each.table, each.event, each.run_id) for each in self.events)
+        caption = counted(len(self.events), "schema event")
+        return notebook_table(caption, ("When", "Table", "Event", "Run"), rows)
+
+
+def _aligned(rows: Sequence[tuple[str, ...]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

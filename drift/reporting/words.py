@@ -1,0 +1,18 @@
+"""Times and counts as people say them."""
+
+from datetime import datetime, timedelta
+
+
+def span(time: timedelta) -> str:
+    """The two largest units, rounded down, so that a deadline is never overstated."""
+    days, rest = divmod(max(0, int(time.total_seconds())), 86400)
+    parts = ((days, "d"), (rest // 3600, "h"), (0 if days else rest % 3600 // 60, "min"))
+    return " ".join(f"{count} {unit}" for count, unit in parts if count) or "under 1 min"
+
+
+def moment(time: datetime) -> str:
+    return f"{time:%Y-%m-%d %H:%M} UTC"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

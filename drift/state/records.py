@@ -1,0 +1,100 @@
+"""The ledger's history: its rows as values, and the SQL that picks them.
+
+The SQL runs on both DataFusion and Spark. It holds no table's name, as their escapes differ.
+"""
+
+from dataclasses import dataclass, fields
+from datetime import UTC, datetime
+
+from drift.schema.events import SchemaEvent
+from drift.state.stores import Row
+
+SUCCEEDED = ("ok", "unchanged")
+
+
+@dataclass(frozen=True)
+class Record:
+    """A schema event, a run, or a table's part in a run."""
+
+    sequence: int
+    recorded_at: datetime
+    run_id: str
+    record: str
+    source_table: str = ""
+    kind: str | None = None
+    column_name: str | None = None
+    source_type: str | None = None
+    target_type: str | None = None
+    action: str | None = None
+    status: str | None = None
+    rows_read: int = 0
+    rows_written: int = 0
+    rows_deleted: int = 0
+    seconds: float = 0.0
+    message: str | None = None
+
+    @staticmethod
+    def of(row: Row) -> "Record":
+        given = {name: row[name] for name in RECORD_COLUMNS if row.get(name) is not None}
+        return Record(**given | {"recorded_at": row["recorded_at"].astimezone(UTC)})
+
+    @property
+    def event(self) -> SchemaEvent:
+        types = (self.source_type, self.target_type)
+        return SchemaEvent(self.kind, self.column_name, *types, self.action, self.message)  # type: ignore[arg-type]
+
+
+RECORD_COLUMNS = tuple(each.name for each in fields(Record))
+
+
+def _newest_table_runs(ledger: str, condition: str) -> str:
+    return (
+        f"SELECT source_table, max(sequence) AS newest FROM {ledger} "
+        f"WHERE record = 'table_run' AND {condition} GROUP BY source_table"
+    )
+
+
+def _in_a_finished_run(ledger: str) -> str:
+    return (
+        f"run_id IN (SELECT run_id FROM {ledger} "
+        "WHERE record = 'run' AND status IN ('ok', 'failed'))"
+    )
+
+
+def latest(ledger: str) -> str:
+    """Each table's newest run and newest success, and the newest run as a whole."""
+    return f"""
+        SELECT * FROM {ledger} WHERE sequence IN (
+            SELECT max(sequence) FROM {ledger} WHERE record IN ('run', 'table_run')
+            GROUP BY record, source_table, status IN {SUCCEEDED})"""
+
+
+def last_finished(ledger: str) -> str:
+    """Each table's part in the newest run that came to its end."""
+    newest = _newest_table_runs(ledger, _in_a_finished_run(ledger))
+    return f"SELECT * FROM {ledger} WHERE sequence IN (SELECT newest FROM ({newest}) AS f)"
+
+
+def since_last_finished(ledger: str) -> str:
+    """Each table's events after that run."""
+    return f"""
+        SELECT e.* FROM {ledger} AS e
+        LEFT JOIN ({_newest_table_runs(ledger, _in_a_finished_run(ledger))}) AS f
+        ON f.source_table = e.source_table
+        WHERE e.record = 'event' AND e.sequence > coalesce(f.newest, 0)"""
+
+
+def recent_runs(ledger: str, count: int) -> str:
+    """The newest runs, and their tables."""
+    return f"""
+        SELECT sequence, recorded_at, run_id, record, source_table, status, rows_read,
+            rows_written, rows_deleted, seconds
+        FROM {ledger} WHERE record IN ('run', 'table_run') AND run_id IN (
+            SELECT run_id FROM (
+                SELECT run_id, max(sequence) AS newest FROM {ledger}
+                WHERE record IN ('run', 'table_run') GROUP BY run_id
+                ORDER BY newest DESC LIMIT {count}) AS r)"""
+
+
+def events(ledger: str) -> str:
+    return f"SELECT * FROM {ledger} WHERE record = 'event'"

@@ -1,0 +1,258 @@
+import json
+import logging
+import time
+from typing import get_args
+
+import pytest
+
+import drift
+from drift.config import load_settings
+from drift.config.notifications import Kind
+from drift.errors import SettingsError, StartError
+from drift.reporting import delivery
+from drift.run.alerting import announcing_failure
+from drift.schema.events import EventKind, SchemaEvent
+from drift.state.claim import claim
+from tests.support.operations import ADDED, SAFE, STOPPED, failed, held, ok
+
+
+def fail_to_start(job, message="SQL Server refused hunter2."):
+    settings = load_settings(job.settings)
+    with (
+        pytest.raises(StartError),
+        announcing_failure(settings, spark=None, on_event=None, dry_run=False),
+    ):
+        raise StartError(message)
+
+
+def test_a_drift_and_its_failure_are_one_alert_however_many_runs_see_it(job, endpoint):
+    job.run(ok("dbo.A"))
+    for count in (3, 1200):
+        job.run(failed("dbo.A", f"{count:,} values do not fit", STOPPED))
+
+    [(_, document)] = endpoint.received
+    [alert] = document["events"]
+    assert (alert["kind"], alert["table"], alert["run_id"]) == ("failed", "Sales.dbo.A", "run-2")
+    assert [each["column"] for each in alert["schema_update"]] == ["Valid"]
+    assert document["title"] == "lakedrift: Sales.dbo.A failed"
+
+
+def test_another_cause_or_a_relapse_is_news(job, endpoint):
+    steps = [failed("dbo.A"), failed("dbo.A", "Denied."), failed("dbo.A"), ok("dbo.A")]
+    for step in (*steps, failed("dbo.A")):
+        job.run(step)
+
+    assert [document["run_id"] for _, document in endpoint.received] == ["run-1", "run-2", "run-5"]
+
+
+def test_each_route_gets_one_message_with_what_it_asks_for(job, endpoint):
+    filters = {
+        "all": {},
+        "gold": {"layer": "gold"},
+        "money": {"owner": "money", "kinds": "failed"},
+        "named": {"tables": ["dbo.B"]},
+        "nobody": {"owner": "Ann"},
+        "safe": {"kinds": ["safe"]},
+    }
+    job.settings["notifications"] = [
+        *({"webhook": f"{endpoint.url}/{name}", **each} for name, each in filters.items()),
+        {"webhook": f"{endpoint.url}/named", "tables": "pay.D"},
+    ]
+
+    job.run(ok("dbo.A", SAFE), ok("dbo.B", ADDED), failed("pay.C"), held("pay.D"))
+
+    b, c, d = "schema_change Sales.dbo.B", "failed Sales.pay.C", "held Sales.pay.D"
+    assert endpoint.take() == [
+        ("/all", b, c, d),
+        ("/gold", c, d),
+        ("/money", c),
+        ("/named", b, d),
+        ("/safe", "schema_change Sales.dbo.A"),
+    ]
+
+
+def test_a_whole_database_s_failure_reaches_the_owners_of_its_tables(job, endpoint):
+    job.settings["notifications"] = [
+        {"webhook": f"{endpoint.url}/{owner}", "owner": owner} for owner in ("Money", "Ann")
+    ]
+    for step in (ok("pay.C"), failed("*"), failed("*"), ok("pay.C"), failed("*")):
+        job.run(step)
+
+    assert endpoint.take() == [("/Money", "failed Sales.*")] * 2
+
+
+REMINDERS = {"early": (49, 0), "half": (51, 1), "just short": (79, 1), "four fifths": (81, 2)}
+
+
+@pytest.mark.parametrize(("hours", "expected"), REMINDERS.values(), ids=list(REMINDERS))
+def test_a_held_table_is_announced_again_as_its_time_runs_out(job, endpoint, hours, expected):
+    job.run(ok("dbo.A"), hours_ago=1)
+    job.run(held("dbo.A"))
+    assert endpoint.take() == [("/all", "held Sales.dbo.A")]
+
+    for age in (min(hours, 51), hours, hours):
+        job.age_last_success("dbo.A", hours=age)
+        job.run(held("dbo.A"))
+
+    assert endpoint.take() == [("/all", "expiring Sales.dbo.A")] * expected
+
+
+def test_a_held_table_s_message_has_the_time_left(job):
+    job.run(ok("dbo.A"), hours_ago=50.5)
+
+    assert "\nUnread changes expire in 2 d 1 h, at " in job.run(held("dbo.A")).tables[0].error
+
+
+@pytest.mark.parametrize(
+    ("answer", "why"), [(500, "HTTP 500"), (302, "HTTP 302"), (None, "no answer|TimeoutError")]
+)
+def test_a_dead_endpoint_is_a_warning_and_gets_its_alert_later(
+    job, endpoint, monkeypatch, answer, why
+):
+    monkeypatch.setattr(delivery, "DEADLINE_SECONDS", 1.0)
+    heard, endpoint.answer, started = [], answer, time.monotonic()
+
+    result = job.run(ok("dbo.A", ADDED), on_event=heard.append)
+
+    assert time.monotonic() - started < 10
+    assert result.ok
+    assert any(
+        f"notification 1 (http) did not take its alert ({each}" in result.warnings[0]
+        for each in why.split("|")
+    )
+    endpoint.answer = 200
+    for _ in range(2):
+        assert job.run(ok("dbo.A"), on_event=heard.append).warnings == []
+    assert endpoint.take() == [("/all", "schema_change Sales.dbo.A")]
+    assert [(alert.kind, alert.schema_update) for alert in heard] == [("schema_change", (ADDED,))]
+
+
+def test_an_alert_follows_a_corrected_address(job, endpoint):
+    endpoint.answer = 404
+    job.run(failed("dbo.A"))
+    endpoint.answer, job.settings["notifications"] = 200, [{"webhook": f"{endpoint.url}/right"}]
+
+    job.run(failed("dbo.A"))
+
+    assert endpoint.take() == [("/right", "failed Sales.dbo.A")]
+
+
+def test_a_callback_that_raises_fails_no_run(job):
+    heard = []
+
+    result = job.run(ok("dbo.A", ADDED), on_event=lambda alert: 1 / 0)
+    job.run(ok("dbo.A"), on_event=heard.append)
+
+    assert result.ok and "on_event did not take its alert (ZeroDivisionError" in result.warnings[0]
+    assert [alert.run_id for alert in heard] == ["run-1"]
+
+
+def test_a_killed_run_s_events_go_out_with_the_table_s_next_run(job, endpoint):
+    job.run(ok("dbo.A", ADDED), killed=True)
+    job.run(ok("dbo.B"))
+    assert endpoint.take() == []
+
+    job.run(ok("dbo.A"))
+    job.compact()
+    job.run(ok("dbo.A"))
+
+    assert endpoint.take() == [("/all", "schema_change Sales.dbo.A")]
+
+
+def test_a_new_route_is_not_told_the_past(job, endpoint):
+    routes = job.settings.pop("notifications")
+    job.run(ok("dbo.A", ADDED))
+    job.settings["notifications"] = routes
+
+    job.run(ok("dbo.A"))
+
+    assert endpoint.take() == []
+
+
+def test_a_dry_run_sends_nothing(job, endpoint):
+    job.run(failed("dbo.A"), dry_run=True, on_event=pytest.fail)
+
+    assert endpoint.take() == []
+
+
+def test_a_run_that_cannot_start_is_announced_once_and_shows_in_status(job, endpoint):
+    job.settings["notifications"][0] |= {"kinds": "failed", "layer": "gold"}
+    job.run(ok("pay.C"))
+
+    fail_to_start(job)
+    fail_to_start(job)
+
+    assert endpoint.received[0][1]["events"][0]["message"].startswith("SQL Server refused ***.")
+    assert endpoint.take() == [("/all", "not_started None")]
+    assert drift.status(job.settings).start_error == "SQL Server refused ***."
+    job.run(ok("pay.C"))
+    assert drift.status(job.settings).ok
+    fail_to_start(job)
+    assert endpoint.take() == [("/all", "not_started None")]
+
+
+def test_a_sync_that_finds_the_control_table_in_use_is_announced(job, endpoint):
+    with claim(job.path, run_id="other"), pytest.raises(StartError, match="in use"):
+        drift.sync(job.settings)
+
+    assert endpoint.take() == [("/all", "not_started None")]
+
+
+def test_apprise_gets_inert_text_and_logs_no_url(job, endpoint, caplog):
+    caplog.set_level(logging.DEBUG)
+    job.settings["notifications"] = [f"json://{endpoint.host}/t0ken-of-twenty-chars"]
+    name = "<!channel> @everyone [x](http://e) \x1b[2J"
+
+    result = job.run(ok("dbo.A", SchemaEvent("added", name)), failed("dbo.B"))
+
+    [(_, document)] = endpoint.received
+    assert result.warnings == []
+    assert (document["title"], document["type"]) == (
+        "lakedrift: 1 table failed, 1 table changed",
+        "failure",
+    )
+    assert r"- added <! channel> @ everyone [x] (http://e) \x1b[2J" in document["message"]
+    assert "t0ken" not in caplog.text
+
+
+def test_a_webhook_s_login_is_sent_as_a_header_and_never_stored(job, endpoint):
+    job.settings["notifications"] = [{"webhook": f"http://ann:s%40fe@{endpoint.host}/hook"}]
+
+    job.run(ok("dbo.A", SchemaEvent("added", "Fax", note="hunter2")))
+
+    assert endpoint.headers["Authorization"] == "Basic YW5uOnNAZmU="
+    assert "hunter2" not in json.dumps(endpoint.received)
+
+
+def test_addresses_may_be_references_and_are_secret(job, monkeypatch):
+    monkeypatch.setenv("HOOK", "https://hooks.invalid/services/T0123456789abcdefgh")
+    job.settings["notifications"] = [{"webhook": "${env:HOOK}"}]
+
+    settings = load_settings(job.settings)
+
+    assert "T0123" not in repr(settings) + settings.notifications[0].model_dump_json()
+    assert settings.redact("at /services/T0123456789abcdefgh") == "at /services/***"
+
+
+MISTAKES = {
+    "no address": ({"owner": "Ann"}, "give either url (for Apprise) or webhook (for JSON)"),
+    "both": ({"url": "a://s3cret", "webhook": "http://s3cret"}, "give either url"),
+    "no scheme": ({"url": "s3cret"}, "expected an Apprise URL"),
+    "not HTTP": ({"webhook": "file:///s3cret"}, "starts with https://"),
+    "kind": ({"url": "a://s3cret", "kinds": ["faild"]}, "Did you mean failed?"),
+    "key": ({"url": "a://s3cret", "kind": "safe"}, "Did you mean kinds?"),
+    "URL as key": ({"slack://s3cret": "x"}, "Write url: before it"),
+}
+
+
+@pytest.mark.parametrize(("entry", "expected"), MISTAKES.values(), ids=list(MISTAKES))
+def test_mistakes_are_explained_without_the_address(job, entry, expected):
+    with pytest.raises(SettingsError) as caught:
+        load_settings(job.settings | {"notifications": [entry]})
+
+    assert expected in str(caught.value)
+    assert "s3cret" not in str(caught.value)
+
+
+def test_every_kind_of_schema_event_can_be_asked_for():
+    assert set(get_args(EventKind)) <= set(get_args(Kind))

@@ -1,0 +1,138 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+import drift
+from drift.cli.main import main
+from drift.errors import SettingsError
+from drift.schema.events import SchemaEvent
+from tests.support.operations import ADDED, SAFE, failed, held, ok
+
+
+def standing(job, **options):
+    return [(t.table, t.status) for t in drift.status(job.settings, **options).tables]
+
+
+def test_the_table_with_the_least_time_comes_first(job):
+    job.run(ok("dbo.Forgotten"), ok("pay.Held"), hours_ago=90.5)
+    job.run(ok("dbo.Broken"), hours_ago=10)
+    job.run(ok("dbo.A"), failed("dbo.Broken"), failed("dbo.New"), held("pay.Held"))
+
+    status = drift.status(job.settings)
+
+    assert [(t.table, t.status, t.time_left) for t in status.tables] == [
+        ("Sales.pay.Held", "held", "9 h 29 min"),
+        ("Sales.dbo.Broken", "failed", "3 d 17 h"),
+        ("Sales.dbo.New", "failed", "-"),
+        ("Sales.dbo.Forgotten", "overdue", "9 h 29 min"),
+        ("Sales.dbo.A", "ok", "4 d 3 h"),
+    ]
+    assert (status.ok, status.pending_drift, status.tables[0].owner) == (False, 1, "Money")
+    assert str(status).splitlines()[1:4] == [
+        "STATUS   TABLE                LAST SUCCESS     RETENTION LEFT  READER           POSITION",
+        "HELD     Sales.pay.Held       3 d 18 h ago     9 h 29 min      change_tracking  version 1",
+        "    Sales.pay.Held is held: [Valid: source=string target=boolean (incompatible)]",
+    ]
+
+
+def test_the_last_success_outlives_compaction(job):
+    for hours, table in ((300, ok("dbo.A")), (200.5, ok("dbo.A")), (100, failed("dbo.A"))):
+        job.run(table, hours_ago=hours)
+
+    job.compact()
+
+    status = drift.status(job.settings)
+    [table] = status.tables
+    assert (table.status, table.time_left) == ("failed", "expired")
+    assert status.ago(table.last_success) == "8 d 8 h ago"
+    assert "run-1" not in drift.report(job.settings).html.partition('id="changes"')[0]
+
+
+def test_what_is_mended_or_no_longer_listed_stops_counting(job):
+    job.run(ok("dbo.A"), failed("dbo.Gone"))
+    job.run(failed("*"))
+    assert standing(job, tables="dbo.A") == [("Sales.*", "failed"), ("Sales.dbo.A", "ok")]
+
+    job.run(ok("dbo.A"))
+    job.settings["data_retrieval"]["databases"][0]["exclude_tables"] = ["dbo.Gone"]
+
+    assert standing(job) == [("Sales.dbo.A", "ok")]
+
+
+def test_history_lists_one_table_s_events_in_order(job):
+    job.run(ok("dbo.Order", ADDED), ok("dbo.B", ADDED))
+    job.run(ok("dbo.Order", SAFE))
+
+    found = drift.history(job.settings, "order")
+
+    assert [(each.run_id, each.event) for each in found.events] == [
+        ("run-1", ADDED),
+        ("run-2", SAFE),
+    ]
+    assert len(drift.history(job.settings).events) == 3
+    with pytest.raises(SettingsError, match=r"Did you mean Sales\.dbo\.Order\?"):
+        drift.history(job.settings, "Sales.dbo.Ordr")
+
+
+def test_exit_codes_and_json(job, capsys):
+    assert main(["status", "-c", job.file()]) == 0
+    assert "No table is on record yet." in capsys.readouterr().out
+    assert not job.path.exists()
+    job.run(ok("dbo.A", ADDED), failed("dbo.B"))
+
+    assert main(["status", "-c", job.file(), "--json"]) == 1
+    document = json.loads(capsys.readouterr().out)
+    assert (document["ok"], document["tables"][1]["position"]) == (False, {"version": 1})
+    assert main(["history", "A", "-c", job.file(), "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["events"][0]["column"] == "Fax"
+    assert main(["status", "-c", job.file(), "--tables", "dbo.A"]) == 0
+    assert main(["status", "-c", job.file(), "--tables", "dbo.Z"]) == 2
+
+
+def test_these_commands_need_neither_spark_nor_secrets(job, tmp_path):
+    job.run(ok("dbo.A", ADDED))
+    job.settings["source"]["password"] = "${env:NOT_SET_ANYWHERE}"
+    code = f"""
+import sys
+from drift.cli.main import main
+for command in ("status", "history", "report"):
+    assert main([command, "-c", {job.file()!r}]) == 0
+assert not {{"pyspark", "apprise"}} & sys.modules.keys()
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path, capture_output=True)
+
+    assert "Every table is in step" in (tmp_path / "drift-report.html").read_text()
+
+
+def test_the_report_shows_problems_runs_and_changes(job):
+    job.run(*(ok(f"dbo.T{n}", SchemaEvent("created"), rows_written=500) for n in range(5)))
+    job.run(ok("dbo.T0", ADDED), killed=True)
+    job.run(held("dbo.T1"), seconds=12.5)
+
+    html = drift.report(job.settings).html
+
+    for expected in (
+        "1 table needs attention",
+        "changes expire in 4 d 3 h",
+        "latest 0, highest 2,500",
+        "latest 12.5 s",
+        ">unfinished<",
+        "<summary>5 tables</summary>",
+        "<code>Fax</code>",
+    ):
+        assert expected in html
+    assert "Sales.dbo.T1" not in drift.report(job.settings, tables="T0").html
+    assert "http" not in html.replace("http-equiv", "")
+
+
+def test_names_and_errors_are_text_wherever_they_are_shown(job):
+    name = '"><img src=x onerror=alert(1)>'
+    result = job.run(failed(f"dbo.{name}", name), ok("dbo.A", SchemaEvent("added", name)))
+    report = drift.report(job.settings)
+
+    shown = (result, drift.status(job.settings), drift.history(job.settings), report)
+    for html in (report.html, *(each._repr_html_() for each in shown)):
+        assert "<img" not in html
+        assert "lt;img src=x" in html
