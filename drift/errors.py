@@ -25,3 +25,11 @@ class TableError(DriftError):
 
 class TableHeld(TableError):
     """One table waits for a person's decision."""
+
+
+class DataValidationError(TableError):
+    """The data breaks the table's contract, its model or its expectations."""
+
+    def __init__(self, message: str, *, table: str, column: str | None, contract: str) -> None:
+        self.table, self.column, self.contract = table, column, contract
+        super().__init__(f"DataValidationError: {message}")

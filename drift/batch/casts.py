@@ -1,10 +1,11 @@
 """Casts that know when they lose something. Spark's own round, truncate and guess in silence."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 
+from drift.engine.extract import Extract
 from drift.engine.sql import quote
 from drift.schema.columns import OP
 from drift.schema.plan import Cast, Fit
@@ -70,27 +71,45 @@ def measure(rows: DataFrame, pairs: Mapping[str, tuple[str, str]]) -> dict[str, 
     return {name: Fit(*found[3 * i : 3 * i + 3]) for i, name in enumerate(pairs)}
 
 
-def align(rows: DataFrame, casts: Iterable[Cast]) -> DataFrame:
+def align(rows: DataFrame, casts: Iterable[Cast], *, key: Collection[str] = ()) -> DataFrame:
     """Give measured rows the types of a plan."""
-    conversions = {
-        cast.column: convert(
-            quote(cast.column), source=cast.incoming, target=cast.stored, lenient=cast.lenient
+    casts = [
+        c for c in casts if c.column in rows.columns and (c.incoming != c.stored or c.variants)
+    ]
+    values = {name: quote(name) for name in rows.columns}
+    for cast in casts:
+        name = quote(cast.column)
+        fitted = convert(name, source=cast.incoming, target=cast.stored, lenient=cast.lenient)
+        # The values of deleted rows were not measured.
+        may_misfit = cast.overflow or OP in rows.columns
+        values[cast.column] = (
+            f"IF({fitted.exact}, {fitted.value}, NULL)" if may_misfit else fitted.value
         )
-        for cast in casts
-        if cast.incoming != cast.stored and cast.column in rows.columns
-    }
-    if not conversions:
-        return rows
-    if OP in rows.columns:
-        # A deleted key that does not fit was never stored, and must not remove its neighbour.
-        fits = " AND ".join(conversion.exact for conversion in conversions.values())
-        rows = rows.where(f"{OP} <> 'delete' OR ({fits})")
-    return rows.selectExpr(
-        *(
-            f"{conversions[name].value} AS {quote(name)}" if name in conversions else quote(name)
-            for name in rows.columns
-        )
+        for variant in cast.variants:
+            rest = convert(name, source=cast.incoming, target=variant.type).value
+            is_used = variant == cast.overflow
+            values[variant.name] = (
+                f"IF({fitted.exact}, NULL, {rest})" if is_used else f"CAST(NULL AS {variant.type})"
+            )
+        if OP in rows.columns and cast.column in key:
+            # A deleted key that does not fit was never stored, and must not remove its neighbour.
+            rows = rows.where(f"{OP} <> 'delete' OR {fitted.exact}")
+    return rows.selectExpr(*(f"{v} AS {quote(n)}" for n, v in values.items())) if casts else rows
+
+
+def align_extract(extract: Extract, casts: Sequence[Cast]) -> Extract:
+    parents = extract.parents
+    return replace(
+        extract,
+        rows=align(extract.rows, casts, key=extract.shape.key),
+        parents=None if parents is None else align_keys(parents, casts),
     )
+
+
+def align_keys(keys: DataFrame, casts: Iterable[Cast]) -> DataFrame:
+    """The keys that can be in the target, in its types."""
+    marked = keys.selectExpr("*", f"'delete' AS {OP}")
+    return align(marked, casts, key=keys.columns).select(*map(quote, keys.columns))
 
 
 def _spell(value: str, source: str) -> str:

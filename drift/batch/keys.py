@@ -1,7 +1,7 @@
 """Keys, compared as SQL Server compares them. Spark alone would compare bytes."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
@@ -37,6 +37,11 @@ class Key:
             collation = (column.declared.collation or "") if column.declared else None
             collations.append(collation if is_text and stays_text else None)
         return Key(tuple(column.name for column in columns), tuple(collations))
+
+    def within(self, names: Collection[str]) -> "Key":
+        """The part of the key that has these names, such as a parent's in its child."""
+        kept = [pair for pair in zip(self.names, self.collations, strict=True) if pair[0] in names]
+        return Key(tuple(name for name, _ in kept), tuple(collation for _, collation in kept))
 
     def parts(self, alias: str | None = None) -> list[str]:
         prefix = f"{alias}." if alias else ""
@@ -78,9 +83,16 @@ def latest_per_key(changes: DataFrame, key: Key) -> DataFrame:
 
 def rows_with_keys(rows: DataFrame, others: DataFrame, key: Key, *, size: int) -> DataFrame:
     """The rows whose key is among `others`, of which there are `size`."""
+    key = key.within(others.columns)
     keys = others.select(*map(quote, key.names)).alias("s")
-    keys = F.broadcast(keys) if size <= _BROADCAST_KEYS else keys
+    keys = F.broadcast(keys) if 0 < size <= _BROADCAST_KEYS else keys
     return rows.alias("t").join(keys, F.expr(key.matches("t", "s")), "left_semi")
+
+
+def rows_without_keys(rows: DataFrame, others: DataFrame, key: Key) -> DataFrame:
+    """Compared by as much of the key as `others` has, such as a parent's."""
+    match = key.within(others.columns).matches("t", "s")
+    return rows.alias("t").join(others.alias("s"), F.expr(match), "left_anti")
 
 
 def surplus_rows(rows: DataFrame, key: Key) -> int:

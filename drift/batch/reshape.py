@@ -64,8 +64,11 @@ def reshape(stored: DataFrame, plan: Plan, *, longest: Mapping[str, int]) -> Res
         conversion = convert(quote(origin.name), source=origin.type, target=field.type)
         value, exact = conversion.value, conversion.exact
         if name := retyped.get(field.name.lower()):
+            for variant in plan.folds.get(name, ()):
+                other = convert(quote(variant.name), source=variant.type, target=field.type)
+                value, exact = f"coalesce({value}, {other.value})", f"{exact} AND {other.exact}"
             if field.type == "string" and name in longest:
-                exact = f"coalesce(length({value}), 0) <= {longest[name]}"
+                exact += f" AND coalesce(length({value}), 0) <= {longest[name]}"
             losses[name] = f"_drift_lost_{len(losses)}"
             flags.append(f"NOT ({exact}) AS {losses[name]}")
         values.append(f"{value} AS {quote(field.name)}")

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 import drift
+from drift.cli import operating
 from drift.cli.common import Config, Json, Table, Tables, Verbose, Yes, asking, show
 from drift.reporting.results import Decision, RunResult
 from drift.reporting.summary import summary
@@ -31,11 +32,19 @@ def sync(
     adopt: Annotated[
         bool, typer.Option("--adopt", help="Take over targets that another job wrote.")
     ] = False,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="Bring in discarded data that the contract now allows.")
+    ] = False,
+    diagnose: Annotated[bool, typer.Option("--diagnose", help="Write nothing, as doctor.")] = False,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> int:
     """Bring the lake up to date with SQL Server."""
-    result = drift.sync(config, tables=tables, dry_run=dry_run, reload=reload, adopt=adopt)
+    if diagnose:
+        return operating.doctor(config, tables, as_json)
+    result = drift.sync(
+        config, tables=tables, dry_run=dry_run, reload=reload, adopt=adopt, replay=replay
+    )
     return _finish(result, as_json)
 
 

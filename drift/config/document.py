@@ -23,6 +23,7 @@ MAX_VALUES = 200_000
 
 _NULLS = ("", "~", "null", "Null", "NULL")
 _ALWAYS_TEXT = ("name", "user", "password")
+_NUMBER_OR_FLAG = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?|true|false|null")
 _TOO_DEEP = f"the settings are nested more than {MAX_DEPTH} levels deep."
 
 
@@ -125,6 +126,11 @@ def _explain(error: yaml.YAMLError, text: str) -> tuple[int, str]:
     return number + 1, f"this is not valid YAML. {advice}"
 
 
+def _is_argument(place: Place) -> bool:
+    """An expectation's arguments have no type that we know, so their spelling decides."""
+    return "expectations" in place[:-1] and place[-1] != "column"
+
+
 @dataclass(frozen=True)
 class _Node:
     line: int
@@ -208,6 +214,10 @@ class _Reader:
 
     def _plain(self, node: _Node, place: Place) -> Any:
         self._spend(1, depth=len(place), line=node.line)
+        if isinstance(node.value, str) and node.is_bare and _is_argument(place):
+            return (
+                yaml.safe_load(node.value) if _NUMBER_OR_FLAG.fullmatch(node.value) else node.value
+            )
         if isinstance(node.value, str):
             is_text = bool(place) and (isinstance(place[-1], int) or place[-1] in _ALWAYS_TEXT)
             return None if node.is_bare and node.value in _NULLS and not is_text else node.value

@@ -9,6 +9,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
+from drift.config.contract import LAYERS, Children, Contract, Modes
+from drift.config.expectations import Expectations
+from drift.config.model import Model, ModelSetting
 from drift.config.names import TableName, parse_table
 from drift.config.section import Section
 from drift.config.values import (
@@ -23,9 +26,10 @@ from drift.config.values import (
     Names,
     SparkType,
     TablePattern,
+    Text,
 )
 
-Action = Literal["fail", "coerce_to_target", "migrate_target"]
+Action = Literal["fail", "coerce_to_target", "migrate_target", "add_variant_column"]
 Handling = Literal["fail_once", "do_schema_drift_action", "do_nothing", "require_approval"]
 Read = Literal["auto", "change_tracking", "cdc", "watermark", "full"]
 
@@ -55,6 +59,15 @@ class TableOptions(Section):
     partition_by: Names = ()
     where: Condition | None = None
     type_overrides: Annotated[dict[Name, SparkType], DistinctKeys] = Field(default_factory=dict)
+    schema_contract: Modes = Field(default_factory=dict)
+    layer: Annotated[Literal["bronze", "silver", "gold"], AnyCase] | None = None
+    model: ModelSetting | None = None
+    expectations: Expectations = ()
+    on_expectation_failure: Annotated[Literal["fail", "warn"], AnyCase] = "fail"
+    json_columns: Names = ()
+    max_depth: Annotated[Count, Field(ge=1, le=20)] = 5
+    children: Children = Field(default_factory=dict)
+    owner: Text | None = None
 
     def given(self) -> dict[str, Any]:
         """The table settings that were written at this level."""
@@ -85,6 +98,18 @@ class TableSettings(TableOptions):
     # The settings given on an entry that names this table exactly. A column that one of the
     # others names may well be absent, since they also serve other tables.
     own: frozenset[str] = frozenset()
+    patterns: frozenset[str] = frozenset()  # that found the table, if no entry names it
+
+    def model_of(self, part: str) -> Model | None:
+        """`part` is a child table's name, or '' for the table itself."""
+        child = self.children.get(part.lower())
+        return (child.model if child else None) if part else self.model
+
+    def contract_of(self, part: str = "") -> Contract:
+        model, child = self.model_of(part), self.children.get(part.lower())
+        by_model = {"columns": model.other_columns, "data_type": "freeze"} if model else {}
+        own = child.schema_contract if child else {}
+        return Contract(**(by_model | LAYERS[self.layer] | self.schema_contract | own))
 
     def conflicts(self) -> Iterator[tuple[str, str]]:
         """Each setting that the others contradict, and why."""
@@ -94,6 +119,9 @@ class TableSettings(TableOptions):
             yield "columns", "all_columns: true takes every column. Remove one of the two."
         if not self.all_columns and not self.columns:
             yield "all_columns", "false needs a list of columns."
+
+        if self.json_columns and self.write == "append":
+            yield "json_columns", "this needs write: merge, which keeps child tables right."
 
         excluded = {name.lower() for name in self.exclude_columns}
         selected = {name.lower() for name in self.columns}
@@ -123,6 +151,13 @@ def combine(levels: Sequence[TableOptions]) -> TableSettings:
             given.setdefault("columns", ())
         elif "columns" in given:
             given.setdefault("all_columns", not given["columns"])
+        if "layer" in given:
+            values.pop("schema_contract", None)
+        if "schema_contract" in given:
+            given["schema_contract"] = values.get("schema_contract", {}) | given["schema_contract"]
         values |= given
+    entries = [level for level in levels if isinstance(level, TableEntry)]
+    if all(entry.parsed.is_pattern for entry in entries):
+        values["patterns"] = frozenset(str(entry.parsed) for entry in entries)
     # Not validated again: that would take a second pair of brackets off a name.
     return TableSettings.model_construct(**values, own=frozenset(own))

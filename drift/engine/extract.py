@@ -18,6 +18,9 @@ class Extract:
     shape: Shape
     count: int
     coverage: Coverage
+    parents: DataFrame | None = None  # the keys of the parents whose children are all here
+    spared: tuple[DataFrame, ...] = ()  # keys, as text, of discarded rows: the old ones stay
+    discarded: tuple[DataFrame, ...] = ()  # entries for the quarantine
 
     @property
     def is_complete(self) -> bool:

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
-from drift.errors import DriftError
+from drift.errors import DataValidationError, DriftError
 from drift.schema.events import SchemaEvent
 
 Status = Literal["ok", "unchanged", "failed", "held", "differs"]
@@ -28,6 +28,10 @@ class TableResult:
     caveats: list[str] = field(default_factory=list)
     error: str | None = None
     seconds: float = 0.0
+    children: list["TableResult"] = field(default_factory=list)  # made from nested lists
+
+    def __post_init__(self) -> None:
+        self.exception: Exception | None = None  # no field, so that it stays out of the JSON
 
     @property
     def ok(self) -> bool:
@@ -47,7 +51,14 @@ class TableVerification(TableResult):
 class TablesFailed(DriftError):
     def __init__(self, errors: dict[str, str]) -> None:
         self.errors = errors
-        super().__init__("\n".join([f"{len(errors)} table(s) need attention:", *errors.values()]))
+        lines = [f"{len(errors)} table(s) need attention:", *errors.values()]
+        DriftError.__init__(self, "\n".join(lines))
+
+
+class _ValidationsFailed(TablesFailed, DataValidationError):
+    def __init__(self, errors: dict[str, str], first: DataValidationError) -> None:
+        super().__init__(errors)
+        self.table, self.column, self.contract = first.table, first.column, first.contract
 
 
 @dataclass(frozen=True)
@@ -73,8 +84,18 @@ class RunResult:
         return all(table.ok for table in self.tables)
 
     def raise_for_failures(self) -> None:
-        if errors := {each.table: each.error or each.table for each in self.tables if not each.ok}:
+        """Raise TablesFailed, which is also a DataValidationError if a contract was broken."""
+        errors = {each.table: each.error or each.table for each in self.tables if not each.ok}
+        for table in self.tables:
+            if isinstance(table.exception, DataValidationError):
+                raise _ValidationsFailed(errors, table.exception)
+        if errors:
             raise TablesFailed(errors)
 
     def to_dict(self) -> dict[str, Any]:
         return {"run_id": self.run_id, "ok": self.ok} | asdict(self)
+
+    def _repr_html_(self) -> str:
+        from drift.reporting.notebook import result_table
+
+        return result_table(self)

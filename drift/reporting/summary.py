@@ -81,5 +81,8 @@ def _details(table: TableResult, *, is_plan: bool) -> Iterator[str]:
             key = ", ".join(f"{name}={value}" for name, value in each["key"].items())
             yield " ".join(filter(None, (f"{key}: {each['problem']}", ", ".join(each["columns"]))))
     yield from (f"caveat: {caveat}" for caveat in table.caveats)
+    for child in table.children:
+        if child.status != "unchanged":
+            yield table_line(child).removesuffix("  0.0 s")
     if table.error:
         yield table.error

@@ -13,6 +13,7 @@ from drift.batch.differences import (
     log_image,
     without_unknown_deletes,
 )
+from drift.batch.discards import without_spared
 from drift.batch.keys import Key, rows_with_keys
 from drift.config import TableSettings
 from drift.engine.extract import Extract
@@ -28,7 +29,7 @@ class Comparer:
     label: str  # the source's position, for rows of a log that bring none
 
     def batch(self, extract: Extract, stored: DataFrame) -> Differences | None:
-        if extract.count == 0 and not extract.is_complete:
+        if extract.count == 0 and not extract.is_complete and extract.parents is None:
             return None
         if self.write == "append" and extract.coverage == "history":
             return Differences(extract.rows, {"insert": extract.count})
@@ -37,10 +38,16 @@ class Comparer:
         return _staged(self.lazily(extract, stored))
 
     def lazily(self, extract: Extract, stored: DataFrame) -> DataFrame:
-        rows, columns, key = extract.rows, extract.shape.names, self.key
-        size = None if extract.is_complete else extract.count
-        if size is not None and key.names:
-            stored = rows_with_keys(stored, rows, key, size=size)
+        """The differences in every column that the extract's rows have."""
+        found = self._differences(extract, stored)
+        return without_spared(found, extract.spared, self.key, among=f"{OP} IN ('delete', 'mark')")
+
+    def _differences(self, extract: Extract, stored: DataFrame) -> DataFrame:
+        rows, columns, key = extract.rows, data_columns(extract.rows), self.key
+        if extract.parents is not None:
+            stored = rows_with_keys(stored, extract.parents, key, size=extract.count)
+        elif key.names and not extract.is_complete:
+            stored = rows_with_keys(stored, rows, key, size=extract.count)
         if self.write == "append":
             return by_value(rows, stored, columns=columns).where(f"{OP} = 'insert'")
         if not key.names:
@@ -53,7 +60,7 @@ class Comparer:
 
     def backfill(self, fill: Extract, stored: DataFrame) -> Differences | None:
         """Only updates: a row that one side lacks is a change, and the next run brings it."""
-        rows, columns, key = fill.rows, fill.shape.names, self.key
+        rows, columns, key = fill.rows, data_columns(fill.rows), self.key
         if self.write == "log":
             stored = log_image(stored, key)
             others = [name for name in stored.columns if name not in columns]
@@ -62,7 +69,7 @@ class Comparer:
                 .join(stored.alias("t"), F.expr(key.matches("s", "t")), "inner")
                 .selectExpr("s.*", *(f"t.{quote(name)}" for name in others))
             )
-            columns = (*columns, *others)
+            columns += others
         elif DELETED_AT in stored.columns:
             stored = stored.where(f"{DELETED_AT} IS NULL")
         found = by_key(rows, stored, key=key, columns=columns, on_delete="ignore")
@@ -75,6 +82,10 @@ class Comparer:
         if self.settings.where:
             return without_unknown_deletes(changes, log_image(log, self.key), self.key)
         return changes
+
+
+def data_columns(rows: DataFrame) -> list[str]:
+    return [name for name in rows.columns if name not in (OP, POSITION, DIFFERING)]
 
 
 def _staged(rows: DataFrame) -> Differences | None:

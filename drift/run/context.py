@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 from uuid import uuid4
 
-from drift.config import Settings, State, matches
+from drift.config import Output, Settings, State, matches
 from drift.config.section import nearest
 from drift.engine.failures import summarise
 from drift.engine.session import open_session
@@ -20,6 +20,8 @@ from drift.state.claim import claim
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
 from drift.state.stores import LocalStore, SparkStore, Store, local_path
+from drift.target.locate import open_target
+from drift.target.protocol import Target
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -35,6 +37,10 @@ class Run:
     spark: SparkSession
     ledger: Ledger
     dry_run: bool
+    output: Output
+
+    def target(self, name: str) -> Target:
+        return open_target(self.spark, self.output, name)
 
 
 def new_run_id() -> str:
@@ -47,19 +53,31 @@ def is_verbose() -> bool:
 
 @contextmanager
 def open_run(
-    state: State, *, spark: SparkSession | None, iceberg: bool, dry_run: bool = False
+    output: Output,
+    state: State,
+    *,
+    spark: SparkSession | None,
+    dry_run: bool = False,
+    wait_seconds: int = 0,
 ) -> Iterator[Run]:
     run_id = new_run_id()
     with (
-        open_ledger(state, spark=spark, run_id=run_id, writes=not dry_run) as ledger,
-        open_session(spark, iceberg=iceberg, verbose=is_verbose()) as session,
+        open_ledger(
+            state, spark=spark, run_id=run_id, writes=not dry_run, wait_seconds=wait_seconds
+        ) as ledger,
+        open_session(spark, iceberg=output.format == "iceberg", verbose=is_verbose()) as session,
     ):
-        yield Run(run_id, session, ledger, dry_run)
+        yield Run(run_id, session, ledger, dry_run, output)
 
 
 @contextmanager
 def open_ledger(
-    state: State, *, spark: SparkSession | None = None, run_id: str = "", writes: bool = False
+    state: State,
+    *,
+    spark: SparkSession | None = None,
+    run_id: str = "",
+    writes: bool = False,
+    wait_seconds: int = 0,
 ) -> Iterator[Ledger]:
     """Starts Spark only for a control table that is not on a local path."""
     path = local_path(state.path) if state.path else None
@@ -69,7 +87,7 @@ def open_ledger(
             if path:
                 store = LocalStore(path)
                 if writes:
-                    stack.enter_context(claim(path, run_id=run_id))
+                    stack.enter_context(claim(path, run_id=run_id, wait_seconds=wait_seconds))
             else:
                 spark = stack.enter_context(
                     open_session(spark, iceberg=False, verbose=is_verbose())

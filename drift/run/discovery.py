@@ -1,10 +1,11 @@
 """From the settings and the server's catalog to one job per table."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from drift.config import Database, Settings, Unmatched
+from drift.config import Database, Resolution, Settings, Unmatched
 from drift.errors import SettingsError, TableError
 from drift.reporting.results import TableResult
 from drift.run.context import Patterns, Run, is_selected
@@ -13,7 +14,8 @@ from drift.run.table import TableJob
 from drift.source.cache import SchemaCache, gone
 from drift.source.connection import Connection, Server
 from drift.source.survey import Survey
-from drift.target.locate import open_target, target_name
+from drift.state.ledger import Ledger
+from drift.target.locate import target_name
 
 
 @dataclass
@@ -70,13 +72,17 @@ def _discover(
         name = target_name(settings.output, origin, table_settings.destination)
         yield ".".join(origin), name
         if is_selected(patterns, origin):
-            target = open_target(run.spark, settings.output, name)
+            target = run.target(name)
             jobs.append(TableJob(run, access, table, table_settings, target))
     cache.load(
         (job.table for job in jobs),
         force={job.table for job in jobs if refresh or job.state.pending},
     )
     cache.save_listing(is_whole_run=not patterns)
+    admitted = _admitted(run.ledger, database.name, resolution)
+    for job in jobs:
+        found_by = job.settings.patterns
+        job.is_newcomer = bool(found_by) and not any([*job.table] in admitted[p] for p in found_by)
     found.jobs += jobs
 
     # A table that a pattern used to find must not drop out of the run in silence.
@@ -100,6 +106,18 @@ def _discover(
         for entry in resolution.unmatched_exclusions
         if not entry.is_pattern and entry.near
     ]
+
+
+def _admitted(ledger: Ledger, database: str, resolution: Resolution) -> dict[str, list[list[str]]]:
+    """The tables that each pattern found when it was first used."""
+    known = json.loads(ledger.document("admitted", database) or "{}")
+    new = defaultdict(list)
+    for table, settings in resolution.tables.items():
+        for pattern in sorted(settings.patterns - known.keys()):
+            new[pattern].append([*table])
+    if new:
+        ledger.save_document("admitted", database, json.dumps(known | new))
+    return dict(known | new)
 
 
 def _unmatched(entry: Unmatched) -> str:

@@ -55,12 +55,19 @@ class Feed:
 
     @property
     def scope(self) -> str:
-        return json.dumps([self._settings.where, self._settings.on_delete])
+        """What decides the target's rows. JSON columns count, as no backfill can unfold one."""
+        settings = self._settings
+        documents = [
+            (column.name, column.column_id, str(column.declared), settings.max_depth)
+            for column in self.source.selection.json_columns
+            if column.name in self.shape.names
+        ]
+        return json.dumps([settings.where, settings.on_delete, *documents])
 
     @property
     def digest(self) -> str:
         """Differs whenever DDL or the settings call for a look at the target."""
-        settings = self._settings.model_dump(exclude={"own"})
+        settings = {k: v for k, v in self._settings if k not in ("own", "patterns", "owner")}
         text = repr((self.shape, self.source.selection.columns, sorted(settings.items())))
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 

@@ -12,9 +12,9 @@ from drift.config import load_settings
 from drift.errors import SettingsError, TableError
 from drift.reporting.results import RunResult, TableResult
 from drift.run.context import GivenSettings, Patterns, is_selected, open_run
+from drift.run.quarantine import quarantine_name
 from drift.run.schedule import log_done, outcome_in, run_side_by_side, workers
 from drift.state.model import TableState
-from drift.target.locate import open_target
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -35,19 +35,25 @@ def maintain(
     started, settings = time.monotonic(), load_settings(settings)
     if keep_days < SHORTEST_KEEP_DAYS:
         raise SettingsError([f"--keep-days must be at least {SHORTEST_KEEP_DAYS}."])
-    with open_run(settings.state, spark=spark, iceberg=settings.output.format == "iceberg") as run:
+    with open_run(settings.output, settings.state, spark=spark) as run:
 
         def tend(result: TableResult, state: TableState) -> None:
-            with outcome_in(result, settings.redact, doing="maintaining"):
-                target = open_target(run.spark, settings.output, state.target)
-                if state.intent or not target.describe():
-                    raise TableError("Its target is missing or half changed. Run sync first.")
-                is_ours = state.mark and not target.interference(state.mark)
+            def compact(each: TableState) -> TableState:
+                target = run.target(each.target)
+                if each.intent or not target.describe():
+                    raise TableError(f"{each.target} is missing or half changed. Run sync first.")
+                is_ours = each.mark and not target.interference(each.mark)
                 result.steps.append(target.maintain(keep_hours=keep_days * 24))
-                result.status = "ok"
                 # The marked version may have expired. Another writer's trace must stay, though.
-                if is_ours and (found := target.describe()):
-                    run.ledger.save(result.table, replace(state, mark=found.mark))
+                found = target.describe()
+                return replace(each, mark=found.mark) if is_ours and found else each
+
+            with outcome_in(result, settings.redact, doing="maintaining"):
+                children = {n: compact(c) if c.mark else c for n, c in state.children.items()}
+                run.ledger.save(result.table, replace(compact(state), children=children))
+                if state.batches:
+                    compact(TableState(quarantine_name(state.target)))
+                result.status = "ok"
 
         tasks = [
             (result, partial(tend, result, state))

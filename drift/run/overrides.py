@@ -36,5 +36,5 @@ def override(extract: Extract, overrides: Mapping[str, str], *, lenient: bool) -
             f"type_overrides: {', '.join(problems)}. Nothing was written. Correct the values or "
             "the override. Text may change its spelling only under coerce_to_target."
         )
-    rows = align(extract.rows, casts)
+    rows = align(extract.rows, casts, key=shape.key)
     return replace(extract, rows=rows, shape=overridden_shape(shape, overrides))

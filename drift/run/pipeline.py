@@ -1,26 +1,27 @@
 """One batch into one target: compare, plan, record the intent, evolve, write, record."""
 
 import json
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 from uuid import uuid4
 
 from pyspark.sql import DataFrame
 
 from drift.batch.casts import align
 from drift.batch.differences import Differences
-from drift.batch.keys import Key, latest_per_key
+from drift.batch.keys import Key
 from drift.config import TableSettings
+from drift.config.contract import Contract
 from drift.engine.extract import Extract
 from drift.engine.sql import literal, quote
-from drift.errors import TableError, TableHeld
 from drift.reporting.results import TableResult
 from drift.run import holds
-from drift.run.comparing import Comparer
+from drift.run.comparing import Comparer, data_columns
 from drift.run.context import Run
 from drift.run.narration import describe, describe_changes, explain_migration
-from drift.run.preparing import Fetch, Prepared, Preparer, require_unique
+from drift.run.preparing import Fetch, Prepared, Preparer
 from drift.run.recovery import recover
 from drift.schema.changes import AddColumn, DropColumn
 from drift.schema.columns import DELETED_AT, OP, POSITION, Field, Shape, named
@@ -28,6 +29,25 @@ from drift.schema.events import SchemaEvent
 from drift.schema.plan import Cast, Plan
 from drift.state.model import Intent, Migration, TableState
 from drift.target.protocol import KEY_PROPERTY, SOURCE_PROPERTY, Description, Target
+
+Advance = Callable[[TableState], TableState]
+Save = Callable[[TableState, Sequence[SchemaEvent]], None]
+
+
+@dataclass(frozen=True)
+class Order:
+    """What the source has to say about a batch."""
+
+    write: str
+    advance: Advance = lambda state: state  # applied once the batch is written: the position
+    events: tuple[SchemaEvent, ...] = ()
+    label: str = ""  # the position as text that sorts
+    fetch: Fetch | None = None
+    partition_by: tuple[str, ...] = ()
+    json_columns: tuple[str, ...] = ()
+    may_remove_most: bool = False
+    is_barred: bool = False  # it turned up later, so the contract for tables applies
+    is_replay: bool = False
 
 
 class Pipeline:
@@ -40,139 +60,95 @@ class Pipeline:
         target: Target,
         settings: TableSettings,
         state: TableState,
+        save: Save | None = None,
     ) -> None:
-        self._run, self._settings = run, settings
+        self.run, self.settings = run, settings
         self.result, self.target, self.state = result, target, state
+        self._save = save or partial(run.ledger.save, result.table)
 
     def open(self) -> Description | None:
         """Finish what a dead run began, and look at the target."""
         if self.state.intent:
-            self.record(*recover(self.state, self.target, dry_run=self._run.dry_run))
+            self.record(*recover(self.state, self.target, dry_run=self.run.dry_run))
         return self.target.describe()
 
-    def record(self, state: TableState, events: Iterable[SchemaEvent] = ()) -> None:
-        events = tuple(events)
-        self._run.ledger.save(self.result.table, state, events)
+    def record(self, state: TableState, events: Sequence[SchemaEvent] = ()) -> None:
+        self._save(state, events)
         self.result.schema_update += events
         self.state = state
 
-    def create(
-        self,
-        extract: Extract,
-        after: TableState,
-        events: Sequence[SchemaEvent],
-        *,
-        label: str = "",
-        partition_by: Sequence[str] = (),
-    ) -> None:
+    def prepare(
+        self, extract: Extract, found: Description, order: Order, contract: Contract
+    ) -> Prepared:
+        fetch = None if order.write == "append" else order.fetch
+        own = self._own_fields(extract.shape, order)
+        preparer = Preparer(self.target, found, self.state, self.settings, contract, own, fetch)
+        return preparer.prepare(extract)
+
+    def compare(self, prepared: Prepared, order: Order) -> Differences | None:
+        comparer = Comparer(prepared.key, self.settings, order.write, order.label)
+        differences = comparer.batch(prepared.extract, prepared.stored)
+        if differences and order.write == "merge" and not order.may_remove_most:
+            # Without a key, a changed row is one removed and one written.
+            removed = differences.deleted - (0 if prepared.key.names else differences.written)
+            holds.check_removal(removed, lambda: count_live(prepared.stored))
+        return differences
+
+    def create(self, extract: Extract, order: Order) -> None:
         shape, target, result = extract.shape, self.target, self.result
-        require_unique(extract.rows, Key.of(shape.key_columns))
         casts = [Cast(c.name, c.type, target.stored_type(c.type)) for c in shape.columns]
-        own = self._own_fields(shape, after)
-        fields = [*(Field(cast.column, cast.stored) for cast in casts), *own]
+        fields = [*(Field(c.column, c.stored) for c in casts), *self._own_fields(shape, order)]
         rows = align(extract.rows, casts)
-        if after.write == "log":
-            position = literal(f"{0:010d}:{label}")
+        if order.write == "log":
+            position = literal(f"{0:010d}:{order.label}")
             rows = rows.selectExpr("*", f"'insert' AS {OP}", f"{position} AS {POSITION}")
         created = SchemaEvent("created", action="create_table", note=f"{len(casts)} columns")
-        events = (*events, created)
+        events = (*order.events, created)
         result.steps += ["create the table", *(f"with {u}" for u in target.upgrades(fields, ()))]
-        after = TableState(
-            after.target,
-            after.origin,
-            shape=shape,
-            names=after.names,
-            reader=after.reader,
-            position=after.position,
-            retention_seconds=after.retention_seconds,
-            write=after.write,
-            scope=after.scope,
-            digest=after.digest,
-            reloads=after.reloads,
-        )
-        if not self._run.dry_run:
+        # Nothing that was known of an earlier target's columns holds for this one.
+        blank = Plan(())
+        after = replace(_planned(self.state, blank, shape), write=order.write, migration=None)
+        after = order.advance(replace(after, owed=(), reload_owed=None))
+        if not self.run.dry_run:
             tag = self._intend(Intent(after, events, tag=uuid4().hex))
-            properties = {KEY_PROPERTY: _key_text(shape), SOURCE_PROPERTY: result.table}
             target.create(
-                _as_fields(rows, fields), properties=properties, partition_by=partition_by, tag=tag
+                _as_fields(rows, fields),
+                properties={KEY_PROPERTY: _key_text(shape), SOURCE_PROPERTY: result.table},
+                partition_by=order.partition_by,
+                tag=tag,
             )
         result.status, result.table_created, result.rows_written = "ok", True, extract.count
         self.record(self._marked(after), events)
 
-    def carry(
-        self,
-        extract: Extract,
-        found: Description,
-        after: TableState,
-        events: Sequence[SchemaEvent],
-        *,
-        label: str = "",
-        fetch: Fetch | None = None,
-        may_remove_most: bool = False,
+    def apply(
+        self, prepared: Prepared, differences: Differences | None, found: Description, order: Order
     ) -> None:
-        """`after` is the state to keep, as far as the caller knows it: its position above all."""
-        shape, write = extract.shape, after.write or "merge"
-        if POSITION in extract.rows.columns and (write, extract.coverage) != ("log", "history"):
-            latest = latest_per_key(extract.rows, Key.of(shape.key_columns))
-            extract = replace(extract, rows=latest.drop(POSITION))
-        prepared = Preparer(
-            self.target,
-            found,
-            self.state,
-            self._settings,
-            own_fields=self._own_fields(shape, after),
-            fetch=None if write == "append" else fetch,
-        ).prepare(extract)
-        plan = prepared.plan
-        if plan.stop:
-            raise self._stop(plan, plan.stop)
-        comparer = Comparer(prepared.key, self._settings, write, label)
-        differences = comparer.batch(prepared.extract, prepared.stored)
-        is_replaced = write == "merge" and not shape.key and differences is not None
-        if differences and write == "merge" and not may_remove_most:
-            removed = differences.deleted - (differences.written if is_replaced else 0)
-            holds.check_removal(removed, lambda: count_live(prepared.stored))
-
-        owed = prepared.backfill if fetch and write != "append" else ()
-        outcome = {
-            "shape": shape,
-            "retired": plan.retired,
-            "accepted": plan.accepted,
-            "coerced": tuple(cast.column for cast in plan.casts if cast.lenient),
-            "pending": (),
-            "approved": (),
-            "held": None,
-        }
-        if plan.changes or is_replaced:
-            halfway = replace(self.state, **outcome, names=after.names, owed=owed, digest=None)  # type: ignore[arg-type]
-            if extract.is_complete and after.position:
-                halfway = replace(halfway, reload_owed="a read of all rows was interrupted")
-            self._evolve(prepared, found, halfway, (*events, *plan.events), is_replaced=is_replaced)
-            events = ()
-        else:
-            events = (*events, *plan.events)
-        if not self._run.dry_run and found.properties.get(KEY_PROPERTY) != _key_text(shape):
-            self.target.set_properties({KEY_PROPERTY: _key_text(shape)})
-
-        after = replace(
-            after,
-            **outcome,  # type: ignore[arg-type]
-            migration=self.state.migration,
-            appends=self.state.appends,
-            owed=() if extract.is_complete else owed,
-            reload_owed=None,
+        plan, extract, shape = prepared.plan, prepared.extract, prepared.extract.shape
+        events = (*order.events, *plan.events)
+        is_replaced = order.write == "merge" and not shape.key and differences is not None
+        owed = prepared.backfill if order.fetch and order.write != "append" else ()
+        planned = replace(
+            _planned(self.state, plan, shape),
+            write=order.write,
+            withheld=prepared.withheld,
+            owed=owed,
         )
-        self.write(None if is_replaced else differences, prepared.key, after, events)
+        if plan.changes or is_replaced:
+            halfway = replace(planned, digest=None)
+            if extract.is_complete and order.advance(planned).position:
+                halfway = replace(halfway, reload_owed="a read of all rows was interrupted")
+            self._evolve(prepared, found, halfway, events, is_replaced=is_replaced)
+            planned, events = self.state, ()
+        if not self.run.dry_run and found.properties.get(KEY_PROPERTY) != _key_text(shape):
+            self.target.set_properties({KEY_PROPERTY: _key_text(shape)})
+        after = replace(planned, owed=() if extract.is_complete else owed, reload_owed=None)
+        self.write(None if is_replaced else differences, prepared.key, order.advance(after), events)
         self._count(differences if is_replaced else None)
         self.result.rows_deleted += prepared.rows_dropped
         if after.owed and prepared.is_filled:
-            self._backfill(prepared, comparer)
-
-    def _stop(self, plan: Plan, message: str) -> TableError:
-        is_news = set(plan.pending) != set(self.state.pending)
-        self.record(replace(self.state, pending=plan.pending), plan.events if is_news else ())
-        self.result.schema_update += () if is_news else plan.events
-        return TableHeld(message) if plan.is_held else TableError(message)
+            self._backfill(
+                prepared, Comparer(prepared.key, self.settings, order.write, order.label)
+            )
 
     def _evolve(
         self,
@@ -184,7 +160,7 @@ class Pipeline:
         is_replaced: bool,
     ) -> None:
         plan, target, result = prepared.plan, self.target, self.result
-        in_place = not is_replaced and all(target.supports(change) for change in plan.changes)
+        in_place = not (is_replaced or plan.folds) and all(map(target.supports, plan.changes))
         upgrades = target.upgrades(plan.fields, plan.changes)
         events = (
             *(SchemaEvent("protocol", action="upgrade", note=each) for each in upgrades),
@@ -193,7 +169,7 @@ class Pipeline:
         result.steps += describe_changes(
             prepared, upgrades, in_place=in_place, is_replaced=is_replaced
         )
-        if not self._run.dry_run:
+        if not self.run.dry_run:
             if plan.changes:
                 halfway = replace(halfway, migration=self._rollback_point(plan))
                 self._intend(Intent(halfway, tuple(events), plan.basis, plan.changes))
@@ -224,10 +200,10 @@ class Pipeline:
         events: Sequence[SchemaEvent] = (),
     ) -> None:
         """Data first, state second. A merge can be replayed; an append needs an intent."""
-        if differences and not self._run.dry_run:
+        if differences and not self.run.dry_run:
             rows = differences.rows
             if after.write == "merge":
-                columns = [name for name in rows.columns if name not in (OP, POSITION)]
+                columns = data_columns(rows)
                 self.target.merge(
                     rows, on=key.matches, columns=columns, operations=differences.counts
                 )
@@ -244,7 +220,7 @@ class Pipeline:
         differences = None
         if fill:
             self.result.steps.append(f"backfill {', '.join(names)} from {fill.count:,} rows")
-            stored = prepared.stored if self._run.dry_run else self.target.read()
+            stored = prepared.stored if self.run.dry_run else self.target.read()
             differences = comparer.backfill(fill, stored)
         note = f"{differences.written:,} rows updated" if differences else None
         events = [SchemaEvent("backfilled", name, action="backfill", note=note) for name in names]
@@ -258,18 +234,35 @@ class Pipeline:
 
     def _intend(self, intent: Intent) -> str:
         self.record(replace(self.state, intent=intent))
-        self._run.ledger.flush()
+        self.run.ledger.flush()
         return intent.tag or ""
 
     def _marked(self, state: TableState) -> TableState:
         found = self.target.describe()
         return replace(state, mark=found.mark if found else None, intent=None)
 
-    def _own_fields(self, shape: Shape, state: TableState) -> list[Field]:
-        if state.write == "log":
+    def _own_fields(self, shape: Shape, order: Order) -> list[Field]:
+        if order.write == "log":
             return [Field(OP, "string"), Field(POSITION, "string")]
-        is_marking = state.write == "merge" and shape.key and self._settings.on_delete == "mark"
+        is_marking = order.write == "merge" and shape.key and self.settings.on_delete == "mark"
         return [Field(DELETED_AT, "timestamp")] if is_marking else []
+
+
+def _planned(state: TableState, plan: Plan, shape: Shape) -> TableState:
+    """The state once the target has the plan's columns."""
+    coerced = ", ".join(cast.column for cast in plan.casts if cast.lenient)
+    return replace(
+        state,
+        shape=shape,
+        retired=plan.retired,
+        variants=dict(plan.variants),
+        accepted=plan.accepted,
+        caveats=(f"{coerced}: coerced to the target's type",) if coerced else (),
+        withheld=(),
+        pending=(),
+        approved=(),
+        held=None,
+    )
 
 
 def count_live(rows: DataFrame) -> int:

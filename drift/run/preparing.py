@@ -6,14 +6,19 @@ from typing import Protocol
 
 from pyspark.sql import DataFrame
 
-from drift.batch.casts import align, measure
+from drift.batch.casts import align_extract, convert, measure
+from drift.batch.discards import Offence, enforce, without_columns
 from drift.batch.keys import Key, surplus_rows
 from drift.batch.reshape import Reshaped, reshape
 from drift.config import TableSettings
+from drift.config.contract import Contract
 from drift.engine.extract import Extract
+from drift.engine.sql import quote
 from drift.errors import TableError
 from drift.schema.changes import AddColumn
-from drift.schema.columns import Field, Shape, named
+from drift.schema.columns import ORIGINAL, Field, Shape, named
+from drift.schema.contracts import rule_on_columns
+from drift.schema.events import Drift
 from drift.schema.matching import Matching, match_columns
 from drift.schema.plan import Evidence, Fit, Plan, make_plan
 from drift.schema.types import Verdict, holds, judge
@@ -43,48 +48,39 @@ class Prepared:
     backfill: tuple[str, ...] = ()  # columns that stay wrong until `fill` is written
     fill: Extract | None = None
     is_filled: bool = True  # whether the batch or the fill has the values of `backfill`
+    withheld: tuple[str, ...] = ()
     rows_dropped: int = 0  # that the source has deleted, and that a migration leaves out
 
 
+@dataclass(frozen=True)
 class Preparer:
-    def __init__(
-        self,
-        target: Target,
-        found: Description,
-        state: TableState,
-        settings: TableSettings,
-        *,
-        own_fields: Collection[Field] = (),
-        fetch: Fetch | None = None,
-    ) -> None:
-        self._target, self._found, self._state, self._settings = target, found, state, settings
-        self._own_fields, self._fetch = own_fields, fetch
+    target: Target
+    found: Description
+    state: TableState
+    settings: TableSettings
+    contract: Contract
+    own_fields: Collection[Field] = ()
+    fetch: Fetch | None = None
 
     def prepare(self, extract: Extract) -> Prepared:
         """Plan, and plan again as long as a plan calls for values that were not yet measured."""
-        state, shape = self._state, extract.shape
-        matching = match_columns(
-            shape,
-            synced=state.shape,
-            retired=state.retired,
-            fields=self._found.fields,
-            policy=self._settings,
-        )
+        extract, matching, withheld = self._admit(extract)
+        state, shape = self.state, extract.shape
         doubtful = {
             name: (incoming, stored)
             for name, (incoming, stored) in matching.mismatched.items()
             if judge(stored=stored, incoming=incoming) is not Verdict.SAFE
         }
-        fits = measure(extract.rows, doubtful)
-        evidence = Evidence(fits, (), state.pending, state.accepted, state.approved)
-        stored = self._target.read()
-        is_replaced = not shape.key and self._settings.write == "merge"
-        can_fetch = bool(self._fetch and shape.key and self._settings.backfill)
+        fits = measure(extract.rows, doubtful) if extract.count else {}
+        evidence = Evidence(fits, (), state.pending, state.accepted, state.approved, state.variants)
+        stored = self.target.read()
+        is_replaced = not shape.key and self.settings.write == "merge"
+        can_fetch = bool(self.fetch and shape.key and self.settings.backfill)
         fill: Extract | None = None
         fetched: tuple[str, ...] = ()
         checked: object = ()
         while True:
-            plan = self._plan(matching, evidence)
+            plan = self._plan(matching, evidence, shape)
             key = Key.of(shape.key_columns, plan.fields)
             if plan.stop:
                 return Prepared(plan, key, extract, stored)
@@ -94,51 +90,118 @@ class Preparer:
                 evidence = replace(evidence, unconvertible=_losses(reshaped, plan))
                 continue
             wanted = self._to_backfill(matching, plan)
-            if extract.is_complete or not self._fetch:
+            if extract.is_complete or not self.fetch:
                 break
             _require_stable_key(plan, shape, wanted)
             if not can_fetch or set(wanted) <= set(fetched):
                 break
             added = {c.column for c in plan.changes if isinstance(c, AddColumn)}
-            fill, fetched = self._fetch(wanted, if_filled=set(wanted) <= added), wanted
+            fill, fetched = self.fetch(wanted, if_filled=set(wanted) <= added), wanted
             if fill:
                 evidence = replace(evidence, fits=_with_fill(fits, fill, shape, doubtful))
 
-        extract = replace(extract, rows=align(extract.rows, plan.casts))
-        fill = fill and replace(fill, rows=align(fill.rows, plan.casts))
+        if fill and any(cast.discard and cast.column in wanted for cast in plan.casts):
+            raise NeedsAllRows("a backfill holds values that the contract discards")
+        extract = align_extract(self._without_misfits(extract, plan), plan.casts)
+        fill = fill and align_extract(fill, plan.casts)
         if extract.is_complete:
             require_unique(extract.rows, key, plan)
+        news = (d.event(mode) for d, mode in withheld.items() if d.column not in state.withheld)
         prepared = Prepared(
-            plan, key, extract, reshaped.table(), wanted, fill, extract.is_complete or can_fetch
+            replace(plan, events=(*plan.events, *news)),
+            key,
+            extract,
+            reshaped.table(),
+            backfill=wanted,
+            fill=fill,
+            is_filled=extract.is_complete or can_fetch,
+            withheld=tuple(drift.column for drift in withheld),
         )
         if is_replaced or not (plan.retypes and (evidence.unconvertible or wanted)):
             return prepared
         return self._migrated(prepared, reshaped, has_losses=bool(evidence.unconvertible))
 
-    def _plan(self, matching: Matching, evidence: Evidence) -> Plan:
-        target = self._target
-        plan = make_plan(
-            matching, evidence, self._settings, target=target.name, stored_type=target.stored_type
+    def _admit(self, extract: Extract) -> tuple[Extract, Matching, dict[Drift, str]]:
+        """Match the columns, less the new ones that the contract keeps out."""
+        state, contract = self.state, self.contract
+
+        def match(shape: Shape) -> Matching:
+            return match_columns(
+                shape,
+                synced=state.shape,
+                retired=state.retired,
+                fields=self.found.fields,
+                policy=self.settings,
+            )
+
+        matching = match(extract.shape)
+        ruling = rule_on_columns(
+            matching,
+            shape=extract.shape,
+            synced=state.shape,
+            columns=contract.columns,
+            data_type=contract.data_type,
+            approved=state.approved,
         )
-        lacking = (field for field in self._own_fields if not named(plan.basis, field.name))
+        if ruling.withheld:
+            offences = [
+                Offence(
+                    d.column,
+                    f"{quote(d.column)} IS NOT NULL",
+                    d.contract or "",
+                    mode,
+                    "a new column",
+                )
+                for d, mode in ruling.withheld.items()
+            ]
+            extract = enforce(extract, offences, table=self.target.name)
+            extract = without_columns(extract, [drift.column for drift in ruling.withheld])
+            matching = match(extract.shape)
+        refused = (*ruling.refused, *matching.refused)
+        return extract, replace(matching, refused=refused), ruling.withheld
+
+    def _without_misfits(self, extract: Extract, plan: Plan) -> Extract:
+        offences = [
+            Offence(cast.column, f"NOT {fits}", "data_type", cast.discard, f"no {cast.stored}")
+            for cast in plan.casts
+            if cast.discard
+            for fits in [
+                convert(quote(cast.column), source=cast.incoming, target=cast.stored).exact
+            ]
+        ]
+        extract = enforce(extract, offences, table=self.target.name)
+        return without_columns(extract, [ORIGINAL])
+
+    def _plan(self, matching: Matching, evidence: Evidence, shape: Shape) -> Plan:
+        plan = make_plan(
+            matching,
+            evidence,
+            self.settings,
+            stored_type=self.target.stored_type,
+            key=shape.key,
+            data_type=self.contract.data_type,
+        )
+        lacking = (field for field in self.own_fields if not named(plan.basis, field.name))
         return replace(plan, changes=(*plan.changes, *(AddColumn(f.name, f.type) for f in lacking)))
 
     def _to_backfill(self, matching: Matching, plan: Plan) -> tuple[str, ...]:
-        owed = (
+        """Of the source's own columns: one that is made from nested data cannot be read alone."""
+        return tuple(
             match.column.name
             for match in matching.matches
-            if match.previous and match.previous.name in self._state.owed
+            if match.column.declared
+            if match.column.name in plan.backfill
+            or (match.previous and match.previous.name in self.state.owed)
         )
-        return tuple(dict.fromkeys((*plan.backfill, *owed)))
 
     def _migrated(self, prepared: Prepared, reshaped: Reshaped, *, has_losses: bool) -> Prepared:
         """Put the source's values into the rewrite itself, and refuse if any value is lost."""
         source = prepared.extract if prepared.extract.is_complete else prepared.fill
         gone: list[str] = []
         # A log keeps what each value was; a table takes what it is.
-        if source and source.is_complete and self._settings.write == "merge":
+        if source and source.is_complete and self.settings.write == "merge":
             reshaped = reshaped.overlaid(source.rows, prepared.key)
-            if self._settings.on_delete == "delete":
+            if self.settings.on_delete == "delete":
                 gone = [name for name in reshaped.losses if name in source.rows.columns]
         lost = reshaped.count_losses() if has_losses else {}
         types = {change.column: change.type for change in prepared.plan.retypes}
@@ -148,7 +211,7 @@ class Preparer:
                 for name, count in kept.items()
             )
             raise TableError(
-                f"Cannot migrate {self._target.name}: {listing}, and the source cannot replace "
+                f"Cannot migrate {self.target.name}: {listing}, and the source cannot replace "
                 "them. Nothing was written. Correct or delete those rows in the target, or keep "
                 "both kinds of value with type_overrides to string."
             )
@@ -190,7 +253,7 @@ def _room(shape: Shape) -> dict[str, int]:
 
 def _losses(reshaped: Reshaped, plan: Plan) -> dict[str, int]:
     is_sure = all(each.type != "string" and holds(each.type, each.stored) for each in plan.retypes)
-    return {} if is_sure else reshaped.count_losses()
+    return {} if is_sure and not plan.folds else reshaped.count_losses()
 
 
 def _with_fill(
@@ -199,4 +262,4 @@ def _with_fill(
     if not set(fill.shape.columns) <= set(shape.columns):
         raise TableError("A column changed its type between two reads. The next run tries again.")
     more = measure(fill.rows, doubtful)
-    return {name: fit + more.get(name, Fit()) for name, fit in fits.items()}
+    return {name: fits.get(name, Fit()) + more.get(name, Fit()) for name in doubtful}

@@ -30,7 +30,7 @@ def rollback(
 ) -> Decision:
     """`confirm` is shown what will be done, and may decline. A refusal raises a TableError."""
     settings = load_settings(settings)
-    with open_run(settings.state, spark=spark, iceberg=settings.output.format == "iceberg") as run:
+    with open_run(settings.output, settings.state, spark=spark) as run:
         name, _ = find_table(run.ledger, table)
         found = discover(run, settings, name, refresh=False)
         if not found.jobs:
@@ -60,6 +60,9 @@ def rollback(
                 accepted=tuple(d for d in before.accepted if d.column not in migration.columns),
                 appends=job.state.appends,
                 names=job.state.names,
+                children=job.state.children,
+                quarantined=job.state.quarantined,
+                batches=job.state.batches,
             ),
             events,
         )
@@ -100,7 +103,7 @@ def _checked(job: TableJob) -> Migration:
 def _preview(job: TableJob, migration: Migration, events: list[SchemaEvent]) -> str:
     settings = job.settings
     lines = [
-        f"Roll {job.state.target} back to before its migration of {migration.at:%Y-%m-%d %H:%M} UTC:",
+        f"Undo the migration of {job.state.target} of {migration.at:%Y-%m-%d %H:%M} UTC:",
         *(f"  {e.column}: {e.source_type} goes back to {e.target_type}" for e in events),
         "Its rows and its position go back too, and later changes are read again.",
         "The next run meets the drift again, under the settings as they then are (now: "

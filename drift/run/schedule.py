@@ -31,6 +31,7 @@ def outcome_in(
         result.status, result.error = "held", redact(f"{result.table} is held: {held}")
     except Exception as error:
         message = str(error)
+        result.exception = error if isinstance(error, DriftError) else None
         if not isinstance(error, DriftError):
             message = f"{summarise(error)}. The position is kept, and the next run tries again."
         result.status, result.error = "failed", redact(f"Error {doing} {result.table}: {message}")

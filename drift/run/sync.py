@@ -14,10 +14,12 @@ from drift.config import Settings, load_settings
 from drift.errors import SettingsError, TableError
 from drift.reporting.results import RunResult, TableResult
 from drift.reporting.summary import state_block
+from drift.run.alerting import OnEvent, announce, announcing_failure
 from drift.run.context import GivenSettings, Patterns, Run, is_selected, open_run
 from drift.run.discovery import discover
 from drift.run.feed import Feed
 from drift.run.schedule import log_done, outcome_in, run_side_by_side, workers
+from drift.run.standing import tell_time_left
 from drift.run.table import Request, TableJob
 from drift.source.connection import Connection
 from drift.source.polling import idle_tables
@@ -37,17 +39,23 @@ def sync(
     dry_run: bool = False,
     reload: bool = False,
     adopt: bool = False,
+    replay: bool = False,
+    on_event: OnEvent | None = None,
 ) -> RunResult:
     """Bring every selected table up to date. A table's failure is in the result, not raised.
 
-    `reload` reads all rows again; `adopt` takes over targets that another job wrote.
+    `reload` reads all rows again; `adopt` takes over targets that another job wrote; `replay`
+    brings in what a contract discarded and now allows.
+    `on_event` is called with each alert.
     """
     started, settings = time.monotonic(), load_settings(settings)
-    if reload and adopt:
-        raise SettingsError(["Give --reload or --adopt, not both."])
-    request: Request = "reload" if reload else "adopt" if adopt else "sync"
-    iceberg = settings.output.format == "iceberg"
-    with open_run(settings.state, spark=spark, iceberg=iceberg, dry_run=dry_run) as run:
+    if reload + adopt + replay > 1:
+        raise SettingsError(["Give only one of --reload, --adopt and --replay."])
+    request: Request = "reload" if reload else "adopt" if adopt else "replay" if replay else "sync"
+    with (
+        announcing_failure(settings, spark=spark, on_event=on_event, dry_run=dry_run),
+        open_run(settings.output, settings.state, spark=spark, dry_run=dry_run) as run,
+    ):
         log.info("%s", state_block(settings, run.ledger.states()))
         found = discover(run, settings, tables, refresh=reload)
         for failure in found.failures:
@@ -63,7 +71,9 @@ def sync(
             warnings=found.warnings,
             seconds=round(time.monotonic() - started, 2),
         )
+        tell_time_left(run.ledger, result)
         note_run(run.ledger, result)
+        announce(run.ledger, result, settings=settings, on_event=on_event)
     return result
 
 
@@ -75,7 +85,10 @@ def plan(
 
 
 def _sync_tables(run: Run, settings: Settings, jobs: Sequence[TableJob], request: Request) -> None:
-    idle = _find_idle(jobs) if request != "reload" else {}
+    is_asked = {
+        job: request == "reload" or (request == "replay" and job.state.quarantined) for job in jobs
+    }
+    idle = _find_idle([job for job in jobs if not is_asked[job]])
     for job, feed in idle.items():
         with outcome_in(job.result, settings.redact):
             job.rest(feed)
@@ -85,7 +98,7 @@ def _sync_tables(run: Run, settings: Settings, jobs: Sequence[TableJob], request
         with outcome_in(job.result, settings.redact):
             work()
 
-    def announce(result: TableResult) -> None:
+    def finish(result: TableResult) -> None:
         note_table(run.ledger, result)
         log_done(result)
 
@@ -94,7 +107,7 @@ def _sync_tables(run: Run, settings: Settings, jobs: Sequence[TableJob], request
         for job in jobs
         if job not in idle
     ]
-    run_side_by_side(tasks, run.ledger, workers=workers(settings), on_done=announce)
+    run_side_by_side(tasks, run.ledger, workers=workers(settings), on_done=finish)
 
 
 def _find_idle(jobs: Sequence[TableJob]) -> dict[TableJob, Feed]:

@@ -11,8 +11,9 @@ from drift.errors import TableError
 from drift.reporting.results import TableResult
 from drift.run import holds
 from drift.run.context import Run
+from drift.run.delivery import Delivery, lasting_caveats
 from drift.run.feed import DatabaseAccess, Feed, with_renewal
-from drift.run.pipeline import Pipeline
+from drift.run.pipeline import Order, Pipeline
 from drift.run.preparing import NeedsAllRows
 from drift.schema.columns import Shape
 from drift.schema.events import SchemaEvent
@@ -22,15 +23,15 @@ from drift.source.table import ChangesLost
 from drift.state.model import TableState
 from drift.target.protocol import Description, Target
 
-Request = Literal["sync", "reload", "adopt"]
+Request = Literal["sync", "reload", "adopt", "replay"]
 
 
 @dataclass(frozen=True)
 class Reload:
-    """Why all rows are read. `lost` obeys on_changes_lost; all but `asked` can be held."""
+    """Why all rows are read. `lost` obeys on_changes_lost; what nobody asked for can be held."""
 
     reason: str
-    cause: Literal["asked", "lost", "changed", "doubt"]
+    cause: Literal["asked", "replay", "lost", "changed", "doubt"]
 
     @staticmethod
     def of(gap: Gap) -> "Reload":
@@ -53,6 +54,7 @@ class TableJob:
         if state.target != target.name:
             # The old position tells nothing about another target.
             state = TableState(target.name, origin, names=state.names)
+        self.is_newcomer = False  # a pattern found it after that pattern's first run
         self.pipeline = Pipeline(run, self.result, target, settings, state)
 
     @property
@@ -67,7 +69,8 @@ class TableJob:
     def wake_condition(self, feed: Feed) -> str | None:
         """T-SQL that is false only if there is nothing to do; None if there may be anyway."""
         state = self.state
-        is_settled = not (state.intent or state.pending or state.held or state.reload_owed)
+        intents = any(each.intent for each in (state, *state.children.values()))
+        is_settled = not (intents or state.pending or state.held or state.reload_owed)
         if not (feed.reader.is_exact and feed.last and state.mark and is_settled):
             return None
         if (state.owed and self.settings.backfill) or state.digest != feed.digest or feed.gap():
@@ -78,7 +81,7 @@ class TableJob:
 
     def rest(self, feed: Feed) -> None:
         """Nothing changed. The position moves all the same, or cleanup would overtake it."""
-        self.pipeline.record(self._advanced(feed), feed.source.selection.events)
+        self.pipeline.record(self._advanced(self.state, feed), feed.source.selection.events)
         self.result.caveats = self.caveats(feed)
 
     def sync(self, request: Request) -> None:
@@ -97,8 +100,7 @@ class TableJob:
             )
         if state.owed:
             caveats.append(f"{', '.join(state.owed)}: older rows may differ (backfill: false)")
-        if state.coerced:
-            caveats.append(f"{', '.join(state.coerced)}: coerced to the target's type")
+        caveats += lasting_caveats(state)
         if settings.allow_masked and any(c.is_masked for c in feed.source.selection.columns):
             caveats.append("masked columns may hold their masks, not their values")
         if not feed.shape.key and settings.write == "merge" and settings.on_delete != "delete":
@@ -110,8 +112,10 @@ class TableJob:
     def _sync(self, database: DatabaseAccess, request: Request) -> None:
         found = self.pipeline.open()
         feed = self.feed(database)
-        self.result.caveats = feed.reader.caveats(feed.last)
+        feed.reader.caveats(feed.last)  # Raises, before any row is read, if it cannot serve.
         reload = self._why_reload(feed, found, request)
+        if request == "replay" and self.state.quarantined and not reload:
+            reload = Reload("--replay takes discarded rows as the source now has them", "replay")
         if found and feed.last and not reload:
             try:
                 self._carry(feed, feed.read_changes(), found, None)
@@ -164,7 +168,9 @@ class TableJob:
         if _has_other_key(state.shape, feed.shape):
             return Reload("the key changed", "changed")
         return (
-            Reload("where or on_delete changed", "changed") if state.scope != feed.scope else None
+            Reload("where, on_delete or a JSON column changed", "changed")
+            if state.scope != feed.scope
+            else None
         )
 
     def _permit(self, reload: Reload, feed: Feed) -> None:
@@ -173,7 +179,7 @@ class TableJob:
                 f"Changes were lost: {reload.reason}. on_changes_lost=fail: the table keeps "
                 "failing until sync --reload is run for it."
             )
-        if reload.cause != "asked":
+        if reload.cause not in ("asked", "replay"):
             holds.check_reload(
                 reload.reason,
                 rows=feed.source.count(),
@@ -181,38 +187,46 @@ class TableJob:
                 earlier=self.state.reloads if reload.cause == "lost" else (),
             )
 
+    def order(self, feed: Feed, found: Description | None) -> Order:
+        selection = feed.source.selection
+        return Order(
+            self._write_mode(feed, found),
+            label=feed.reader.label(feed.now) if feed.now else "",
+            fetch=feed.read_columns,
+            partition_by=selection.partition_by,
+            json_columns=tuple(column.name for column in selection.json_columns),
+            is_barred=self.is_newcomer and not (found or self.state.mark),
+        )
+
     def _carry(
         self, feed: Feed, extract: Extract, found: Description | None, reload: Reload | None
     ) -> None:
-        self.result.rows_read = extract.count
-        after = replace(self._advanced(feed), write=self._write_mode(feed, found))
-        if after.position and extract.is_complete:
-            after = replace(after, position=feed.reader.after_load(after.position, extract.count))
-        if reload and reload.cause == "lost":
-            after = replace(after, reloads=(*holds.recent(after.reloads), datetime.now(UTC)))
-        if reload:
-            self.result.steps.append(f"reload: {reload.reason}")
-        events = self._events(feed, reload)
-        label = feed.reader.label(feed.now) if feed.now else ""
-        if found:
-            self.pipeline.carry(
-                extract,
-                found,
-                after,
-                events,
-                label=label,
-                fetch=feed.read_columns,
-                may_remove_most=bool(reload and reload.cause == "asked"),
-            )
-        else:
-            partition_by = feed.source.selection.partition_by
-            self.pipeline.create(extract, after, events, label=label, partition_by=partition_by)
-        self.result.caveats = self.caveats(feed)
+        def advance(state: TableState) -> TableState:
+            state = self._advanced(state, feed)
+            if state.position and extract.is_complete:
+                state = replace(
+                    state, position=feed.reader.after_load(state.position, extract.count)
+                )
+            if reload and reload.cause == "lost":
+                state = replace(state, reloads=(*holds.recent(state.reloads), datetime.now(UTC)))
+            return state
 
-    def _advanced(self, feed: Feed) -> TableState:
+        self.result.rows_read = extract.count
+        self.result.steps += [f"reload: {reload.reason}"] if reload else []
+        order = replace(
+            self.order(feed, found),
+            advance=advance,
+            events=tuple(self._events(feed, reload)),
+            may_remove_most=bool(reload and reload.cause == "asked"),
+            is_replay=bool(reload and reload.cause == "replay"),
+        )
+        Delivery(self.pipeline, found, order).deliver(extract)
+        self.result.caveats = [*self.caveats(feed), *self.result.caveats]
+
+    def _advanced(self, state: TableState, feed: Feed) -> TableState:
         retention = feed.reader.retention
         return replace(
-            self.state,
+            state,
             names=feed.source.selection.names,
             reader=feed.reader.name,
             position=feed.now,
@@ -244,7 +258,7 @@ class TableJob:
             events.append(SchemaEvent("key", action="reload", note=note))
         if reload and not state.mark:
             events.append(SchemaEvent("adopted", action="repair", note=reload.reason))
-        elif reload and reload.cause != "doubt":
+        elif reload and reload.cause not in ("doubt", "replay"):
             events.append(SchemaEvent("reloaded", action="reload", note=reload.reason))
         return events
 

@@ -9,6 +9,8 @@ from drift.schema.declared import SqlType
 OP = "_drift_op"
 POSITION = "_drift_position"
 DELETED_AT = "_drift_deleted_at"
+INDEX = "_drift_index"
+ORIGINAL = "_drift_original"  # rides along in a batch, and is never written
 OWN_PREFIX = "_drift_"
 
 

@@ -14,6 +14,7 @@ EventKind = Literal[
     "narrower",
     "widened",
     "incompatible",
+    "folded",
     "cleared",
     "backfilled",
     "protocol",
@@ -53,8 +54,26 @@ class Drift:
     source_type: str
     target_type: str
     renamed_from: str | None = None
+    contract: str | None = None  # the part that refuses a column or a table
+
+    def event(self, action: str, note: str | None = None) -> SchemaEvent:
+        kind: EventKind = "incompatible"
+        if self.renamed_from:
+            kind, note = "renamed", "; ".join(filter(None, (f"was {self.renamed_from}", note)))
+        elif self.contract == "tables":
+            kind = "created"
+        elif not (self.source_type and self.target_type):
+            kind = "added" if self.source_type else "retired"
+        types = self.source_type or None, self.target_type or None
+        return SchemaEvent(kind, self.column, *types, action, note)
 
     def __str__(self) -> str:
+        if self.contract == "tables":
+            return f"{self.column}: a new table"
+        if not self.target_type:
+            return f"{self.column}: a new column ({self.source_type})"
+        if not self.source_type:
+            return f"{self.column}: no longer in the source"
         if self.renamed_from:
             return f"{self.column}: renamed from {self.renamed_from}"
         return f"{self.column}: source={self.source_type} target={self.target_type} (incompatible)"

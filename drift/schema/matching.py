@@ -115,7 +115,7 @@ def _match(
 ) -> Match:
     if synced is None:
         return Match(column, named(fields, column.name), None)
-    if shape.identity is not None and shape.identity == synced.identity:
+    if column.column_id is not None and shape.identity == synced.identity:
         previous = next((c for c in synced.columns if c.column_id == column.column_id), None)
     else:
         previous = named(synced.columns, column.name)

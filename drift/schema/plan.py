@@ -1,16 +1,18 @@
 """From matched columns, measured values and a policy to a plan. Planning writes nothing."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from drift.schema.changes import AddColumn, Change, RetypeColumn, trace
-from drift.schema.columns import Column, Field
-from drift.schema.declared import is_reproducible, keeps_values
+from drift.schema.changes import AddColumn, Change, DropColumn, RetypeColumn, trace
+from drift.schema.columns import Column, Field, named
 from drift.schema.events import Drift, EventKind, SchemaEvent
+from drift.schema.fidelity import converts_like_source, has_changed, kept_its_values
 from drift.schema.matching import Match, Matching
 from drift.schema.policy import Policy
-from drift.schema.types import INTEGER_DIGITS, Verdict, family, holds, judge
+from drift.schema.stops import Misfits, Stop, decide
+from drift.schema.types import Verdict, holds, judge
+from drift.schema.variants import common_type, variant_for
 
 
 @dataclass(frozen=True)
@@ -37,20 +39,23 @@ class Cast:
     incoming: str
     stored: str
     lenient: bool = False
+    variants: tuple[Field, ...] = ()  # each is written with the column, so that none goes stale
+    overflow: Field | None = None  # the variant that takes what does not fit
+    discard: str | None = None  # the contract's mode for what does not fit
 
 
 @dataclass(frozen=True)
 class Plan:
     basis: tuple[Field, ...]
-    changes: tuple[Change, ...]
-    casts: tuple[Cast, ...]
-    backfill: tuple[str, ...]
-    events: tuple[SchemaEvent, ...]
-    retired: tuple[Column, ...]
+    changes: tuple[Change, ...] = ()
+    casts: tuple[Cast, ...] = ()
+    backfill: tuple[str, ...] = ()
+    events: tuple[SchemaEvent, ...] = ()
+    retired: tuple[Column, ...] = ()
+    variants: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    folds: Mapping[str, tuple[Field, ...]] = field(default_factory=dict)  # variants that go back
     accepted: tuple[Drift, ...] = ()
-    pending: tuple[Drift, ...] = ()
-    stop: str | None = None
-    is_held: bool = False  # the stop waits for an approval
+    stop: Stop | None = None
 
     @property
     def fields(self) -> tuple[Field, ...]:
@@ -70,9 +75,10 @@ class Evidence:
     pending: Collection[Drift] = ()
     accepted: Collection[Drift] = ()
     approved: Collection[Drift] = ()
+    variants: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
 
 
-_Way = Literal["add", "align", "narrower", "widen", "incompatible"]
+_Way = Literal["align", "narrower", "widen", "incompatible"]
 
 
 def make_plan(
@@ -80,140 +86,160 @@ def make_plan(
     evidence: Evidence,
     policy: Policy,
     *,
-    target: str,
     stored_type: Callable[[str], str],
+    key: Collection[str] = (),
+    data_type: str = "evolve",
 ) -> Plan:
-    action, handling = policy.on_schema_drift_action, policy.on_schema_drift_action_handling
-    changes = list(matching.changes)
-    events = list(matching.events)
-    casts: list[Cast] = []
-    backfill: list[str] = []
-    drifts: dict[Drift, Fit] = {}
+    """`data_type` is the contract's mode, which outranks the action."""
+    draft = _Draft(matching, evidence, policy, stored_type, key, data_type)
     for match in matching.matches:
-        name, incoming = match.column.name, match.column.type
-        fit = evidence.fits.get(name, Fit())
-        way = _way(match, fit, policy)
-        wanted = stored_type(incoming)
-        if match.home is None:
-            changes.append(AddColumn(name, wanted))
-            casts.append(Cast(name, incoming, wanted))
-            backfill.append(name)
-            events.append(SchemaEvent("added", name, incoming, wanted, "add_column"))
-            continue
-        stored = match.home.type
-        is_news = _has_changed(match)
-        drift = Drift(name, incoming, stored)
-        remedy = _remedy(drift, evidence, policy)
-        if way == "incompatible":
-            drifts[drift] = fit
-            is_news = remedy == "migrate_target" or (
-                remedy != "do_nothing" and (is_news or drift not in evidence.accepted)
-            )
-        if way == "widen" or (way == "incompatible" and remedy == "migrate_target"):
-            changes.append(RetypeColumn(name, stored, wanted))
-            casts.append(Cast(name, incoming, wanted))
-            is_true_copy = _converts_like_source(match) and name not in evidence.unconvertible
-            is_news = True
+        if match.home:
+            draft.carry_on(match, match.home)
         else:
-            lenient = way == "incompatible" and remedy == "coerce_to_target"
-            casts.append(Cast(name, incoming, stored, lenient))
-            is_true_copy = _kept_its_values(match)
-        if match.outdated or not is_true_copy:
-            backfill.append(name)
-        if is_news and (match.previous or wanted != stored):
-            events.append(_type_event(match, way, stored, remedy, fit))
-
+            draft.add(match.column)
     refused = tuple(drift for drift in matching.refused if drift not in evidence.approved)
-    stop, pending = _stop(drifts, refused, evidence, policy)
-    if stop:
-        listing = ", ".join(str(drift) for drift in (*drifts, *refused))
-        stop = f"Schema drift detected for {target}: [{listing}]\n- {stop}"
-        events = _stopped_events(pending, action=handling if action != "fail" else action)
-    else:
-        seen = {(drift.column, drift.target_type) for drift in drifts}
-        events += [
-            SchemaEvent("cleared", drift.column, drift.source_type, drift.target_type, "none")
-            for drift in evidence.pending
-            if (drift.column, drift.target_type) not in seen and not drift.renamed_from
-        ]
-    applied = () if stop or handling == "do_nothing" else drifts
+    cleared = {*evidence.accepted, *evidence.approved}
+    if stop := decide(draft.drifts, refused, policy, pending=evidence.pending, cleared=cleared):
+        return Plan(matching.basis, events=stop.events, stop=stop)
+
+    seen = {event.column for event in draft.events} | {drift.column for drift in draft.drifts}
+    draft.events += [
+        replace(drift.event("none"), kind="cleared")
+        for drift in evidence.pending
+        if drift.column not in seen
+    ]
+    applied = (drift for drift, each in draft.drifts.items() if each.remedy != "do_nothing")
     return Plan(
         basis=matching.basis,
-        changes=tuple(changes),
-        casts=tuple(casts),
-        backfill=tuple(backfill),
-        events=tuple(events),
+        changes=tuple(draft.changes),
+        casts=tuple(draft.casts),
+        backfill=tuple(draft.backfill),
+        events=tuple(draft.events),
         retired=matching.retired,
+        variants=draft.variants,
+        folds=draft.folds,
         accepted=tuple(dict.fromkeys((*evidence.accepted, *applied))),
-        pending=pending,
-        stop=stop,
-        is_held=handling == "require_approval" and not set(pending) <= _cleared(evidence),
     )
 
 
-def _remedy(drift: Drift, evidence: Evidence, policy: Policy) -> str:
-    action = policy.on_schema_drift_action
-    if policy.on_schema_drift_action_handling == "do_nothing":
-        return "do_nothing"
-    return "migrate_target" if action == "fail" and drift in evidence.approved else action
+@dataclass
+class _Draft:
+    matching: Matching
+    evidence: Evidence
+    policy: Policy
+    stored_type: Callable[[str], str]
+    key: Collection[str]
+    data_type: str
 
+    def __post_init__(self) -> None:
+        self.changes = list(self.matching.changes)
+        self.events = list(self.matching.events)
+        self.casts: list[Cast] = []
+        self.backfill: list[str] = []
+        self.drifts: dict[Drift, Misfits] = {}
+        self.folds: dict[str, tuple[Field, ...]] = {}
+        # A retired column keeps its variants, in case it returns.
+        self.variants = {
+            column.name: self.evidence.variants[column.name]
+            for column in self.matching.retired
+            if column.name in self.evidence.variants
+        }
 
-def _cleared(evidence: Evidence) -> set[Drift]:
-    return {*evidence.accepted, *evidence.approved}
+    def add(self, column: Column) -> None:
+        self._add(Field(column.name, self.stored_type(column.type)), column.type, "add_column")
+        self.casts.append(Cast(column.name, column.type, self.stored_type(column.type)))
+        self.backfill.append(column.name)
 
+    def carry_on(self, match: Match, home: Field) -> None:
+        name, incoming, stored = match.column.name, match.column.type, home.type
+        fit = self.evidence.fits.get(name, Fit())
+        way, drift = self._way(match, stored, fit), Drift(name, incoming, stored)
+        remedy = self._remedy(drift)
+        listed = self.evidence.variants.get(home.name, ())
+        variants = tuple(found for each in listed if (found := named(self.matching.basis, each)))
+        is_news = has_changed(match)
+        if way == "incompatible":
+            self.drifts[drift] = Misfits(remedy, self._changed_values(name, remedy, fit))
+            is_news = remedy != "do_nothing" and (is_news or drift not in self.evidence.accepted)
+        migrates = way == "widen" or (way == "incompatible" and remedy == "migrate_target")
+        if variants and remedy == "migrate_target":
+            self._fold(match.column, home, variants)
+            return
+        cast = Cast(name, incoming, stored, variants=variants)
+        is_true_copy = kept_its_values(match)
+        if migrates:
+            cast = replace(cast, stored=self.stored_type(incoming))
+            self.changes.append(RetypeColumn(name, stored, cast.stored))
+            is_true_copy = converts_like_source(match) and name not in self.evidence.unconvertible
+        elif way == "incompatible":
+            cast = replace(cast, lenient=remedy == "coerce_to_target")
+            if fit.misfits and remedy.startswith("discard"):
+                cast = replace(cast, discard=remedy)
+            elif fit.misfits and remedy == "add_variant_column":
+                cast = self._with_overflow(cast)
+        self.casts.append(cast)
+        if cast.variants:
+            self.variants[name] = tuple(variant.name for variant in cast.variants)
+        if match.outdated or not is_true_copy:
+            self.backfill.append(name)
+        if migrates or (is_news and (match.previous or self.stored_type(incoming) != stored)):
+            self.events.append(_type_event(match, way, stored, remedy, fit))
 
-def _way(match: Match, fit: Fit, policy: Policy) -> _Way:
-    if match.home is None:
-        return "add"
-    stored, incoming = match.home.type, match.column.type
-    verdict = judge(stored=stored, incoming=incoming)
-    if verdict in (Verdict.SAME, Verdict.SAFE):
-        return "align"
-    grew = verdict is Verdict.VALUES_DECIDE
-    if grew and policy.on_widening == "migrate" and holds(incoming, stored):
-        return "widen"
-    declares_another = match.column.declared is not None and _has_changed(match)
-    if fit.values == 0 and not declares_another:
-        return "align"
-    return "narrower" if grew and fit.misfits == 0 else "incompatible"
+    def _way(self, match: Match, stored: str, fit: Fit) -> _Way:
+        incoming = match.column.type
+        verdict = judge(stored=stored, incoming=incoming)
+        if verdict in (Verdict.SAME, Verdict.SAFE):
+            return "align"
+        grew = verdict is Verdict.VALUES_DECIDE
+        may_widen = self.policy.on_widening == "migrate" and self.data_type == "evolve"
+        if grew and may_widen and holds(incoming, stored):
+            return "widen"
+        declares_another = match.column.declared is not None and has_changed(match)
+        if fit.values == 0 and not declares_another:
+            return "align"
+        return "narrower" if grew and fit.misfits == 0 else "incompatible"
 
+    def _remedy(self, drift: Drift) -> str:
+        remedy = self.data_type
+        if remedy == "evolve":
+            does_nothing = self.policy.on_schema_drift_action_handling == "do_nothing"
+            remedy = "do_nothing" if does_nothing else self.policy.on_schema_drift_action
+        is_approved = remedy in ("fail", "freeze") and drift in self.evidence.approved
+        return "migrate_target" if is_approved else remedy
 
-def _has_changed(match: Match) -> bool:
-    before, now = match.previous, match.column
-    return before is None or (before.type, before.declared) != (now.type, now.declared)
+    def _changed_values(self, name: str, remedy: str, fit: Fit) -> int:
+        if remedy == "coerce_to_target":
+            return fit.lenient_misfits
+        is_strict = remedy == "do_nothing" or (remedy == "add_variant_column" and name in self.key)
+        return fit.misfits if is_strict else 0
 
+    def _with_overflow(self, cast: Cast) -> Cast:
+        taken = {each.name.lower() for each in trace(self.matching.basis, self.changes)}
+        taken |= {match.column.name.lower() for match in self.matching.matches}
+        variant = variant_for(cast.column, cast.incoming, existing=cast.variants, taken=taken)
+        if variant not in cast.variants:
+            self._add(variant, cast.incoming, "add_variant_column")
+        return replace(
+            cast, variants=(*dict.fromkeys((*cast.variants, variant)),), overflow=variant
+        )
 
-def _kept_its_values(match: Match) -> bool:
-    """Whether the stored values are still the source's, with the target's type left alone."""
-    before, now = match.previous, match.column
-    if not (before and before.declared and now.declared and match.home and _has_changed(match)):
-        return True
-    if before.declared == now.declared:
-        return False  # another override
-    if match.home.type == "string":
-        # Text also keeps a spelling: 1.50 against 1.5000, or a time's fraction.
-        whole = {before.type, now.type} <= {*INTEGER_DIGITS, "boolean"}
-        if not (whole or now.declared.is_text or before.type == now.type == "binary"):
-            return False
-    return keeps_values(old=before.declared, new=now.declared)
+    def _fold(self, column: Column, home: Field, variants: tuple[Field, ...]) -> None:
+        # A table declares a type that holds all its values; a DataFrame speaks only for itself.
+        seen = (column.type, home.type, *(variant.type for variant in variants))
+        type_ = self.stored_type(column.type if column.declared else common_type(seen))
+        self.changes.append(RetypeColumn(column.name, home.type, type_))
+        self.changes += [DropColumn(variant.name) for variant in variants]
+        self.casts.append(Cast(column.name, column.type, type_))
+        self.folds[column.name] = variants
+        self.backfill.append(column.name)
+        note = f"takes back {', '.join(variant.name for variant in variants)}"
+        self.events.append(
+            SchemaEvent("folded", column.name, type_, home.type, "migrate_target", note)
+        )
 
-
-def _converts_like_source(match: Match) -> bool:
-    """Whether converting the stored values gives what the source now holds."""
-    before, now = match.previous, match.column
-    if not (before and before.declared and now.declared and match.home):
-        return now.declared is None
-    stored = match.home.type
-    same_values = family(stored) == family(before.type) == family(now.type)
-    same_spelling = stored == before.type or {stored, before.type} <= set(INTEGER_DIGITS)
-    if before.declared == now.declared:
-        return same_values
-    is_text = now.declared.is_text
-    return (
-        (same_values or same_spelling)
-        and is_text == (now.type == "string")
-        and is_reproducible(old=before.declared, new=now.declared)
-    )
+    def _add(self, new: Field, incoming: str, action: str) -> None:
+        self.changes.append(AddColumn(new.name, new.type))
+        self.events.append(SchemaEvent("added", new.name, incoming, new.type, action))
 
 
 def _type_event(match: Match, way: _Way, stored: str, remedy: str, fit: Fit) -> SchemaEvent:
@@ -236,69 +262,3 @@ def _type_event(match: Match, way: _Way, stored: str, remedy: str, fit: Fit) -> 
         if fit.misfits:
             notes.append(f"{fit.misfits:,} of the values read do not fit {stored} as they are")
     return SchemaEvent(kind, now.name, now.type, stored, action, "; ".join(notes) or None)
-
-
-def _stop(
-    drifts: Mapping[Drift, Fit], renames: tuple[Drift, ...], evidence: Evidence, policy: Policy
-) -> tuple[str | None, tuple[Drift, ...]]:
-    """Why the table stops, if it does, and the drift to keep on record."""
-    action, handling = policy.on_schema_drift_action, policy.on_schema_drift_action_handling
-    if renames:
-        return (
-            "on_rename=fail: the table fails on every run until the column has its old name "
-            "again, or on_rename is follow or add_column, or drift approve lets it follow"
-        ), (*renames, *drifts)
-    if not drifts:
-        return None, ()
-    if handling == "do_nothing":
-        lost = _listing({drift: fit.misfits for drift, fit in drifts.items()})
-        return lost and (
-            f"on_schema_drift_action_handling=do_nothing: {lost}. Nothing was written or "
-            "recorded; the next run tries again"
-        ), ()
-    if handling == "require_approval" and not _cleared(evidence).issuperset(drifts):
-        then = "migrate_target" if action == "fail" else action
-        return (
-            "on_schema_drift_action_handling=require_approval: the table is held until drift "
-            f"approve; the run after that applies {then}"
-        ), tuple(drifts)
-    if action == "fail" and not set(evidence.approved).issuperset(drifts):
-        return (
-            "on_schema_drift_action=fail: the table keeps failing until the source has its old "
-            "type again, the action is migrate_target or coerce_to_target, or drift approve lets "
-            "this change through as a migration"
-        ), tuple(drifts)
-    known = {*_cleared(evidence), *evidence.pending}
-    if handling == "fail_once" and not known.issuperset(drifts):
-        return (
-            "on_schema_drift_action_handling=fail_once: this run fails and the drift is recorded; "
-            f"the next run applies on_schema_drift_action={action} to this table only"
-        ), tuple(drifts)
-    if action == "coerce_to_target":
-        lost = _listing({drift: fit.lenient_misfits for drift, fit in drifts.items()})
-        if lost:
-            return (
-                f"on_schema_drift_action=coerce_to_target: {lost}. Nothing was written; the table "
-                "keeps failing until the values are corrected, or the action is migrate_target"
-            ), tuple(drifts)
-    return None, ()
-
-
-def _listing(misfits: Mapping[Drift, int]) -> str | None:
-    parts = [
-        f"{count:,} value(s) of {drift.column} would change as {drift.target_type}"
-        for drift, count in misfits.items()
-        if count
-    ]
-    return ", ".join(parts) or None
-
-
-def _stopped_events(pending: tuple[Drift, ...], *, action: str) -> list[SchemaEvent]:
-    return [
-        SchemaEvent("renamed", d.column, d.source_type, None, "fail", f"was {d.renamed_from}")
-        if d.renamed_from
-        else SchemaEvent(
-            "incompatible", d.column, d.source_type, d.target_type, action, "the table stopped"
-        )
-        for d in pending
-    ]

@@ -22,6 +22,7 @@ class Selection:
     is_key_indexed: bool  # so the server keeps it unique
     overrides: dict[str, str]
     partition_by: tuple[str, ...]
+    json_columns: tuple[SourceColumn, ...]
     watermark: SourceColumn | None
     names: NamedColumns
     events: tuple[SchemaEvent, ...]
@@ -108,12 +109,16 @@ def select(definition: Definition, settings: TableSettings, remembered: NamedCol
     partitions = names.each(
         settings.partition_by, setting="partition_by", required="partition_by" in own
     )
+    documents = names.each(
+        settings.json_columns, setting="json_columns", required="json_columns" in own
+    )
     return Selection(
         columns=columns,
         key=tuple(key),
         is_key_indexed=any(set(index) <= key_ids for index in indexes),
         overrides=overrides,
         partition_by=tuple(column.name for column in partitions if column in columns),
+        json_columns=tuple(column for column in documents if column in columns),
         watermark=watermark,
         names=names.found,
         events=tuple(names.events),

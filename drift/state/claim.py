@@ -13,13 +13,13 @@ from drift.errors import StartError
 
 
 @contextmanager
-def claim(path: Path, *, run_id: str) -> Iterator[None]:
+def claim(path: Path, *, run_id: str, wait_seconds: int = 0) -> Iterator[None]:
     """The operating system frees the lock when its process dies, so none is ever left over."""
     path.mkdir(parents=True, exist_ok=True)
     # Delta's clean-up spares names that start with an underscore.
     lock, holder = FileLock(path / "_lock"), path / "_lock_holder"
     try:
-        lock.acquire(blocking=False)
+        lock.acquire(timeout=wait_seconds)
     except Timeout:
         name = holder.read_text() if holder.exists() else "another run"
         raise StartError(

@@ -29,7 +29,12 @@ class TableState:
     accepted: tuple[Drift, ...] = ()
     approved: tuple[Drift, ...] = ()
     held: str | None = None  # why a reload or a removal waits for a person
-    coerced: tuple[str, ...] = ()
+    caveats: tuple[str, ...] = ()  # of the last batch; they hold while the table is idle
+    withheld: tuple[str, ...] = ()  # new columns that the contract keeps out
+    variants: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    children: dict[str, TableState] = field(default_factory=dict)  # by name, in lower case
+    quarantined: int = 0  # rows that wait for a replay
+    batches: int = 0  # that had something to quarantine
     owed: tuple[str, ...] = ()  # columns still to backfill
     reload_owed: str | None = None  # why; it was begun or approved, so it is not held again
     appends: int = 0

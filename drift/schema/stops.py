@@ -1,0 +1,109 @@
+"""Whether drift stops a table, and what the person on call is told."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+from drift.schema.events import Drift, SchemaEvent
+from drift.schema.policy import Policy
+
+_APPROVE = "drift approve lets this change through"
+
+
+@dataclass(frozen=True)
+class Stop:
+    reason: str
+    drifts: tuple[Drift, ...]
+    is_recorded: bool = True
+    is_held: bool = False  # it waits for an approval
+    contract: str | None = None  # the part of the contract that is broken
+    action: str = "fail"
+
+    def message(self, target: str) -> str:
+        listing = ", ".join(map(str, self.drifts))
+        return f"Schema drift detected for {target}: [{listing}]\n- {self.reason}"
+
+    @property
+    def pending(self) -> tuple[Drift, ...]:
+        return self.drifts if self.is_recorded else ()
+
+    @property
+    def events(self) -> tuple[SchemaEvent, ...]:
+        return tuple(drift.event(self.action, "the table stopped") for drift in self.pending)
+
+
+@dataclass(frozen=True)
+class Misfits:
+    """What a drift's remedy is, and how many values that remedy would change."""
+
+    remedy: str
+    count: int
+
+
+def frozen(part: str, drifts: tuple[Drift, ...]) -> Stop:
+    reason = (
+        f"schema_contract {part}=freeze: nothing was written, and the table keeps failing until "
+        f"the change is undone, the contract allows it, or {_APPROVE}"
+    )
+    return Stop(reason, drifts, contract=part, action="freeze")
+
+
+def decide(
+    drifts: Mapping[Drift, Misfits],
+    refused: tuple[Drift, ...],
+    policy: Policy,
+    *,
+    pending: Collection[Drift],
+    cleared: Collection[Drift],
+) -> Stop | None:
+    """`cleared` is the drift that was accepted or approved before."""
+    action, handling = policy.on_schema_drift_action, policy.on_schema_drift_action_handling
+    open_ = {drift: each for drift, each in drifts.items() if not each.remedy.startswith("discard")}
+    remedies, every = {each.remedy for each in open_.values()}, (*refused, *open_)
+    if part := next((drift.contract for drift in refused if drift.contract), None):
+        return frozen(part, every)
+    if "freeze" in remedies:
+        return frozen("data_type", every)
+    if refused:
+        return Stop(
+            "on_rename=fail: the table fails on every run until the column has its old name "
+            f"again, on_rename is follow or add_column, or {_APPROVE}",
+            every,
+        )
+    lost = ", ".join(
+        f"{each.count:,} value(s) of {drift.column} would change as {drift.target_type}"
+        for drift, each in open_.items()
+        if each.count
+    )
+    is_new = any(drift not in cleared for drift in open_)
+    if handling == "do_nothing":
+        reason = (
+            f"on_schema_drift_action_handling=do_nothing: {lost}. Nothing was written or "
+            "recorded; the next run tries again"
+        )
+        return Stop(reason, every, is_recorded=False) if lost else None
+    if handling == "require_approval" and is_new:
+        reason = (
+            "on_schema_drift_action_handling=require_approval: the table is held until drift "
+            f"approve; the next run then applies {'migrate_target' if action == 'fail' else action}"
+        )
+        return Stop(reason, every, is_held=True, action=handling)
+    if "fail" in remedies:
+        return Stop(
+            "on_schema_drift_action=fail: the table keeps failing until the source has its old "
+            f"type again, another action is set, or {_APPROVE} as a migration",
+            every,
+        )
+    if handling == "fail_once" and any(d not in cleared and d not in pending for d in open_):
+        reason = (
+            "on_schema_drift_action_handling=fail_once: this run fails and the drift is recorded; "
+            f"the next run applies on_schema_drift_action={action} to this table only"
+        )
+        return Stop(reason, every, action=handling)
+    if lost:
+        limit = " A key column can have no variant." if action == "add_variant_column" else ""
+        return Stop(
+            f"on_schema_drift_action={action}: {lost}.{limit} Nothing was written; the table "
+            "keeps failing until the values are corrected, or the action is migrate_target",
+            every,
+        )
+    return None
