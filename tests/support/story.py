@@ -1,0 +1,267 @@
+"""Stories: one table's history as a generator, in which each `yield` is a sync.
+
+    @story(on_delete="mark")
+    def test_something(t):
+        t.create("id int PRIMARY KEY", "(1)")
+        result = yield
+        assert t.rows() == [(1,)]
+
+All the stories of a module advance together, so that one sync carries many tables. After a story
+whose last sync went well, one more sync must change nothing.
+"""
+
+import re
+from dataclasses import dataclass, field
+from itertools import count
+from uuid import uuid4
+
+import pytest
+
+import drift
+from drift.config import Output
+from drift.target.locate import open_target, related_name, target_name
+from tests.support import lake
+
+BOTH = ("delta", "iceberg")
+_numbers = count()
+
+
+@dataclass
+class Script:
+    steps: object
+    settings: dict
+    database: dict | None
+
+
+def story(*, formats=BOTH, slow=(), database=None, cases=None, **settings):
+    """`database`, with its settings, gives the story one of its own. `cases` maps ids to arguments.
+
+    The formats in `slow` run only with the slow tests.
+    """
+
+    def decorate(steps):
+        def test(stories, fmt, case):
+            if error := stories(fmt)[steps.__name__, case]:
+                raise error
+
+        marked = [pytest.param(f, marks=[pytest.mark.slow] * (f in slow)) for f in formats]
+        test = pytest.mark.parametrize("fmt", marked)(test)
+        test = pytest.mark.parametrize("case", list(cases or ["story"]))(test)
+        test.scripts = {
+            case: Script(lambda t, a=arguments: steps(t, *a), settings, database)
+            for case, arguments in (cases or {"story": ()}).items()
+        }
+        test.story_name = steps.__name__
+        return test
+
+    return decorate
+
+
+@dataclass
+class Lake:
+    spark: object
+    server: object
+    format: str
+    path: str
+    output: dict = field(default_factory=dict)
+
+    def settings(self, tables):
+        databases = {}
+        for table in tables:
+            entry = {"name": f"[{table.database}]", "tables": [], **table.database_settings}
+            entries = databases.setdefault(table.database, entry)["tables"]
+            entries.append({"name": table.sql_name, **table.settings})
+        return {
+            "source": self.server.source_settings(),
+            "output": {"format": self.format, "path": self.path, **self.output},
+            "data_retrieval": {"databases": list(databases.values())},
+        }
+
+
+class Table:
+    """A source table and its target. In SQL, `{t}` stands for the table."""
+
+    def __init__(self, place, database, name, settings=None, database_settings=None):
+        self.lake, self.database, self.name = place, database, name
+        self.settings, self.database_settings = dict(settings or {}), dict(database_settings or {})
+        self.format, self.server, self.spark = place.format, place.server, place.spark
+
+    @property
+    def sql_name(self):
+        return f"dbo.[{self.name.replace(']', ']]')}]"
+
+    @property
+    def full_name(self):
+        return f"{self.database}.dbo.{self.name}"
+
+    @property
+    def path(self):
+        return target_name(Output(path=self.lake.path), (self.database, "dbo", self.name), None)
+
+    @property
+    def box(self):
+        return self.server.sandbox
+
+    def sql(self, *statements):
+        filled = (s.replace("{t}", self.sql_name).replace("{name}", self.name) for s in statements)
+        self.server.run(self.database, *filled)
+
+    def create(self, columns, values=None, *, feed="change_tracking"):
+        self.sql(f"CREATE TABLE {{t}} ({columns})")
+        if values:
+            self.sql(f"INSERT INTO {{t}} {'' if ' VALUES ' in values else 'VALUES '}{values}")
+        if feed == "change_tracking":
+            self.sql("ALTER TABLE {t} ENABLE CHANGE_TRACKING")
+        elif feed == "cdc":
+            self.capture()
+
+    def capture(self, instance=None):
+        name = self.name.replace("'", "''")
+        self.sql(
+            f"EXEC sys.sp_cdc_enable_table @source_schema = N'dbo', @source_name = N'{name}', "
+            "@role_name = NULL" + (f", @capture_instance = N'{instance}'" if instance else "")
+        )
+
+    def rename(self, old, new):
+        self.sql(f"EXEC sp_rename 'dbo.{{name}}.{old}', '{new}', 'COLUMN'")
+
+    def rows(self, *columns, part=None):
+        path = related_name(self.path, part) if part else self.path
+        return sorted_rows(lake.read_rows(self.format, path), columns)
+
+    def types(self, part=None):
+        return lake.read_types(self.format, related_name(self.path, part) if part else self.path)
+
+    def version(self):
+        return lake.version(self.format, self.path)
+
+    def files(self):
+        return lake.data_files(self.format, self.path)
+
+    def by_hand(self, statement):
+        """Spark SQL on the target, as somebody else would run it."""
+        target = open_target(self.spark, Output(format=self.format, path=self.lake.path), self.path)
+        target.describe()
+        self.spark.sql(statement.replace("{t}", target.sql_name))
+
+    def queries(self):
+        """What the product has asked about this table since the last `forget_queries`."""
+        return [
+            entry.sql
+            for entry in list(self.box.query_log)[self._seen :]
+            if entry.application == "lakedrift" and entry.database == self.database
+        ]
+
+    _seen = 0
+
+    def forget_queries(self):
+        self._seen = len(self.box.query_log)
+
+    def reads(self):
+        """The queries that sent rows of the table."""
+        return [q for q in self.queries() if re.search(r"\bAS c0\b", q) and "1=0" not in q]
+
+    def all_settings(self):
+        return self.lake.settings([self])
+
+    def run(self, command, **arguments):
+        (result,) = command(self.all_settings(), spark=self.spark, **arguments).tables
+        return result
+
+
+def sorted_rows(rows, columns=()):
+    values = [tuple(row[name] for name in columns or row) for row in rows]
+    return sorted(
+        values,
+        key=lambda row: [
+            (value is not None, value or 0) if not isinstance(value, str | bytes) else (True, value)
+            for value in row
+        ],
+    )
+
+
+def kinds(result):
+    return [(event.kind, event.column) for event in result.schema_update]
+
+
+def fine(result):
+    assert result.error is None
+    return result
+
+
+def new_database(server, name=None, **features):
+    name = name or f"db{uuid4().hex[:8]}"
+    server.create_database(name, **({"change_tracking": True, "cdc": True} | features))
+    return name
+
+
+@pytest.fixture
+def table(spark, sqlserver, tmp_path):
+    """Makes tables in a database of their own, for a test that runs its syncs itself."""
+    database = new_database(sqlserver)
+
+    def make(fmt="delta", name="T", **settings):
+        return Table(Lake(spark, sqlserver, fmt, str(tmp_path / "lake")), database, name, settings)
+
+    return make
+
+
+@pytest.fixture(scope="module")
+def stories(request, spark, sqlserver, tmp_path_factory):
+    outcomes = {}
+
+    def play(fmt):
+        if fmt not in outcomes:
+            scripts = {
+                (item.function.story_name, case): item.function.scripts[case]
+                for item in request.session.items
+                if item.module is request.module and hasattr(item.function, "scripts")
+                if item.callspec.params["fmt"] == fmt
+                for case in [item.callspec.params["case"]]
+            }
+            path = str(tmp_path_factory.mktemp("lake"))
+            output = getattr(request.module, "OUTPUT", {})
+            outcomes[fmt] = _play(Lake(spark, sqlserver, fmt, path, output), scripts)
+        return outcomes[fmt]
+
+    return play
+
+
+def _play(place, scripts):
+    shared = new_database(place.server)
+    outcomes, playing = dict.fromkeys(scripts), {}
+    for key, script in scripts.items():
+        own = dict(script.database or {})
+        name = own.pop("name", "db") + str(next(_numbers))
+        database = shared if script.database is None else new_database(place.server, name)
+        table = Table(place, database, f"T{next(_numbers)}", script.settings, own)
+        playing[key] = table, _then_idle(script.steps(table), table), None
+    while playing:
+        for key, (table, steps, result) in list(playing.items()):
+            try:
+                steps.send(result)
+            except StopIteration:
+                del playing[key]
+            except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
+                outcomes[key] = error
+                del playing[key]
+        if playing:
+            run = drift.sync(place.settings(t for t, _, _ in playing.values()), spark=place.spark)
+            results = {result.table: result for result in run.tables}
+            playing = {k: (t, s, results[t.full_name]) for k, (t, s, _) in playing.items()}
+    return outcomes
+
+
+def _then_idle(steps, table):
+    result = None
+    while True:
+        try:
+            steps.send(result)
+        except StopIteration:
+            break
+        result = yield
+    if result.ok:
+        version = table.version()
+        again = yield
+        assert (again.error, again.status, again.schema_update) == (None, "unchanged", [])
+        assert table.version() == version

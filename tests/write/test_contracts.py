@@ -1,0 +1,112 @@
+"""The twelve cells: three parts of a contract, each in four modes."""
+
+from concurrent.futures import ThreadPoolExecutor
+from datetime import datetime
+
+import pytest
+
+import drift
+from tests.support.story import fine
+from tests.write.conftest import Sink
+
+MODES = ("evolve", "freeze", "discard_row", "discard_value")
+FIRST = ("id int, amount int", "(1, 10)")
+SECOND = {
+    "columns": ("id int, amount int, note string", "(1, 11, 'new')", "(2, 20, NULL)"),
+    "data_type": ("id int, amount string", "(1, '12.50')", "(2, '20')"),
+    "tables": ("id int, amount int, tags array<string>", "(1, 11, array('a'))", "(2, 20, NULL)"),
+}
+# The target's rows, and the quarantine's (key, child table, column, value).
+EXPECTED = {
+    ("columns", "evolve"): ([(1, 11, "new"), (2, 20, None)], []),
+    ("columns", "freeze"): ([(1, 10)], []),
+    ("columns", "discard_row"): ([(1, 10), (2, 20)], [('{"id":"1"}', "", "note", "new")]),
+    ("columns", "discard_value"): ([(1, 11), (2, 20)], [('{"id":"1"}', "", "note", "new")]),
+    ("data_type", "evolve"): ([(1, "12.50"), (2, "20")], []),
+    ("data_type", "freeze"): ([(1, 10)], []),
+    ("data_type", "discard_row"): ([(1, 10), (2, 20)], [('{"id":"1"}', "", "amount", "12.50")]),
+    ("data_type", "discard_value"): (
+        [(1, None), (2, 20)],
+        [('{"id":"1"}', "", "amount", "12.50")],
+    ),
+    ("tables", "evolve"): ([(1, 11), (2, 20)], []),
+    ("tables", "freeze"): ([(1, 10)], []),
+    ("tables", "discard_row"): ([(1, 11), (2, 20)], [('{"id":"1"}', "tags", "", None)]),
+    ("tables", "discard_value"): ([(1, 11), (2, 20)], [('{"id":"1"}', "tags", "", None)]),
+}
+MIGRATING = {
+    "on_schema_drift_action": "migrate_target",
+    "on_schema_drift_action_handling": "do_schema_drift_action",
+}
+
+
+@pytest.fixture(scope="module", params=[pytest.param("delta", marks=pytest.mark.slow), "iceberg"])
+def cells(request, spark, tmp_path_factory):
+    def play(cell, folder):
+        part, mode = cell
+        s = Sink(spark, request.param, folder, primary_key="id", schema_contract={part: mode})
+        fine(s.write(*FIRST))
+        s.write(*SECOND[part], **MIGRATING)
+        return s
+
+    folders = [tmp_path_factory.mktemp("cell") for _ in EXPECTED]
+    with ThreadPoolExecutor(4) as pool:
+        return dict(zip(EXPECTED, pool.map(play, EXPECTED, folders), strict=True))
+
+
+@pytest.mark.parametrize(("part", "mode"), EXPECTED)
+def test_cell(cells, part, mode):
+    s, (rows, discarded) = cells[part, mode], EXPECTED[part, mode]
+    result = s.run.tables[0]
+
+    assert result.ok == (mode != "freeze"), result.error
+    assert s.rows() == rows
+    assert result.rows_quarantined == len(discarded)
+    if discarded:
+        assert s.quarantine("key", "child_table", "column_name", "value") == discarded
+        assert s.quarantine("run_id") == [(s.run.run_id,)]
+        assert any("quarantine" in caveat for caveat in result.caveats)
+    assert [child.table_created for child in result.children if child.status == "ok"] == (
+        [True] if (part, mode) == ("tables", "evolve") else []
+    )
+    if mode == "freeze":
+        with pytest.raises(drift.DataValidationError, match=f"{part}=freeze") as raised:
+            s.run.raise_for_failures()
+        assert "payments" in raised.value.table
+        assert raised.value.column == {"columns": "note", "data_type": "amount"}.get(part)
+
+
+def test_frozen_columns_may_not_disappear(cells):
+    result = cells["columns", "freeze"].write("id int", "(3)")
+
+    assert "[amount: no longer in the source]" in result.error
+
+
+def test_replay_brings_back_exact_rows_and_spares_newer_ones(sink):
+    s = sink("iceberg", primary_key="id", schema_contract={"columns": "discard_row"})
+    wide = "id int, amount int, at timestamp_ntz"
+    fine(s.write("id int, amount int", "(1, 10)"))
+    fine(s.write(wide, "(1, 11, '2024-01-01')", "(2, 20, '0001-01-01 00:00:00.000001')"))
+    fine(s.write("id int, amount int", "(1, 12)"))
+
+    result = fine(s.write("id int, amount int", replay=True, schema_contract="evolve"))
+
+    assert s.rows() == [(1, 12, None), (2, 20, datetime(1, 1, 1, 0, 0, 0, 1))]
+    assert s.quarantine("key", "status") == [
+        ('{"id":"1"}', "superseded"),
+        ('{"id":"2"}', "replayed"),
+    ]
+    assert result.caveats == []
+
+
+@pytest.mark.slow
+def test_replay_appends_each_discarded_row_once(sink):
+    s = sink("delta", schema_contract={"data_type": "discard_row"})
+    fine(s.write("n int", "(1)"))
+    assert fine(s.write("n string", "('x')", "('x')", "('2')")).rows_quarantined == 2
+    assert fine(s.write("n string", replay=True)).rows_quarantined == 0
+
+    for _ in range(2):
+        fine(s.write("n string", replay=True, schema_contract="evolve", **MIGRATING))
+
+    assert s.rows() == [("1",), ("2",), ("x",), ("x",)]

@@ -1,0 +1,91 @@
+from decimal import Decimal
+
+import pytest
+
+from tests.support.story import fine, kinds
+
+DOC = "id int, doc string"
+
+
+def doc(number, text):
+    return f"({number}, '{text}')"
+
+
+@pytest.mark.parametrize("fmt", [pytest.param("delta", marks=pytest.mark.slow), "iceberg"])
+def test_json_becomes_columns_and_child_tables(sink, fmt):
+    s = sink(fmt, primary_key="id", json_columns="doc")
+    fine(
+        s.write(
+            DOC,
+            doc(
+                1,
+                '{"pricing": {"currency": "EUR", "tax": {"kind": "vat"}}, "items": [{"id": 7, "tags": ["a", "b"]}, {"id": 8}]}',
+            ),
+            doc(
+                2,
+                '{"pricing": {"currency": "USD"}, "big": 12345678901234567.891, "items": [{"id": 9}]}',
+            ),
+        )
+    )
+    assert s.rows("id", "doc__pricing__currency", "doc__pricing__tax__kind", "doc__big") == [
+        (1, "EUR", "vat", None),
+        (2, "USD", None, Decimal("12345678901234567.891")),
+    ]
+    assert s.types("doc__items") == {"id": "int", "_drift_index": "int", "items__id": "bigint"}
+    assert s.rows(part="doc__items") == [(1, 0, 7), (1, 1, 8), (2, 0, 9)]
+    assert s.rows(part="doc__items__tags") == [(1, 0, 0, "a"), (1, 0, 1, "b")]
+
+    changed = doc(1, '{"pricing": {"tax": {"kind": {"code": 3}}}, "items": [{"id": 8}]}')
+    frozen = s.write(DOC, changed, schema_contract={"data_type": "freeze"})
+    assert "doc__pricing__tax__kind__code" in frozen.error and "data_type=freeze" in frozen.error
+    assert len(s.rows(part="doc__items")) == 3
+
+    result = fine(s.write(DOC, changed))
+    assert kinds(result) == [("added", "doc__pricing__tax__kind__code")]
+    columns = ("doc__pricing__currency", "doc__pricing__tax__kind", "doc__pricing__tax__kind__code")
+    assert s.rows("id", *columns) == [(1, None, None, 3), (2, "USD", None, None)]
+    assert s.rows(part="doc__items") == [(1, 0, 8), (2, 0, 9)]
+    assert s.rows(part="doc__items__tags") == []
+
+
+def test_malformed_and_deep_json_is_never_a_silent_null(sink):
+    s = sink("iceberg", primary_key="id", json_columns="doc", max_depth=2)
+    rows = (doc(1, '{"a": 1} and more'), doc(2, '{"a": {"b": {"c": 1.10}}}'), doc(3, "{broken"))
+
+    error = s.write(DOC, *rows, schema_contract="freeze").error
+    assert "doc: malformed JSON in 2 row(s)" in error
+    assert "doc__a__b: nested deeper than max_depth (2) in 1 row(s)" in error
+
+    fine(s.write(DOC, *rows))
+    assert s.rows() == [
+        (1, '{"a": 1} and more', None),
+        (2, None, '{"c":1.1}'),
+        (3, "{broken", None),
+    ]
+
+
+@pytest.mark.slow
+def test_a_child_has_its_own_contract_and_follows_a_discarded_parent(sink):
+    s = sink(
+        "delta",
+        primary_key="id",
+        schema_contract={"data_type": "discard_row"},
+        children={"lines": {"schema_contract": {"columns": "discard_value"}}},
+    )
+    fine(s.write("id int, n int, lines array<struct<q:int>>", "(1, 1, array(struct(1)))"))
+
+    result = fine(
+        s.write(
+            "id int, n string, lines array<struct<q:int, note:string>>",
+            "(1, 'bad', array(struct(5, ''), struct(6, '')))",
+            "(2, '2', array(struct(2, 'hi')))",
+        )
+    )
+
+    assert result.rows_quarantined == 2
+    assert s.rows() == [(1, 1), (2, 2)]
+    assert s.rows(part="lines") == [(1, 0, 1), (2, 0, 2)]
+    assert s.quarantine("child_table", "list_index", "column_name", "value") == [
+        ("", "", "n", "bad"),
+        ("lines", "0", "note", "hi"),
+    ]

@@ -1,0 +1,86 @@
+from datetime import datetime
+from decimal import Decimal
+
+import pytest
+
+import drift
+from tests.support.story import fine, kinds
+
+BOTH = pytest.mark.parametrize("fmt", [pytest.param("delta", marks=pytest.mark.slow), "iceberg"])
+AT_ONCE = {"on_schema_drift_action_handling": "do_schema_drift_action"}
+
+
+def test_a_frame_drifts_like_a_table(sink):
+    s = sink("delta", primary_key=["id"], on_schema_drift_action="migrate_target")
+    assert fine(s.write("id int, ok boolean", "(1, true)", "(2, false)")).table_created
+
+    failed = s.write("id int, ok string, note string", "(2, 'maybe', 'x')")
+    assert "[ok: source=string target=boolean (incompatible)]" in failed.error
+    assert s.run.pending_drift == 1
+    with pytest.raises(drift.TablesFailed, match="fail_once"):
+        s.run.raise_for_failures()
+
+    result = fine(s.write("id int, ok string, note string", "(2, 'maybe', 'x')"))
+    assert kinds(result) == [("incompatible", "ok"), ("added", "note")]
+    assert s.rows() == [(1, "1", None), (2, "maybe", "x")]
+
+    result = fine(s.write("id int, ok string, note void", "(2, 'maybe', NULL)"))
+    assert (kinds(result), result.rows_written) == ([], 1)
+    assert "not unique" in s.write("id int, ok string", "(3, 'a')", "(3, 'b')").error
+
+
+@BOTH
+def test_variants_never_keep_a_stale_value_and_fold_back(sink, fmt):
+    s = sink(fmt, primary_key="id", on_schema_drift_action="add_variant_column", **AT_ONCE)
+    fine(s.write("id int, amount int", "(1, 10)", "(2, 20)"))
+
+    result = fine(s.write("id int, amount string", "(2, '12.50')", "(3, '7')", "(4, '007')"))
+    assert result.columns_added == ["amount__v_text"]
+    assert s.rows() == [(1, 10, None), (2, None, "12.50"), (3, 7, None), (4, None, "007")]
+
+    fine(s.write("id int, amount decimal(9,2)", "(2, 5)", "(4, 1.25)"))
+    assert s.rows("id", "amount", "amount__v_text", "amount__v_decimal") == [
+        (1, 10, None, None),
+        (2, 5, None, None),
+        (3, 7, None, None),
+        (4, None, None, Decimal("1.25")),
+    ]
+
+    result = fine(s.write("id int, amount int", "(5, 1)", on_schema_drift_action="migrate_target"))
+    assert result.columns_dropped == ["amount__v_text", "amount__v_decimal"]
+    assert s.rows() == [(1, "10"), (2, "5"), (3, "7"), (4, "1.25"), (5, "1")]
+
+
+def test_a_stream_appends_each_batch_once(spark, sink, tmp_path):
+    s = sink("iceberg")
+    spark.sql("SELECT 1 AS id, TIMESTAMP_NTZ '2024-03-31 02:30:00.000001' AS at").write.parquet(
+        str(tmp_path / "in")
+    )
+
+    def deliver(batch, number):
+        for _ in ("first try", "retry"):
+            drift.write(batch, s.path, format="iceberg", batch_id=number).raise_for_failures()
+
+    stream = spark.readStream.schema("id int, at timestamp_ntz").parquet(str(tmp_path / "in"))
+    writer = stream.writeStream.option("checkpointLocation", str(tmp_path / "checkpoint"))
+    writer.foreachBatch(deliver).trigger(availableNow=True).start().awaitTermination()
+    fine(s.write("id int, at timestamp_ntz", "(1, '2024-01-01')", batch_id=1))
+
+    assert s.rows() == [(1, datetime(2024, 1, 1)), (1, datetime(2024, 3, 31, 2, 30, 0, 1))]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (
+            {"schema_contract": "frieze"},
+            "schema_contract: frieze is not valid. Did you mean freeze",
+        ),
+        ({"primary_keys": ["id"]}, "Did you mean primary_key?"),
+        ({"write": "merge"}, "needs a primary_key"),
+        ({"where": "id > 1"}, "SQL Server's tables only"),
+    ],
+)
+def test_bad_arguments_are_named(sink, arguments, message):
+    with pytest.raises(drift.SettingsError, match=message):
+        sink().write("id int", **arguments)
