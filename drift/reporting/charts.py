@@ -14,7 +14,7 @@ from drift.state.records import Record
 class PastRun:
     run_id: str
     at: datetime
-    outcome: str  # ok, failed, not_started or unfinished
+    outcome: str  # ok, held, failed, not_started or unfinished
     seconds: float | None
     tables: Mapping[str, Record]
 

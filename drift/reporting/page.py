@@ -15,7 +15,7 @@ from drift.reporting.markup import Html, joined, tag
 from drift.reporting.status import History, PastEvent, Status, TableStatus
 from drift.reporting.words import counted, moment, span
 
-_OPEN_PROBLEMS, _OPEN_DAYS, _MOST_EVENTS, _NAMES_IN_FULL = 5, 7, 2000, 3
+_OPEN_PROBLEMS, _OPEN_DAYS, _MOST_EVENTS, _NAMES_IN_FULL = 5, 4, 2000, 3
 _TONES = {"incompatible": "failed", "dropped": "held", "narrower": "held", "rolled_back": "held"}
 
 
@@ -107,6 +107,10 @@ def _badge(text: str, tone: str | None = None) -> Html:
     return tag("span", text.replace("_", " "), class_=f"badge {tone or text}")
 
 
+def _legend(note: str, *statuses: str) -> Html:
+    return tag("p", note, *(tag("span", each, class_=each) for each in statuses), class_="legend")
+
+
 def _attention(status: Status) -> Iterator[Html]:
     if status.start_error:
         heading = tag("summary", _badge("not_started"), tag("b", "The last run"))
@@ -172,6 +176,7 @@ def _runs(runs: Sequence[PastRun]) -> Iterator[Html]:
 
     if not runs:
         return
+    yield _legend("One bar per run, in the colour of its worst table.", "ok", "held", "failed")
     yield tag(
         "div",
         bars("Rows written", runs, lambda run: run.rows_written, lambda rows: f"{rows:,.0f}"),
@@ -233,7 +238,7 @@ def _tables(status: Status, runs: Sequence[PastRun]) -> Iterator[Html]:
             "tr",
             tag("td", _badge(table.status)),
             tag("td", table.table, class_="name", title=table.target),
-            tag("td", " ".join(filter(None, (table.owner, table.layer))) or "-"),
+            tag("td", ", ".join(filter(None, (table.owner, table.layer))) or "-"),
             tag("td", table.read or "-", title=table.place),
             tag("td", strip(table.table, runs)),
             _numbers(
@@ -245,8 +250,8 @@ def _tables(status: Status, runs: Sequence[PastRun]) -> Iterator[Html]:
         )
 
     if status.tables:
-        legend = (tag("span", each, class_=each) for each in ("ok", "unchanged", "held", "failed"))
-        yield tag("p", "Written and Time are of the table's last run.", *legend, class_="legend")
+        note = "Written and Time are of the table's last run."
+        yield _legend(note, "ok", "unchanged", "held", "failed")
         heads = ("Status", "Table", "Owner, layer", "Reader", "Recent runs", "Last success")
         rows = map(row, status.tables)
         yield _grid((*heads, "Retention left", "Written", "Time"), rows, numbers_from=5)

@@ -36,6 +36,7 @@ def history(
 def history_in(ledger: Ledger, patterns: Patterns) -> History:
     states = ledger.states() if patterns else {}
     names = {name for name, state in states.items() if is_selected(patterns, state.origin)}
+    names.update([patterns] if isinstance(patterns, str) else patterns or ())
     return History(
         tuple(
             PastEvent(each.recorded_at, each.run_id, each.source_table, each.event)

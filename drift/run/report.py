@@ -62,8 +62,8 @@ def _runs(ledger: Ledger, only: Collection[str] | None) -> list[PastRun]:
         }
         outcome = (end.status or "ok") if end else "unfinished"
         if end and tables:
-            is_ok = all(each.status in records.SUCCEEDED for each in tables.values())
-            outcome = "ok" if is_ok else "failed"
+            statuses = {each.status for each in tables.values()}
+            outcome = next((each for each in ("failed", "held") if each in statuses), "ok")
         if tables or outcome == "not_started":
             seconds = end.seconds if end else None
             runs.append(PastRun(run_id, found[-1].recorded_at, outcome, seconds, tables))

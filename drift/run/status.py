@@ -65,8 +65,8 @@ def _served(
             reached = (runs[table].sequence for table in covered(name, runs))
             if max(reached, default=0) > runs[name].sequence:
                 continue
-        # A name in one part is that of a written DataFrame, which no settings list.
-        is_written = len(origin) == 1 and name in states
+        # No settings list the tables of `drift.write`.
+        is_written = name in runs and runs[name].kind == "dataframe"
         if origin in found or origin in whole_databases or is_written:
             yield name, origin, found.get(origin)
 

@@ -72,12 +72,13 @@ class LocalStore:
     def query(self, select: Callable[[str], str]) -> list[Row]:
         if not self._exists():
             return []
-        import pyarrow as pa
         from deltalake import DeltaTable, QueryBuilder
 
         reader = QueryBuilder().register("ledger", DeltaTable(self.path)).execute(select("ledger"))
-        rows: list[Row] = pa.table(reader.read_all()).to_pylist()
-        return rows
+        # Not through pyarrow, which imports pandas and so doubles the time of `status`.
+        table = reader.read_all()
+        names, columns = table.column_names, (column.to_pylist() for column in table.columns)
+        return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
 
     def append(self, rows: Sequence[Mapping[str, Any]]) -> None:
         import pyarrow as pa

@@ -1,0 +1,51 @@
+# From this folder: databricks bundle deploy --var node_type=m5d.xlarge
+bundle:
+  name: lakedrift
+
+variables:
+  node_type:
+    description: The cluster's machine, such as m5d.xlarge or Standard_D4ds_v5.
+  spark_version:
+    default: 17.3.x-scala2.13
+
+artifacts:
+  lakedrift:
+    type: whl
+    path: ../..
+    build: python -m pip wheel --no-deps --wheel-dir dist .
+
+sync:
+  paths: [../..]
+
+resources:
+  jobs:
+    lakedrift_sync:
+      name: lakedrift sync
+      # Only a control table on a local path is locked, so runs must not overlap.
+      max_concurrent_runs: 1
+      queue:
+        enabled: false
+      schedule:
+        quartz_cron_expression: 0 0 * * * ?
+        timezone_id: UTC
+        pause_status: PAUSED
+      tasks:
+        - task_key: sync
+          # A retry would spend fail_once before anyone has read the alert.
+          max_retries: 0
+          retry_on_timeout: false
+          python_wheel_task:
+            package_name: lakedrift
+            entry_point: drift
+            parameters: [sync, -c, "${workspace.file_path}/conf/databricks/settings.yaml"]
+          libraries:
+            - whl: ../../dist/*.whl
+          new_cluster:
+            spark_version: ${var.spark_version}
+            node_type_id: ${var.node_type}
+            num_workers: 2
+            data_security_mode: SINGLE_USER
+
+targets:
+  prod:
+    default: true
