@@ -1,6 +1,7 @@
 import pytest
 
 from drift.engine.session import build_local
+from tests.support.sqlserver import sqlserver  # noqa: F401
 
 SQLITE_JDBC = "org.xerial:sqlite-jdbc:3.54.1.0"
 

@@ -1,0 +1,178 @@
+"""The leaves of a query: tables, CHANGETABLE, GENERATE_SERIES and lists of rows."""
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
+from operator import itemgetter
+
+from drift.sandbox.engine.expressions import compile_expression
+from drift.sandbox.engine.operators import cast, unify
+from drift.sandbox.engine.scope import Bound, Field, Relation, Scope, as_column
+from drift.sandbox.engine.session import Session
+from drift.sandbox.errors import SqlError, unsupported
+from drift.sandbox.sql import syntax as s
+from drift.sandbox.store.databases import Database
+from drift.sandbox.store.tables import Column, Table
+from drift.sandbox.values.convert import convert, text_fitter
+from drift.sandbox.values.types import BIGINT, NULL, Function, Row, Type, domain, make, sort_key
+
+GAP = Field(None, NULL)
+ROW_KEY = Field(None, NULL, ("the row's key",))
+
+
+def listed(fields: list[Field], produce: Callable[[], Iterable[Row]]) -> Relation:
+    """Rows that are made when first needed, and hashed when asked for by value."""
+    rows = cache(lambda: list(produce()))
+
+    @cache
+    def hashed(number: int) -> dict[object, list[Row]]:
+        key, groups = sort_key(fields[number].type), dict[object, list[Row]]()
+        for row in rows():
+            value = row[number]
+            groups.setdefault(key(value) if key and value is not None else value, []).append(row)
+        return groups
+
+    def scan(bounds: Sequence[Bound]) -> Iterable[Row]:
+        for bound in bounds:
+            if bound.operator == "=" and bound.domain == domain(fields[bound.field].type):
+                return hashed(bound.field).get(bound.key, ())
+        return rows()
+
+    return Relation(fields, scan)
+
+
+def mask(function: str, of: Type) -> Function:
+    partial = re.fullmatch(r'partial\((\d+), *"([^"]*)", *(\d+)\)', function)
+    if of.family == "text" and (partial or function in ("default()", "email()")):
+        fit = text_fitter(of)
+        if partial:
+            head, tail = int(partial[1]), int(partial[3])
+            return lambda v: fit(
+                v[:head] + partial[2] + v[len(v) - tail :] if len(v) > head + tail else partial[2]
+            )
+        return lambda value: fit("xxxx" if function == "default()" else value[:1] + "XXX@XXXX.com")
+    if function != "default()" or of.family in ("xml", "variant", "clr", "guid"):
+        raise unsupported(f"the mask {function} on {of.name}")
+    blank = (b"0", make("varbinary")) if of.family == "binary" else ("0", make("varchar"))
+    masked = convert("" if of.family == "temporal" else blank[0], blank[1], of)
+    return lambda value: masked
+
+
+def table_fields(table: Table, describe: Callable[[Column], Field]) -> list[Field]:
+    fields = [GAP] * table.width
+    for column in table.columns:
+        fields[column.slot] = describe(column)
+    return fields
+
+
+def plain_field(column: Column) -> Field:
+    return Field(column.name, as_column(column.type), nullable=column.nullable)
+
+
+def _guarded(session: Session, database: Database, table: Table, node: s.Named) -> list[Field]:
+    qualifier = (node.alias,) if node.alias else (database.name, table.schema, table.name)
+
+    def may(permission: str, column: Column) -> bool:
+        return database.allows(session.login, permission, (table.schema, table.id, column.id))
+
+    def describe(column: Column) -> Field:
+        of, place = column.type, (table.name, database.name, table.schema)
+        hidden = mask(column.mask, of) if column.mask and not may("UNMASK", column) else None
+        denied = None if may("SELECT", column) else SqlError(230, "SELECT", column.name, *place)
+        return Field(column.name, as_column(of), qualifier, column.nullable, hidden, denied)
+
+    if not any(may("SELECT", column) for column in table.columns):
+        session.require("SELECT", database, table)
+    return table_fields(table, describe)
+
+
+def table_relation(node: s.Named, scope: Scope) -> Relation:
+    session = scope.session
+    database, table = session.table(node.name)
+    if session.options.isolation == "SNAPSHOT":
+        if not database.snapshots_allowed:
+            raise SqlError(3952, database.name)
+        if session.depth:
+            raise unsupported("snapshot transactions of several statements")
+    fields = _guarded(session, database, table, node)
+    keyed = node is scope.target
+    dirty = not keyed and (node.dirty or session.options.isolation == "READ UNCOMMITTED")
+    key = tuple(column.slot for column in table.primary.columns) if table.primary else ()
+    visible = cache(lambda: table.rows if dirty else table.visible(session.transaction.id))
+    ordered = cache(lambda: table.ordered(visible()))
+
+    def keys(bounds: Sequence[Bound]) -> Iterable[Row]:
+        usable = [b for b in bounds if b.field in key and b.domain == domain(fields[b.field].type)]
+        equal = {bound.field: bound.key for bound in usable if bound.operator == "="}
+        if key and len(equal) == len(key):
+            wanted = tuple(equal[number] for number in key)
+            return [wanted] if wanted in visible() else []
+        order = ordered()
+        start, stop, first = 0, len(order), itemgetter(0)
+        for bound in usable:
+            if bound.field == key[0] and bound.operator in ("=", ">", ">="):
+                start = max(start, bisect_left(order, bound.key, key=first))
+            if bound.field == key[0] and bound.operator in ("=", "<", "<="):
+                stop = min(stop, bisect_right(order, bound.key, key=first))
+        return order[start:stop]
+
+    def scan(bounds: Sequence[Bound]) -> Iterable[Row]:
+        rows = visible()
+        if keyed:
+            return ((*rows[found], found) for found in keys(bounds))
+        return map(rows.__getitem__, keys(bounds))
+
+    return Relation([*fields, ROW_KEY], scan) if keyed else Relation(fields, scan, key, visible)
+
+
+def changes_relation(node: s.Changes, scope: Scope) -> Relation:
+    session = scope.session
+    database, table = session.table(node.table)
+    tracking, primary = table.tracking, table.primary
+    if not tracking or not primary:
+        raise SqlError(22105, table.name)
+    _guarded(session, database, table, s.Named(node.table))
+    session.require("VIEW CHANGE TRACKING", database, table)
+    since = cast(compile_expression(node.since, scope), BIGINT).get(())
+    fields = [
+        Field("SYS_CHANGE_VERSION", BIGINT),
+        Field("SYS_CHANGE_CREATION_VERSION", BIGINT),
+        Field("SYS_CHANGE_OPERATION", make("nchar", collate="Latin1_General_BIN")),
+        Field("SYS_CHANGE_COLUMNS", make("varbinary", 4100)),
+        Field("SYS_CHANGE_CONTEXT", make("varbinary", 128)),
+        *map(plain_field, primary.columns),
+    ]
+    return listed(fields, lambda: tracking.changes(since, [c.slot for c in primary.columns]))
+
+
+def function_relation(node: s.Call, scope: Scope) -> Relation:
+    if node.name != "GENERATE_SERIES" or len(node.args) not in (2, 3):
+        raise unsupported(f"the table function {node.name}")
+    inner = scope.child([])
+    args = [compile_expression(arg, inner) for arg in node.args]
+    for number, arg in enumerate(args, 1):
+        if arg.type.family != "integer" or arg.type != args[0].type:
+            raise SqlError(8116, arg.type.name, number, "generate_series")
+
+    def scan(bounds: Sequence[Bound]) -> Iterable[Row]:
+        start, stop, *given = values = [arg.get(()) for arg in args]
+        if None in values or given == [0]:
+            return ()
+        step = given[0] if given else 1 if start <= stop else -1
+        return zip(range(start, stop + (1 if step > 0 else -1), step))
+
+    return Relation([Field("value", args[0].type, nullable=False)], scan)
+
+
+def values_relation(node: s.Values, scope: Scope) -> Relation:
+    inner = scope.child([])
+    columns = [
+        unify([compile_expression(value, inner) for value in values], "UNION ALL")
+        for values in zip(*node.rows, strict=True)
+    ]
+    rows = list(zip(*columns, strict=True))
+    return Relation(
+        [Field("", column[0].type) for column in columns],
+        lambda bounds: [tuple([expr.get(()) for expr in row]) for row in rows],
+    )

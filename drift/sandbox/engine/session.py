@@ -1,0 +1,89 @@
+"""One connection's state, and how names resolve for it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from drift.sandbox.errors import SqlError, unsupported
+from drift.sandbox.sql.syntax import Dotted, TypeName
+from drift.sandbox.store.databases import Database
+from drift.sandbox.store.instance import Instance, Transaction
+from drift.sandbox.store.tables import Blocked, Table
+from drift.sandbox.values.types import Type, make
+
+
+@dataclass
+class Options:
+    lock_timeout: int = -1
+    isolation: str = "READ COMMITTED"
+    implicit_transactions: bool = False
+    no_count: bool = False
+    row_limit: int = 0
+    identity_insert: int | None = None
+
+
+@dataclass
+class Session:
+    instance: Instance
+    id: int
+    login: str
+    application: str
+    # Whether the client has cancelled or gone, for a statement that is waiting.
+    interrupted: Callable[[], bool]
+    database_name: str = "master"
+    options: Options = field(default_factory=Options)
+    variables: dict[str, tuple[Type, Any]] = field(default_factory=dict)
+    transaction: Transaction = field(default_factory=Transaction)
+    depth: int = 0
+    row_count: int = 0
+    # These two last for one statement.
+    now: int = 0
+    cache: dict[object, Any] = field(default_factory=dict)
+
+    @property
+    def database(self) -> Database:
+        return self.instance.database(self.database_name)
+
+    def open(self, name: str) -> Database:
+        database = self.instance.database(name)
+        if not database.admits(self.login):
+            raise SqlError(916, self.login, database.name)
+        if database.holder is not None and database.holder != self.transaction.id:
+            raise Blocked(database.holder)
+        return database
+
+    def locate(self, name: Dotted) -> tuple[Database, str, str]:
+        if len(name) > 3:
+            raise unsupported("linked servers")
+        database, schema, last = ("", "", *name)[-3:]
+        if database and database.lower() not in self.instance.databases:
+            raise SqlError(208, ".".join(name))
+        return self.open(database or self.database_name), schema or "dbo", last
+
+    def find(self, name: Dotted) -> tuple[Database, Table | None]:
+        database, schema, last = self.locate(name)
+        return database, database.table(schema, last)
+
+    def table(self, name: Dotted, missing: int = 208) -> tuple[Database, Table]:
+        database, table = self.find(name)
+        if table is None:
+            raise SqlError(missing, ".".join(name))
+        return database, table
+
+    def require(self, permission: str, database: Database, table: Table) -> None:
+        if not database.allows(self.login, permission, (table.schema, table.id)):
+            raise SqlError(229, permission, table.name, database.name, table.schema)
+
+    def resolve(self, name: TypeName, *, unsized: int = 1) -> tuple[Type, bool]:
+        """A type, and whether it is nullable by default."""
+        database = self.database
+        wanted = [database.fold(part) for part in ("dbo", *name.name)[-2:]]
+        for alias in database.aliases:
+            if [database.fold(alias.schema), database.fold(alias.name)] == wanted:
+                return alias.type, alias.nullable
+        base = name.name[-1].lower()
+        found = make(base, *name.sizes, collate=database.collation, unsized=unsized)
+        return found, base != "sysname" and found.name != "timestamp"
+
+    def text(self, length: int = 128) -> Type:
+        return make("nvarchar", length, collate=self.database.collation)

@@ -1,0 +1,1 @@
+"""Databases, their rows and their change history."""

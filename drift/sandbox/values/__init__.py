@@ -1,0 +1,1 @@
+"""Types, collations and conversions."""

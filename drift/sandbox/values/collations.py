@@ -1,0 +1,71 @@
+"""Collations: which strings are equal, how they sort, and their code page."""
+
+import re
+import struct
+import unicodedata
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+
+from drift.sandbox.errors import unsupported
+
+DEFAULT = "SQL_Latin1_General_CP1_CI_AS"
+
+# Locale id and code page.
+_LANGUAGES = {
+    "SQL_Latin1_General_CP1": (0x409, "cp1252"),
+    "Latin1_General": (0x409, "cp1252"),
+    "Latin1_General_100": (0x409, "cp1252"),
+    "French": (0x40C, "cp1252"),
+    "Cyrillic_General": (0x419, "cp1251"),
+    "Greek": (0x408, "cp1253"),
+}
+_SORT_IDS = {"CS_AS": 51, "CI_AS": 52, "CI_AI": 54}
+
+
+@dataclass(frozen=True)
+class Collation:
+    name: str
+    codec: str
+    wire: bytes
+    # Drops what the collation ignores, apart from trailing spaces.
+    fold: Callable[[str], str]
+    key: Callable[[str], str]
+
+
+def _unaccented(text: str) -> str:
+    if text.isascii():
+        return text
+    return "".join(c for c in unicodedata.normalize("NFD", text) if not unicodedata.combining(c))
+
+
+@cache
+def collation(name: str) -> Collation:
+    parts = re.fullmatch(r"(.+?)_(BIN2?|C[IS]_A[IS])", name, re.IGNORECASE)
+    language = next((k for k in _LANGUAGES if parts and k.lower() == parts[1].lower()), None)
+    if parts is None or language is None:
+        raise unsupported(f"the collation {name}")
+    rules = parts[2].upper()
+    binary, no_case, no_accents = "BIN" in rules, "CI" in rules, "AI" in rules
+
+    def fold(text: str) -> str:
+        text = _unaccented(text) if no_accents else text
+        return text.lower() if no_case else text
+
+    def key(text: str) -> str:
+        text = text.rstrip(" ")
+        if binary:
+            return text
+        # Letters decide first, then accents, then case.
+        result = lower = text.casefold()
+        if not lower.isascii():
+            result = _unaccented(lower)
+            if not no_accents and result != lower:
+                result += "\0" + unicodedata.normalize("NFD", lower)
+        return result if no_case else result + "\0\0" + _unaccented(text).swapcase()
+
+    locale, codec = _LANGUAGES[language]
+    flags = {"BIN": 0x10, "BIN2": 0x20}.get(rules, 0x0C | no_case | no_accents << 1)
+    sort_id = _SORT_IDS.get(rules, 0) if language.startswith("SQL_") else 0
+    wire = struct.pack("<IB", locale | flags << 20, sort_id)
+    return Collation(f"{language}_{rules}", codec, wire, fold, key)

@@ -1,0 +1,147 @@
+from datetime import date, datetime
+from decimal import Decimal as D
+
+import pytest
+
+VALUES = {
+    "7 / -2": -3,
+    "-7 % 2": -1,
+    "1.0 / 3": D("0.333333"),
+    "1.25 * 2": D("2.50"),
+    "'1' + 1": 2,
+    "'a' + NULL": None,
+    "CAST(' 007' AS int)": 7,
+    "CAST('' AS int)": 0,
+    "TRY_CAST('12.50' AS int)": None,
+    "CAST(2.7 AS int)": 2,
+    "CAST(CAST(2.7 AS money) AS int)": 3,
+    "CAST(-2.345 AS decimal(5,2))": D("-2.35"),
+    "CAST(CAST(1 AS bit) AS varchar(5))": "1",
+    "CAST(1234 AS varchar(2))": "*",
+    "CAST(N'日é' AS varchar(2))": "?é",
+    "CAST(CAST(1234.5678 AS money) AS varchar)": "1234.57",
+    "CONVERT(varchar, CAST(1234.5678 AS money), 1)": "1,234.57",
+    "CONVERT(varchar, CAST(1234.5678 AS money), 2)": "1234.5678",
+    "CAST(1234567e0 AS varchar)": "1.23457e+006",
+    "CONVERT(varchar, 0.1e0, 3)": "1.0000000000000001e-001",
+    "CONVERT(varchar, 0x0AFF, 1)": "0x0AFF",
+    "CONVERT(varbinary, '0AFF', 2)": b"\x0a\xff",
+    "CAST(CAST(258 AS binary(8)) AS bigint)": 258,
+    "CAST(CAST('2024-01-02 13:04' AS datetime) AS varchar)": "Jan  2 2024  1:04PM",
+    "CONVERT(varchar, CAST('2024-01-02' AS datetime), 126)": "2024-01-02T00:00:00",
+    "CONVERT(varchar, CAST('2024-01-02' AS date), 3)": "02/01/24",
+    "CAST(CAST(CAST('20240102 00:00:00.333' AS datetime) AS datetime2) AS varchar)": (
+        "2024-01-02 00:00:00.3333333"
+    ),
+    "DATEADD(month, 1, CAST('2024-01-31' AS date))": date(2024, 2, 29),
+    "DATEADD(second, -1, '2024-01-01')": datetime(2023, 12, 31, 23, 59, 59),
+    "DATEDIFF(day, '2024-01-01 23:59', '2024-01-02 00:01')": 1,
+    "CONCAT('a', NULL, 1)": "a1",
+    "LEN('a  ') + DATALENGTH(N'ab')": 5,
+    "UPPER(LEFT('abc', 2)) + REPLICATE('x', 2)": "ABxx",
+    "ISNULL(CAST(NULL AS varchar(2)), 'abc')": "ab",
+    "COALESCE(NULLIF(1, 1), 2.5)": D("2.5"),
+    "CASE 2 WHEN 1 THEN 1 / 0 ELSE 5 END": 5,
+    "CAST(SQL_VARIANT_PROPERTY(CAST(1.5 AS sql_variant), 'BaseType') AS varchar)": "numeric",
+}
+CONDITIONS = {
+    "'abc' = 'ABC  '": True,
+    "'abc' = 'ABC' COLLATE Latin1_General_CS_AS": False,
+    "N'é' = N'e'": False,
+    "N'é' = N'E' COLLATE Latin1_General_CI_AI": True,
+    "'a' < 'B'": True,
+    "'a' < 'B' COLLATE Latin1_General_BIN2": False,
+    "'a_c' LIKE 'A[_]%'": True,
+    "'abc' LIKE 'a!_c' ESCAPE '!'": False,
+    "1 NOT IN (2, NULL)": False,
+    "NOT (NULL = 1)": False,
+    "2 BETWEEN 1 AND 2 AND (1 = 0 OR 1 = 1)": True,
+    "CAST('FF000000-0000-0000-0000-000000000001' AS uniqueidentifier)"
+    " < '00000000-0000-0000-0000-000000000002'": True,
+}
+ERRORS = {
+    "SELECT 1 AS n LIMIT 1": 102,
+    "SELECT (1 = 1)": 102,
+    "SELECT TRUE": 207,
+    "SELECT 1 WHERE 1": 4145,
+    "SELECT * FROM absent": 208,
+    "SELECT CAST('x' AS date)": 241,
+    "SELECT CAST('2024-01-01 00:00:00.123456' AS datetime)": 241,
+    "SELECT CAST('12.50' AS int)": 245,
+    "SELECT CAST('x' AS decimal)": 8114,
+    "SELECT 2147483647 + 1": 8115,
+    "SELECT 1 / 0": 8134,
+    "SELECT * FROM (SELECT 1 AS n ORDER BY n) t": 1033,
+    "SELECT * FROM (SELECT 1) t": 8155,
+    "SELECT * FROM (SELECT 1 AS n, 2 AS N) t": 8156,
+    "SELECT name, COUNT(*) FROM sys.tables": 8120,
+    "SELECT name FROM sys.tables CROSS JOIN sys.schemas": 209,
+    "SELECT MAX(is_nullable) FROM sys.columns": 8117,
+    "SELECT (SELECT value FROM GENERATE_SERIES(1, 2))": 512,
+}
+QUERIES = {
+    "SELECT p.id, k.n FROM p LEFT JOIN k ON k.p = p.id AND k.n > 10 ORDER BY 1, 2": [
+        (1, 20),
+        (2, None),
+        (3, 30),
+    ],
+    "SELECT k.n, p.name FROM k JOIN p ON p.id = k.p WHERE k.n <> 20 ORDER BY k.n DESC": [
+        (30, "A"),
+        (10, "a"),
+    ],
+    "SELECT UPPER(name), COUNT_BIG(*) FROM p GROUP BY name HAVING COUNT(*) > 1": [("A", 2)],
+    "SELECT COUNT(*), MAX(n), SUM(n) FROM k WHERE n > 99": [(0, None, None)],
+    "SELECT COUNT(DISTINCT name), MIN(id) FROM p": [(2, 1)],
+    "SELECT id FROM p WHERE NOT EXISTS (SELECT 1 FROM k WHERE k.p = p.id)": [(2,)],
+    "SELECT (SELECT SUM(n) FROM k WHERE k.p = p.id) FROM p ORDER BY id": [(30,), (None,), (30,)],
+    "SELECT DISTINCT p FROM k WHERE p IN (SELECT id FROM p) ORDER BY p": [(1,), (3,)],
+    "SELECT TOP 1 id FROM p ORDER BY id DESC": [(3,)],
+    "SELECT id FROM (SELECT TOP 2 id FROM p ORDER BY id) t WHERE id >= 2": [(2,)],
+    'SELECT "c" FROM (SELECT id AS c FROM p) t WHERE "c" < 2 or "c" is null': [(1,)],
+    "SELECT id FROM (SELECT id, ROW_NUMBER() OVER (ORDER BY id DESC) AS r FROM p) t "
+    "WHERE r % 3 = 0 AND id <= 2": [(1,)],
+    "SELECT 1 AS n UNION ALL SELECT NULL UNION ALL SELECT 2.5 ORDER BY n": [
+        (None,),
+        (D("1.0"),),
+        (D("2.5"),),
+    ],
+    "WITH a AS (SELECT id FROM p) SELECT id FROM a EXCEPT SELECT p FROM k": [(2,)],
+    "SELECT x.n FROM p CROSS APPLY (SELECT TOP 1 n FROM k WHERE k.p = p.id ORDER BY n) x "
+    "ORDER BY 1": [(10,), (30,)],
+    "SELECT * FROM (SELECT 1 / (id - id) AS n FROM p) t WHERE 1=0": [],
+}
+
+
+@pytest.mark.parametrize(("expression", "expected"), VALUES.items())
+def test_value(sqlserver, expression, expected):
+    assert sqlserver.rows("master", f"SELECT {expression}") == [(expected,)]
+
+
+@pytest.mark.parametrize(("condition", "expected"), CONDITIONS.items())
+def test_condition(sqlserver, condition, expected):
+    assert bool(sqlserver.rows("master", f"SELECT 1 WHERE {condition}")) is expected
+
+
+@pytest.mark.parametrize(("sql", "number"), ERRORS.items())
+def test_error(db, sql, number):
+    assert db.error(sql)[0] == number
+
+
+@pytest.mark.parametrize(("sql", "expected"), QUERIES.items())
+def test_query(db, sql, expected):
+    db.run(
+        "CREATE TABLE p (id int PRIMARY KEY, name varchar(5)); CREATE TABLE k (p int, n int)",
+        "INSERT p VALUES (3, 'A'), (1, 'a'), (2, 'b')",
+        "INSERT k VALUES (1, 10), (1, 20), (3, 30), (NULL, 40)",
+    )
+    assert db.rows(sql) == expected
+
+
+def test_union_of_a_thousand_branches(db):
+    branches = " UNION ALL ".join(f"SELECT {n} AS n" for n in range(1000))
+    assert db.value(f"SELECT SUM(n) FROM ({branches}) t") == 499500
+
+
+@pytest.mark.parametrize("sql", ["SELECT SOUNDEX('a')", "CREATE VIEW v AS SELECT 1 AS n"])
+def test_what_is_missing_is_an_error(db, box, sql):
+    assert db.error(sql)[1].startswith("The sandbox does not implement")
