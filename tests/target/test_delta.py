@@ -62,7 +62,7 @@ def test_features_arrive_when_first_needed(make):
     assert protocol(table) == (1, 2, None)
     rename = RenameColumn("id", "key")
     assert target.upgrades([ID], [rename]) == ("column mapping",)
-    assert target.upgrades([ID], [RetypeColumn("id", "int", "bigint")]) == ("type widening",)
+    assert target.upgrades([ID], [RetypeColumn("id", "smallint", "int")]) == ("type widening",)
     assert target.upgrades([ID], [RetypeColumn("id", "int", "string"), rename]) == ()
 
     fields, changes = [ID, Field("at", "timestamp_ntz")], [AddColumn("at", "timestamp_ntz")]
