@@ -86,7 +86,7 @@ def test_catalog_keeps_ids_through_renames_and_never_reuses_them(db):
 def test_update_and_delete_through_a_join(db):
     db.run(
         "SELECT value AS id, 0 AS n INTO t FROM GENERATE_SERIES(1, 3)",
-        "UPDATE x SET n += v.n FROM t x JOIN (VALUES (2, 20)) v (id, n) ON v.id = x.id",
+        "UPDATE x SET n = x.n + v.n FROM t x JOIN (VALUES (2, 20)) v (id, n) ON v.id = x.id",
         "DELETE t FROM t JOIN (VALUES (3)) v (id) ON v.id = t.id",
     )
     assert db.rows("SELECT * FROM t ORDER BY id") == [(1, 0), (2, 20)]

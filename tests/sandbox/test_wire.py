@@ -113,10 +113,12 @@ def test_spark_reads_every_type(jdbc, limits):
 
     texts = ", ".join(f"CONVERT(nvarchar(34), c{n}, 121) AS c{n}" for n in range(len(TIMES)))
     assert list(jdbc(f"SELECT {texts} FROM times").first()) == [case[2] for case in TIMES]
-    native = jdbc("SELECT * FROM times").selectExpr("string(c3)", "string(c5)", "unix_millis(c8)")
-    assert native.first()[2] == 1711801800250
+    # Python could not hold these in every zone, so Spark spells them.
+    native = jdbc("SELECT * FROM times").selectExpr(*(f"string(c{n})" for n in range(len(TIMES))))
+    assert None not in native.first()
+    assert jdbc("SELECT c8 FROM times").selectExpr("unix_millis(c8)").first()[0] == 1711801800250
     assert jdbc("SELECT g, r FROM others").first() == (GUID, (2001).to_bytes(8))
-    with pytest.raises(Exception, match="UNRECOGNIZED_SQL_TYPE.*sql_variant"):
+    with pytest.raises(Exception, match=r"UNRECOGNIZED_SQL_TYPE.*sql_variant"):
         jdbc("SELECT v FROM others")
 
 
