@@ -13,5 +13,7 @@ document.querySelector("nav input")?.addEventListener("input", (event) => {
   items ??= [...document.querySelectorAll(".item")].map((item) => [item, wordsOf(item)]);
   const wanted = event.target.value.toLowerCase().split(/\s+/).filter(Boolean);
   for (const [item, text] of items) item.hidden = !wanted.every((word) => text.includes(word));
-  for (const more of document.querySelectorAll(".more:has(.item)")) more.open = wanted.length > 0;
+  for (const more of document.querySelectorAll(".more:has(.item)")) {
+    more.open = more.firstElementChild.hidden = wanted.length > 0;
+  }
 });

@@ -152,7 +152,7 @@ class _Examination:
             if tracking.oldest is None:
                 return
         try:
-            if reader.name == "cdc" and survey.capture(entry.object_id) is None:
+            if reader.name == "cdc" and not (entry.has_cdc and survey.capture(entry.object_id)):
                 message = "read is cdc, and CDC is off for it."
                 yield self._finding("tracking", "problem", message, sql=self._to_capture())
                 return

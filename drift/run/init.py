@@ -75,7 +75,12 @@ def init(
     ).source
     names = [databases] if isinstance(databases, str) else list(dict.fromkeys(databases))
     with open_session(spark, iceberg=False, verbose=is_verbose()) as session:
-        found = dict(_look(Server(session, source), names, tables))
+        try:
+            found = dict(_look(Server(session, source), names, tables))
+        except StartError as error:
+            if "source.options" not in str(error):
+                raise
+            raise StartError(f"{error} For init, that is --option KEY=VALUE.") from error
     if not found:
         raise StartError(
             f"The login sees no table{' that matches --tables' if tables else ''}, so no file was "

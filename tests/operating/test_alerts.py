@@ -6,13 +6,17 @@ from typing import get_args
 import pytest
 
 import drift
-from drift.config import load_settings
+from drift.config import TableSettings, load_settings
 from drift.config.notifications import Kind
 from drift.errors import SettingsError, StartError
 from drift.reporting import delivery
-from drift.run.alerting import announcing_failure
+from drift.reporting.results import RunResult, TableResult
+from drift.run.alerting import announce, announcing_failure
+from drift.run.sync import note_run, note_table
 from drift.schema.events import EventKind, SchemaEvent
 from drift.state.claim import claim
+from drift.state.ledger import Ledger
+from drift.state.stores import LocalStore
 from tests.support.operations import ADDED, SAFE, STOPPED, failed, held, ok
 
 
@@ -256,3 +260,17 @@ def test_mistakes_are_explained_without_the_address(job, entry, expected):
 
 def test_every_kind_of_schema_event_can_be_asked_for():
     assert set(get_args(EventKind)) <= set(get_args(Kind))
+
+
+def test_a_written_dataframe_is_announced_with_no_settings(job):
+    heard, name = [], "/lake/payments"
+    for run_id in ("first", "second"):
+        ledger = Ledger(LocalStore(job.path), run_id=run_id)
+        table = TableResult(name, status="failed", read="dataframe", error="Frozen.")
+        result = RunResult(run_id, [table])
+        note_table(ledger, table)
+        note_run(ledger, result)
+        announce(ledger, result, table_settings=TableSettings(owner="Ann"), on_event=heard.append)
+
+    assert [(each.kind, each.table, each.owner) for each in heard] == [("failed", name, "Ann")]
+    assert [each.table for each in drift.status(job.settings).tables] == [name]
