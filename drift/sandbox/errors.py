@@ -139,6 +139,7 @@ MESSAGES = {
     4112: "The function '{}' must have an OVER clause with ORDER BY.",
     4145: "An expression of non-boolean type specified in a context where a condition is "
     "expected, near '{}'.",
+    4701: _NOT_VISIBLE,
     4711: 'Cannot truncate table "{}" because it is published for replication or enabled for '
     "Change Data Capture.",
     4901: "ALTER TABLE only allows columns to be added that can contain nulls, or have a DEFAULT "

@@ -1,5 +1,6 @@
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pymssql
 import pytest
@@ -66,3 +67,8 @@ def test_it_survives_noise_and_a_restart():
         box.stop()
         box.start()
         assert client.rows("erp.prod", "SELECT DB_NAME()") == [("erp.prod",)]
+
+
+def test_the_documented_example_runs():
+    page = Path(__file__).parents[2] / "docs" / "sandbox.md"
+    exec(page.read_text().split("```python")[1].split("```")[0], {})

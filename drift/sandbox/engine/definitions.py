@@ -307,7 +307,7 @@ def track_table(statement: t.TrackTable, session: Session) -> None:
 
 
 def truncate(statement: t.Truncate, session: Session) -> None:
-    table = existing(statement.table, session, 1088)
+    table = existing(statement.table, session, 4701)
     if session.database.instances(table):
         raise SqlError(4711, table.name)
     table.load([])

@@ -13,7 +13,7 @@ from drift.sandbox.errors import SqlError
 from drift.sandbox.sql import syntax as s
 from drift.sandbox.values.collations import collation
 from drift.sandbox.values.convert import text_fitter
-from drift.sandbox.values.types import BIT, Row
+from drift.sandbox.values.types import BIT, Row, sized
 
 AGGREGATES = ("COUNT", "COUNT_BIG", "MIN", "MAX", "SUM", "AVG")
 
@@ -26,7 +26,7 @@ def compile_expression(node: s.Node, scope: Scope) -> Expr:
         case s.Literal(of, value):
             if of.family != "text":
                 return constant(of, value)
-            of = replace(of, collation=scope.session.database.collation)
+            of = sized(of.name, of.length, scope.session.database.collation)
             return constant(of, value if of.unicode else text_fitter(of)(value))
         case s.Name():
             owner, number = scope.bind(node)

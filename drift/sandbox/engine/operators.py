@@ -60,11 +60,14 @@ _ARITHMETIC: dict[str, tuple[str, _Binary, _Binary | None, _Binary | None]] = {
 
 def cast(expr: Expr, to: Type, style: int | None = None, explicit: bool = False) -> Expr:
     change = converter(expr.type, to, style, explicit)
-    return expr._replace(type=to) if change is same else applied(to, change, expr)
+    if change is same:
+        return Expr(to, expr.get, expr.constant, expr.nullable)
+    return applied(to, change, expr)
 
 
 def unify(exprs: Sequence[Expr], operation: str) -> list[Expr]:
-    to = reduce(lambda a, b: common(a, b, operation), (expr.type for expr in exprs))
+    types = {(expr.type, expr.type.strength): expr.type for expr in exprs}
+    to = reduce(lambda a, b: common(a, b, operation), types.values())
     return [cast(expr, to) for expr in exprs]
 
 

@@ -9,7 +9,7 @@ from drift.sandbox.engine import joins, queries
 from drift.sandbox.engine.expressions import compile_expression, evaluate
 from drift.sandbox.engine.operators import cast, unify
 from drift.sandbox.engine.relations import ROW_KEY, plain_field, table_fields
-from drift.sandbox.engine.scope import Expr, Scope, applied, constant
+from drift.sandbox.engine.scope import Expr, Scope, constant
 from drift.sandbox.engine.session import Session
 from drift.sandbox.errors import SqlError
 from drift.sandbox.sql import statements as t
@@ -43,8 +43,10 @@ class Writer:
         self._required = [c for c in table.columns if not c.nullable]
 
     def stored(self, expr: Expr, column: Column) -> Getter:
-        store = storer(expr.type, column.type, table=self.label, column=column.name)
-        return expr.get if store is same else applied(column.type, store, expr).get
+        store, get = storer(expr.type, column.type, table=self.label, column=column.name), expr.get
+        if store is same:
+            return get
+        return lambda row: None if (value := get(row)) is None else store(value)
 
     def generated(self, column: Column) -> Getter:
         """The value of a column that was given none."""

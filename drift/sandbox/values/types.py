@@ -8,6 +8,7 @@ Dates and times count 100 ns ticks from 0001-01-01, or from midnight. A datetime
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from decimal import ROUND_HALF_UP, Context
+from functools import cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -154,6 +155,7 @@ def make(name: str, *sizes: int, collate: str = DEFAULT, unsized: int = 1) -> Ty
     return Type(name, 8 if name == "timestamp" else 0, base.precision, base.scale, collate)
 
 
+@cache
 def sized(name: str, length: int, collate: str = DEFAULT) -> Type:
     """A varying type for so many characters or bytes: (max) where they need it."""
     fits = 0 <= length <= (4000 if name[0] == "n" else 8000)
