@@ -61,6 +61,7 @@ def load_settings(
     references = References(document.folder)
     problems = list(_expand_references(document.data, references))
     suspects = {_key_of(problem.place) for problem in problems}
+    guesses: set[str] = set()
 
     # A section's cross-checks run only once its values are valid, so bad values are taken out
     # and the rest is tried again. What their absence alone causes is not reported.
@@ -75,7 +76,7 @@ def load_settings(
                 break
             return settings
 
-        guesses = {guess for error in errors for guess in _meant(error)}
+        guesses |= {guess for error in errors for guess in _meant(error)}
         found = [
             problem
             for error in errors
