@@ -65,7 +65,7 @@ def _new_sandbox(password: str, port: int) -> "Sandbox":
         from drift.sandbox import Sandbox
     except ImportError as error:
         raise StartError('This needs the sandbox: pip install "lakedrift[sandbox]"') from error
-    return Sandbox(password=password, port=port)
+    return Sandbox(password=password, port=port, log_queries=False)
 
 
 @app.command()

@@ -161,7 +161,7 @@ class Pipeline:
     ) -> None:
         plan, target, result = prepared.plan, self.target, self.result
         in_place = not (is_replaced or plan.folds) and all(map(target.supports, plan.changes))
-        upgrades = target.upgrades(plan.fields, plan.changes)
+        upgrades = target.upgrades(plan.fields, plan.changes if in_place else ())
         events = (
             *(SchemaEvent("protocol", action="upgrade", note=each) for each in upgrades),
             *explain_migration(events, in_place=in_place, advice=target.advice_after_migration),

@@ -20,6 +20,7 @@ from drift.engine.extract import Coverage, Extract, stage
 from drift.engine.sql import quote
 from drift.errors import SettingsError, TableError
 from drift.reporting.results import RunResult, TableResult
+from drift.run.alerting import OnEvent, announce
 from drift.run.context import open_run
 from drift.run.delivery import Delivery, lasting_caveats
 from drift.run.holds import ReloadHeld
@@ -50,6 +51,7 @@ def write(
     replay: bool = False,
     adopt: bool = False,
     dry_run: bool = False,
+    on_event: OnEvent | None = None,
     **table_settings: Any,
 ) -> RunResult:
     """Merge the rows by `primary_key`, or append them if there is none.
@@ -90,6 +92,7 @@ def write(
         )
         note_table(run.ledger, result)
         note_run(run.ledger, outcome)
+        announce(run.ledger, outcome, table_settings=settings, on_event=on_event)
     return outcome
 
 

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential_jitter
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
 from drift.config import Source
 from drift.errors import StartError
@@ -101,7 +101,7 @@ class Connection:
         return Retrying(
             retry=retry_if_exception(lambda error: isinstance(error, Transient)),
             stop=stop_after_attempt(server.source.retries + 1),
-            wait=wait_exponential_jitter(initial=0.5, max=30, jitter=0.5),
+            wait=wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.5),
             before_sleep=lambda tried: log.warning(
                 "%s: a query met a passing failure; retry %d of %d",
                 self.database,

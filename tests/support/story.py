@@ -33,7 +33,7 @@ class Script:
     database: dict | None
 
 
-def story(*, formats=BOTH, slow=(), database=None, cases=None, **settings):
+def story(*, formats=BOTH, slow=("delta",), database=None, cases=None, **settings):
     """`database`, with its settings, gives the story one of its own. `cases` maps ids to arguments.
 
     The formats in `slow` run only with the slow tests.
@@ -142,7 +142,7 @@ class Table:
         """Spark SQL on the target, as somebody else would run it."""
         target = open_target(self.spark, Output(format=self.format, path=self.lake.path), self.path)
         target.describe()
-        self.spark.sql(statement.replace("{t}", target.sql_name))
+        self.spark.sql(statement.replace("{t}", target._table))
 
     def queries(self):
         """What the product has asked about this table since the last `forget_queries`."""
@@ -155,7 +155,7 @@ class Table:
     _seen = 0
 
     def forget_queries(self):
-        self._seen = len(self.box.query_log)
+        self._seen = len(list(self.box.query_log))
 
     def reads(self):
         """The queries that sent rows of the table."""

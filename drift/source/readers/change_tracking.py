@@ -96,16 +96,17 @@ class ChangeTracking(Reader):
 
     def _audit(self, last: Position) -> Gap | None:
         """Each row that was loaded is either still there untouched, or in the feed."""
-        untouched, changed = self.connection.rows(
+        untouched, changed, updated = self.connection.rows(
             f"SELECT (SELECT COUNT_BIG(*) FROM {self._rows} WHERE NOT EXISTS "
             f"(SELECT 1 FROM {self._feed(last)} WHERE {self._on})) AS untouched, "
-            f"(SELECT COUNT_BIG(*) FROM {self._feed(last)}) AS changed"
+            f"(SELECT COUNT_BIG(*) FROM {self._feed(last)}) AS changed, (SELECT COUNT_BIG(*) "
+            f"FROM {self._feed(last)} WHERE ct.SYS_CHANGE_OPERATION = N'U') AS updated"
         )[0]
         loaded = int(last["rows"] or 0)
         if not untouched <= loaded <= untouched + changed:
             return _RESET
-        if loaded and not untouched:
-            return Gap("every row has changed, as after a truncate", certain=False)
+        if loaded and not (untouched or updated):
+            return Gap("none of the loaded rows is left, as after a truncate", certain=False)
         return None
 
     def _feed(self, last: Position) -> str:

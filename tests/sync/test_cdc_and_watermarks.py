@@ -1,0 +1,176 @@
+from datetime import timedelta
+
+import drift
+from tests.support.story import fine, kinds, story
+
+READERS = {
+    "full": ("full", None),
+    "cdc": ("cdc", None),
+    "rowversion": ("watermark", "rv"),
+    "integer": ("watermark", "id"),
+}
+
+
+@story(cases=READERS, on_schema_drift_action="migrate_target")
+def test_an_added_column_and_a_migration_by_each_reader(t, read, column):
+    t.settings.update(read=read, watermark_column=column)
+    t.create(
+        "id int PRIMARY KEY, ok bit, rv rowversion", "(id, ok) VALUES (1, 1), (2, 0)", feed=read
+    )
+    yield
+    t.sql("ALTER TABLE {t} ADD n int NOT NULL DEFAULT 7")
+    if read == "cdc":
+        t.capture(f"second_{t.name}")
+    assert fine((yield)).columns_added == ["n"]
+    t.sql(
+        "ALTER TABLE {t} ALTER COLUMN ok varchar(9)", "INSERT INTO {t} (id, ok) VALUES (3, 'soon')"
+    )
+    assert "fail_once" in (yield).error
+    fine((yield))
+    assert t.rows("id", "ok", "n") == [(1, "1", 7), (2, "0", 7), (3, "soon", 7)]
+
+
+@story(read="cdc")
+def test_s29_s30_a_column_that_only_a_second_instance_has(t):
+    t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2)", feed="cdc")
+    yield
+    t.sql("ALTER TABLE {t} ADD extra int", "UPDATE {t} SET n = 10, extra = 5 WHERE id = 1")
+    (caveat,) = fine((yield)).caveats
+    assert t.rows() == [(1, 10), (2, 2)]
+    t.sql("UPDATE {t} SET n = 20, extra = 6 WHERE id = 2", caveat[caveat.index("EXEC") :])
+    t.sql("INSERT INTO {t} VALUES (3, 3, 7)")
+    result = fine((yield))
+    assert (result.rows_read, result.caveats) == (2, [])
+    assert t.rows() == [(1, 10, 5), (2, 20, 6), (3, 3, 7)]
+    t.sql(
+        "EXEC sys.sp_cdc_disable_table N'dbo', N'{name}', N'dbo_{name}'",
+        "DELETE FROM {t} WHERE id = 3",
+    )
+    assert kinds(fine((yield))) == []
+    assert t.rows("id") == [(1,), (2,)]
+
+
+@story(read="cdc", database={}, cases={"switched off and on": (True,), "cleaned up": (False,)})
+def test_s31_lost_changes(t, switched):
+    t.create("id int PRIMARY KEY", "(1)", feed="cdc")
+    yield
+    if switched:
+        t.sql("EXEC sys.sp_cdc_disable_table N'dbo', N'{name}', N'dbo_{name}'")
+    t.sql("UPDATE {t} SET id = 2", "INSERT INTO {t} VALUES (3)")
+    t.capture() if switched else t.box.cleanup_cdc(t.database)
+    assert kinds(fine((yield))) == [("reloaded", None)]
+    assert t.rows() == [(2,), (3,)]
+
+
+def test_s32_a_stopped_capture_job_is_not_an_idle_table(table):
+    t = table("iceberg", read="cdc")
+    t.create("id int PRIMARY KEY", "(1)", feed="cdc")
+    fine(t.run(drift.sync))
+    t.box.pause_capture(t.database)
+    t.sql("INSERT INTO {t} VALUES (2)")
+    t.box.advance_clock(timedelta(minutes=16))
+
+    assert "CDC is stale" in t.run(drift.sync).error
+
+    t.box.resume_capture(t.database)
+    assert kinds(fine(t.run(drift.sync))) == []
+    assert t.rows() == [(1,), (2,)]
+
+
+@story(read="cdc", slow=())
+def test_s33_s34_one_transaction_with_computed_and_text_columns(t):
+    t.create(
+        "id int PRIMARY KEY, n int, note text, twice AS n * 2",
+        "(id, n, note) VALUES (1, 0, 'a'), (2, 0, 'b'), (9, 0, 'z')",
+        feed="cdc",
+    )
+    yield
+    t.sql(
+        "BEGIN TRANSACTION; UPDATE {t} SET n = 1 WHERE id = 1; UPDATE {t} SET n = 2 WHERE id = 1; "
+        "UPDATE {t} SET n = 3 WHERE id = 1; DELETE FROM {t} WHERE id IN (2, 9); "
+        "INSERT INTO {t} (id, n, note) VALUES (2, 5, 'c'); UPDATE {t} SET id = id + 1; COMMIT"
+    )
+    fine((yield))
+    assert t.rows() == [(2, 3, "a", 6), (3, 5, "c", 10)]
+
+
+@story(read="cdc", write="append", where="n < 100")
+def test_a_change_log_has_every_change_in_order(t):
+    t.create("id int PRIMARY KEY, n int", "(1, 1), (5, 500)", feed="cdc")
+    yield
+    t.sql(
+        "UPDATE {t} SET n = 2 WHERE id = 1",
+        "UPDATE {t} SET n = n + 1",
+        "INSERT INTO {t} VALUES (2, 20)",
+        "DELETE FROM {t} WHERE id = 2",
+        "UPDATE {t} SET n = 100 WHERE id = 1",
+    )
+    fine((yield))
+    assert [row[1:] for row in t.rows("_drift_position", "_drift_op", "id", "n")] == [
+        *(("insert", 1, 1), ("update", 1, 2), ("update", 1, 3)),
+        *(("insert", 2, 20), ("delete", 2, 20), ("delete", 1, None)),
+    ]
+
+
+@story(read="watermark", database={}, cases={"rowversion": ("rv",), "time": ("at",)})
+def test_s35_a_transaction_that_commits_late(t, column):
+    t.settings["watermark_column"] = column
+    t.create("id int PRIMARY KEY, at datetime2, rv rowversion", feed=None)
+    with t.server.connect(t.database) as slow:
+        slow.run(
+            "BEGIN TRANSACTION", f"INSERT INTO {t.sql_name} (id, at) VALUES (1, '2024-01-01 10:00')"
+        )
+        t.sql("INSERT INTO {t} (id, at) VALUES (2, '2024-01-01 10:05')")
+        assert "cannot see deletes" in fine((yield)).caveats[0]
+        slow.run("COMMIT")
+    assert fine((yield)).rows_written == 1
+    assert t.rows("id") == [(1,), (2,)]
+
+
+@story(
+    read="watermark",
+    watermark_column="at",
+    lookback="0s",
+    write="append",
+    formats=["iceberg"],
+    cases={
+        "datetime": ("datetime", "2024-01-01 10:00:00.337"),
+        "datetime2": ("datetime2(7)", "2024-01-01 10:00:00.9999999"),
+        "datetimeoffset": ("datetimeoffset(7)", "2024-01-01 10:00:00.0000001 -08:00"),
+        "smalldatetime": ("smalldatetime", "2024-01-01 10:00"),
+    },
+)
+def test_ties_nulls_and_the_future_lose_no_row_and_repeat_none(t, type_, moment):
+    t.create(
+        f"id int, at {type_}",
+        f"(1, '{moment}'), (2, NULL), (3, '2079-01-01'), (0, '2020-01-01')",
+        feed=None,
+    )
+    yield
+    t.sql(f"INSERT INTO {{t}} VALUES (4, '{moment}'), (5, NULL), (1, '{moment}')")
+    result = fine((yield))
+    assert (result.rows_read, result.rows_written) == (6, 3)
+    assert t.rows("id") == [(0,), (1,), (1,), (2,), (3,), (4,), (5,)]
+
+
+@story(on_delete="ignore", formats=["iceberg"])
+def test_auto_takes_a_rowversion_only_where_deletes_are_ignored(t):
+    t.create("id int PRIMARY KEY, rv rowversion", "(id) VALUES (1)", feed=None)
+    assert fine((yield)).read == "watermark"
+    t.settings["on_delete"] = "delete"
+    assert fine((yield)).read == "full"
+
+
+@story(
+    database={}, formats=["iceberg"], cases={r: (r,) for r in ("cdc", "change_tracking", "full")}
+)
+def test_a_named_reader_asks_about_no_other(t, read):
+    t.settings["read"] = read
+    t.create("id int PRIMARY KEY", "(1)", feed=read)
+    fine((yield))
+    asked = " ".join(t.queries()).lower()
+    assert ("cdc." in asked, "change_tracking" in asked) == (
+        read == "cdc",
+        read == "change_tracking",
+    )
+    assert "nolock" not in asked
