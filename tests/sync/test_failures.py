@@ -141,7 +141,7 @@ def test_a_frozen_pattern_admits_only_the_tables_of_its_first_run(table):
     later = Table(t.lake, t.database, "Later")
     later.create("id int PRIMARY KEY", "(1)")
 
-    with pytest.raises(drift.DataValidationError, match="Later: a new table.*\n.*tables=freeze"):
+    with pytest.raises(drift.DataValidationError, match=r"Later: a new table.*\n.*tables=freeze"):
         drift.sync(settings, spark=t.spark).raise_for_failures()
 
     drift.approve(settings, "Later")

@@ -72,7 +72,8 @@ def test_a_table_of_an_old_job_is_held_until_it_is_adopted(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2), (3, 3)")
     t.by_hand(
         f"CREATE TABLE {{t}} USING {t.format} AS SELECT * FROM VALUES "
-        "(1, 1L, 'kept'), (2, 0L, 'kept'), (3, 3L, NULL), (3, 3L, NULL), (9, 9L, '') AS v(ID, n, mine)"
+        "(1, 1L, 'kept'), (2, 0L, 'kept'), (3, 3L, NULL), (3, 3L, NULL), (9, 9L, '') "
+        "AS v(ID, n, mine)"
     )
     result = yield
     assert result.status == "held" and "sync --adopt" in result.error
