@@ -49,6 +49,7 @@ class TableOptions(Section):
     on_rename: Annotated[Literal["add_column", "follow", "fail"], AnyCase] = "add_column"
     on_changes_lost: Annotated[Literal["reload", "fail"], AnyCase] = "reload"
     hold_above_rows: Count = 50_000_000
+    stage_above_rows: Count = 20_000_000
     backfill: bool = True
     drop_extra_columns: bool = False
     allow_masked: bool = False

@@ -81,17 +81,17 @@ class Feed:
         return self.reader.gap(self.last, self.now)
 
     def read_all(self) -> Extract:
-        return self._overridden(self.source.read_all())
+        return self.overridden(self.source.read_all())
 
     def read_changes(self) -> Extract:
         assert self.last and self.now
-        return self._overridden(self.source.read_changes(self.last, self.now))
+        return self.overridden(self.source.read_changes(self.last, self.now))
 
     def read_columns(self, names: Collection[str], *, if_filled: bool) -> Extract | None:
         extract = self.source.read_columns(names, if_filled=if_filled)
-        return extract and self._overridden(extract)
+        return extract and self.overridden(extract)
 
-    def _overridden(self, extract: Extract) -> Extract:
+    def overridden(self, extract: Extract) -> Extract:
         lenient = self._settings.on_schema_drift_action == "coerce_to_target"
         return override(extract, self.source.selection.overrides, lenient=lenient)
 

@@ -15,10 +15,12 @@ from drift.run.delivery import Delivery, lasting_caveats
 from drift.run.feed import DatabaseAccess, Feed, with_renewal
 from drift.run.pipeline import Order, Pipeline
 from drift.run.preparing import NeedsAllRows
+from drift.run.staging import StagedLoad, discard_staging
 from drift.schema.columns import Shape
 from drift.schema.events import SchemaEvent
 from drift.schema.marks import Gap
 from drift.source.failures import SchemaMoved
+from drift.source.survey import Survey
 from drift.source.table import ChangesLost
 from drift.state.model import TableState
 from drift.target.protocol import Description, Target
@@ -130,7 +132,16 @@ class TableJob:
                 raise SchemaMoved("A reload starts from the table as it is now.")
             self._permit(reload, feed)
         feed = self._from_scratch(feed, database)
-        self._carry(feed, feed.read_all(), found, reload)
+        staged = StagedLoad(self.pipeline, feed)
+        if not ((reload or not found) and staged.is_called_for()):
+            self._carry(feed, feed.read_all(), found, reload)
+            return
+        if reload and reload.cause == "asked":
+            self.pipeline.record(replace(self.state, reload_owed=reload.reason))
+        self._carry(feed, staged.read(), found, reload)
+        if staged.was_resumed:
+            # Its first ranges are as old as the run that was killed.
+            self._sync(replace(database, survey=Survey(database.connection)), "sync")
 
     def _from_scratch(self, feed: Feed, database: DatabaseAccess) -> Feed:
         if feed.last:
@@ -211,7 +222,7 @@ class TableJob:
                 state = replace(state, reloads=(*holds.recent(state.reloads), datetime.now(UTC)))
             return state
 
-        self.result.rows_read = extract.count
+        self.result.rows_read += extract.count
         self.result.steps += [f"reload: {reload.reason}"] if reload else []
         order = replace(
             self.order(feed, found),
@@ -221,7 +232,8 @@ class TableJob:
             is_replay=bool(reload and reload.cause == "replay"),
         )
         Delivery(self.pipeline, found, order).deliver(extract)
-        self.result.caveats = [*self.caveats(feed), *self.result.caveats]
+        discard_staging(self.pipeline)
+        self.result.caveats = [*dict.fromkeys((*self.caveats(feed), *self.result.caveats))]
 
     def _advanced(self, state: TableState, feed: Feed) -> TableState:
         retention = feed.reader.retention

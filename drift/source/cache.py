@@ -128,7 +128,7 @@ class SchemaCache:
 def gone(table: Table, login: str) -> TableError:
     name = ".".join(map(bracket, table))
     return TableError(
-        "The table was dropped or is not visible to this login; its target is untouched. If it "
-        f"exists: GRANT SELECT ON {name} TO {bracket(login)}. If it is gone for good, take it out "
+        "The table is gone: dropped or not visible to this login. Its target is untouched. If it "
+        f"exists: GRANT SELECT ON {name} TO {bracket(login)}. If not, take it out "
         "of tables or list it in exclude_tables."
     )

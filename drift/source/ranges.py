@@ -1,5 +1,6 @@
 """Splitting a large table into key ranges of even size, whatever the key's type or skew."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from drift.schema.declared import DECIMALS, INTEGERS, SqlType
@@ -19,12 +20,13 @@ _SPLITTABLE = (
 )
 
 
-def key_ranges(connection: Connection, entry: Entry, column: SourceColumn) -> list[str]:
-    """Predicates on RANGE_COLUMN of which every row meets exactly one; none for a small table."""
-    count = min(connection.server.gate.widest, entry.size // SMALLEST_RANGE)
+def find_bounds(
+    connection: Connection, entry: Entry, column: SourceColumn, count: int
+) -> list[str]:
+    """T-SQL literals that part the table into at most `count` ranges."""
     if count < 2 or column.declared.name not in _SPLITTABLE:
         return []
-    name, step = bracket(column.name), entry.size // (count * _SAMPLES_PER_RANGE)
+    name, step = bracket(column.name), max(1, entry.size // (count * _SAMPLES_PER_RANGE))
     samples = connection.rows(
         f"SELECT n, {encode('k', column.declared)} AS k FROM (SELECT {name} AS k, "
         f"ROW_NUMBER() OVER (ORDER BY {name}) AS n FROM {entry.sql_name}) AS r "
@@ -32,7 +34,11 @@ def key_ranges(connection: Connection, entry: Entry, column: SourceColumn) -> li
     )
     samples.sort(key=lambda sample: sample.n)
     chosen = (samples[len(samples) * i // count] for i in range(1, count) if samples)
-    bounds = list(dict.fromkeys(_literal(sample.k, column.declared) for sample in chosen))
+    return list(dict.fromkeys(_literal(sample.k, column.declared) for sample in chosen))
+
+
+def predicates(bounds: Sequence[str]) -> list[str]:
+    """Conditions on RANGE_COLUMN, of which every row meets exactly one."""
     if not bounds:
         return []
     # Each range repeats all lower bounds, since a literal may sort otherwise than the column.

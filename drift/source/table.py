@@ -15,7 +15,7 @@ from drift.schema.marks import Gap, NamedColumns, Position
 from drift.source.catalog import Definition, SourceColumn
 from drift.source.connection import Connection
 from drift.source.failures import Denied, SchemaMoved
-from drift.source.ranges import RANGE_COLUMN, key_ranges
+from drift.source.ranges import RANGE_COLUMN, SMALLEST_RANGE, find_bounds, predicates
 from drift.source.readers.base import Query, Reader
 from drift.source.readers.choice import choose
 from drift.source.selection import select
@@ -43,6 +43,7 @@ class SourceTable:
     ) -> None:
         self._connection, self._settings = connection, settings
         self.entry = definition.entry
+        self.widest = connection.server.gate.widest
         self.selection = select(definition, settings, remembered)
         self.reader, self.reason = choose(
             Reader(connection, survey, definition, self.selection, settings)
@@ -91,13 +92,27 @@ class SourceTable:
             raise ChangesLost(gap)
         return extract
 
+    def bounds(self, count: int) -> list[str]:
+        """Without an index on the key, each range would be a scan of the whole table."""
+        if not self.selection.is_key_indexed:
+            return []
+        return find_bounds(self._connection, self.entry, self.selection.key[0], count)
+
+    def read_ranges(self, ranges: Sequence[str]) -> Extract:
+        """The rows in some of the ranges; all rows if there are none."""
+        columns = self.reader.columns(None)
+        return self._read(columns, [self._query(columns, "", ranges)], "changes")
+
     def _read_table(self, columns: Sequence[SourceColumn], condition: str = "") -> Extract:
-        query = Query({c.name: bracket(c.name) for c in columns}, self._from(condition))
-        if self.selection.is_key_indexed:
-            first = self.selection.key[0]
-            if ranges := key_ranges(self._connection, self.entry, first):
-                query = replace(query, own={RANGE_COLUMN: bracket(first.name)}, predicates=ranges)
+        ranges = predicates(self.bounds(min(self.widest, self.entry.size // SMALLEST_RANGE)))
+        query = self._query(columns, condition, ranges)
         return self._read(columns, [query], "changes" if condition else "complete")
+
+    def _query(
+        self, columns: Sequence[SourceColumn], condition: str, ranges: Sequence[str]
+    ) -> Query:
+        own = {RANGE_COLUMN: bracket(self.selection.key[0].name)} if ranges else {}
+        return Query({c.name: bracket(c.name) for c in columns}, self._from(condition), own, ranges)
 
     def _read(
         self, columns: Sequence[SourceColumn], queries: Sequence[Query], coverage: Coverage

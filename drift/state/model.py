@@ -41,6 +41,19 @@ class TableState:
     reloads: tuple[datetime, ...] = ()
     migration: Migration | None = None
     intent: Intent | None = None
+    load: Load | None = None
+
+
+@dataclass(frozen=True)
+class Load:
+    """A large load that is being staged. The staging table's commits say how far it has come."""
+
+    id: str
+    target: str
+    started: datetime
+    position: Position | None
+    bounds: tuple[str, ...]
+    width: int  # ranges to a commit
 
 
 @dataclass(frozen=True)

@@ -110,5 +110,8 @@ class Target(Protocol):
     def restore(self, version: str) -> None:
         """Bring back the columns and rows of a pinned version."""
 
+    def discard(self) -> None:
+        """Drop a scratch table. At a remote path it is only emptied: SQL removes no folder."""
+
     def maintain(self, *, keep_hours: int) -> str:
         """Compact, expire what was replaced longer ago than `keep_hours`, and say what was done."""

@@ -1,5 +1,6 @@
 """What Delta and Iceberg tables do alike through Spark."""
 
+import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,7 +14,7 @@ from drift.errors import TableError
 from drift.schema.changes import Change, trace
 from drift.schema.columns import OP, Field, named
 from drift.target import statements
-from drift.target.locate import is_path
+from drift.target.locate import is_path, local_folder
 
 _FILES_GONE = (
     "FileNotFoundException",
@@ -106,6 +107,14 @@ class SparkTable(ABC):
                 operations=operations,
             )
             self._spark.sql(statement)
+
+    def discard(self) -> None:
+        with self._writing():
+            if folder := local_folder(self._name):
+                shutil.rmtree(folder)
+            else:
+                verb = "DELETE FROM" if is_path(self._name) else "DROP TABLE"
+                self._spark.sql(f"{verb} {self._table}")
 
     def _schema_with(self, columns: Sequence[str]) -> StructType:
         schema = self.read().schema
