@@ -1,5 +1,6 @@
 """The work of spark-submit.sh: add jars and extensions to the user's options, and submit."""
 
+import json
 import os
 import signal
 import subprocess
@@ -101,6 +102,8 @@ def main(words: list[str]) -> int:
         options = with_our_options(options, verbose="--verbose" in words or "-v" in words)
     except StartError as error:
         print(error, file=sys.stderr)
+        if "--json" in arguments:
+            print(json.dumps({"ok": False, "error": str(error)}))
         return 3
     program = installed_spark().home / "bin" / "spark-submit"
     os.environ["SPARK_HOME"] = str(installed_spark().home)

@@ -47,6 +47,8 @@ def show(value: Any, text: str, *, as_json: bool) -> None:
 
 
 def as_text(value: Any) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
     if isinstance(value, bytes | bytearray):
         return "0x" + value.hex().upper()
     return str(value.isoformat() if hasattr(value, "isoformat") else value)

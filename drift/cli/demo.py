@@ -2,9 +2,13 @@
 
 import logging
 import secrets
+import shlex
+import shutil
+import sys
 import tempfile
+import textwrap
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -15,7 +19,9 @@ import yaml
 import drift
 from drift.cli.common import Json, Verbose, show
 from drift.cli.inspecting import as_table
+from drift.engine.session import open_session
 from drift.errors import SettingsError, StartError
+from drift.reporting.results import RunResult
 from drift.reporting.summary import summary
 
 if TYPE_CHECKING:
@@ -64,38 +70,48 @@ def _new_sandbox(password: str, port: int) -> "Sandbox":
 
         from drift.sandbox import Sandbox
     except ImportError as error:
-        raise StartError('This needs the sandbox: pip install "lakedrift[sandbox]"') from error
+        raise StartError(
+            'Install lakedrift with its sandbox extra: pip install ".[sandbox]" in its folder.'
+        ) from error
     return Sandbox(password=password, port=port, log_queries=False)
 
 
 @app.command()
 def demo(
-    format_: Annotated[Format, typer.Option("--format", case_sensitive=False)] = Format.delta,
+    format_: Annotated[
+        Format, typer.Option("--format", case_sensitive=False, help="The lake's format.")
+    ] = Format.delta,
     path: Annotated[Path | None, typer.Option(help="A new folder to keep the lake in.")] = None,
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> int:
-    """Watch a table drift and be migrated, with no settings and no server."""
-    if path and path.exists() and any(path.iterdir()):
-        raise SettingsError([f"{path} is not empty. Name a new folder."])
-    folder = path or Path(tempfile.mkdtemp(prefix="lakedrift-demo-"))
-    tell = logging.getLogger("drift.demo").warning if as_json else print
-    if not verbose:
-        logging.getLogger("drift").setLevel(logging.WARNING)
+    """Watch a table drift and be migrated. Needs no server."""
+    if path and path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise SettingsError([f"{path} is not an empty folder. Name a new one."])
+
+    def tell(text: str) -> None:
+        print(text, file=sys.stderr if as_json else sys.stdout, flush=True)
+
     password, runs, as_expected = secrets.token_urlsafe(), [], True
-    with _new_sandbox(password, 0) as box:
+    with _new_sandbox(password, 0) as box, ExitStack() as stack:
         from drift.sandbox.client import Client
 
+        tell("Starting Spark and a stand-in for SQL Server. The demo takes a minute or two.")
+        is_iceberg = format_ is Format.iceberg
+        stack.enter_context(open_session(None, iceberg=is_iceberg, verbose=verbose, brief=True))
+        if not verbose:
+            logging.getLogger("drift").setLevel(logging.WARNING)
+        folder = path or Path(tempfile.mkdtemp(prefix="lakedrift-demo-"))
         client = Client("127.0.0.1", box.port, "sa", password)
         client.run("master", "CREATE DATABASE SalesDb")
         client.run("SalesDb", "ALTER DATABASE SalesDb SET CHANGE_TRACKING = ON", *_SETUP)
         settings = _settings(box.port, password, format_.value, folder)
-        tell("A stand-in for SQL Server holds SalesDb.dbo.Location. Starting Spark ...")
+        tell(f"SalesDb.dbo.Location has 3 rows. Its {format_.title()} copy goes to {folder}")
         for number, (title, statements, succeeds) in enumerate(_STORY, 1):
             tell("\n".join([f"\n{number}. {title}", *(f"   > {sql}" for sql in statements)]))
             client.run("SalesDb", *statements)
             runs.append(drift.sync(settings))
-            tell(summary(runs[-1]))
+            tell(_outcome(runs[-1]))
             as_expected &= runs[-1].ok == succeeds
     table = drift.inspect(settings, "dbo.Location")
     rows = sorted(table.rows, key=lambda row: row["LocationId"])
@@ -104,11 +120,20 @@ def demo(
     (folder / "settings.yaml").write_text(yaml.safe_dump(settings, sort_keys=False))
     text = (
         f"\nThe resulting table:\n{as_table(table.fields, rows)}\n\n"
-        f"Next: drift inspect Location -c {folder / 'settings.yaml'}"
+        f"Next: drift inspect Location -c {shlex.quote(str(folder / 'settings.yaml'))}"
     )
     story = {"ok": as_expected, "path": folder, "runs": [r.to_dict() for r in runs], "rows": rows}
     show(story, text, as_json=as_json)
     return 0 if as_expected else 1
+
+
+def _outcome(result: RunResult) -> str:
+    """The summary without its heading and its tally, which say nothing about one table."""
+    width = min(100, shutil.get_terminal_size((100, 0)).columns)
+    wrapper = textwrap.TextWrapper(
+        width, "   ", " " * 9, break_long_words=False, break_on_hyphens=False
+    )
+    return "\n".join(map(wrapper.fill, summary(result).splitlines()[1:-1]))
 
 
 def _settings(port: int, password: str, format_: str, folder: Path) -> dict[str, Any]:
@@ -130,7 +155,7 @@ def sandbox(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 1433,
     as_json: Json = False,
 ) -> int:
-    """Serve a small stand-in for SQL Server on 127.0.0.1, until interrupted."""
+    """Serve a small stand-in for SQL Server on 127.0.0.1."""
     try:
         with _new_sandbox(password, port) as box, suppress(KeyboardInterrupt):
             text = f"Listening on 127.0.0.1:{box.port} (login sa, encrypt: false). Ctrl-C stops it."

@@ -23,10 +23,11 @@ def inspect(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> int:
-    """Show a target's columns, their history and a few rows, without Spark."""
+    """Show a target's columns, their history and a few rows."""
     found = drift.inspect(config, table, rows=rows)
     lines = [f"{found.name} ({found.format})", "", "Columns"]
-    lines += [f"  {field.name}  {field.type}" for field in found.fields]
+    width = max((len(field.name) for field in found.fields), default=0)
+    lines += [f"  {field.name:{width}}  {field.type}" for field in found.fields]
     lines += ["", "Schema history"]
     for each in found.history:
         when = f"{each.time:%Y-%m-%d %H:%M} UTC" if each.time else "time not known"

@@ -4,6 +4,7 @@ import json
 import logging
 import sys
 from collections.abc import Sequence
+from typing import Annotated
 
 import typer
 
@@ -14,6 +15,9 @@ from drift.reporting.summary import printable
 
 app = typer.Typer(
     help="Keep SQL Server tables in Delta Lake or Apache Iceberg while their schemas change.",
+    epilog="New here? Try: drift demo. Exit codes: 0 all well; 1 a table needs attention; "
+    "2 bad settings or usage; 3 could not start.",
+    context_settings={"help_option_names": ["-h", "--help"]},
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -21,6 +25,23 @@ app = typer.Typer(
 )
 for commands in (syncing, operating, inspecting, demo):
     app.add_typer(commands.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"lakedrift {version('lakedrift')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -51,9 +72,14 @@ def run() -> None:
 
 def _explain(error: Exception) -> tuple[int, str]:
     if usage := getattr(error, "format_message", None):
-        return 2, usage()
+        message, context = usage(), getattr(error, "ctx", None)
+        if context and not message.startswith("Usage:"):
+            message += f" (see {context.command_path} --help)"
+        return 2, message
+    if isinstance(error, SettingsError):
+        return 2, str(error)
+    if isinstance(error, TableError):
+        return 1, str(error)
     if isinstance(error, DriftError):
-        return 2 if isinstance(error, SettingsError) else 1 if isinstance(
-            error, TableError
-        ) else 3, str(error)
+        return 3, str(error)
     return 3, f"{summarise(error)} (--verbose shows where)"

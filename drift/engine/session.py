@@ -41,6 +41,15 @@ EXACT_CONF = {
     "spark.databricks.delta.schema.autoMerge.enabled": "false",
 }
 
+# For a process that lives a minute, optimising compilers cost more than they save.
+_BRIEF_CONF = {
+    "spark.driver.extraJavaOptions": (
+        "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"
+    ),
+    "spark.sql.shuffle.partitions": "1",
+    "spark.sql.codegen.wholeStage": "false",
+}
+
 _RESOURCES = Path(__file__).absolute().parent
 _lock = threading.RLock()
 # The JVM that we started. It exits when this object's pipe to it closes.
@@ -49,15 +58,16 @@ _gateway: Any = None
 
 @contextmanager
 def open_session(
-    spark: SparkSession | None, *, iceberg: bool, verbose: bool = False
+    spark: SparkSession | None, *, iceberg: bool, verbose: bool = False, brief: bool = False
 ) -> Iterator[SparkSession]:
     """Yield the caller's session, the active one or a new one, set up to keep values exact.
 
     No session is stopped: one that is built here serves the process's later calls too.
+    `brief` tunes a new one for a few rows and a short life.
     """
     with ExitStack() as stack:
         if spark is None:
-            spark = _find_or_build(iceberg=iceberg, verbose=verbose)
+            spark = _find_or_build(iceberg=iceberg, verbose=verbose, brief=brief)
         _require_extensions(spark, iceberg=iceberg)
         if not verbose:
             stack.enter_context(_quiet_pyspark())
@@ -65,7 +75,7 @@ def open_session(
         yield spark
 
 
-def _find_or_build(*, iceberg: bool, verbose: bool) -> SparkSession:
+def _find_or_build(*, iceberg: bool, verbose: bool, brief: bool) -> SparkSession:
     if importlib.util.find_spec("pyspark") is None:
         raise StartError(jars.NO_SPARK)
     from pyspark.errors import PySparkException
@@ -75,7 +85,8 @@ def _find_or_build(*, iceberg: bool, verbose: bool) -> SparkSession:
         with suppress(PySparkException):
             return SparkSession.active()
         if "PYSPARK_GATEWAY_PORT" not in os.environ and "SPARK_REMOTE" not in os.environ:
-            return build_local(iceberg=iceberg, verbose=verbose)
+            conf = _BRIEF_CONF | default_properties() if brief else {}
+            return build_local(iceberg=iceberg, verbose=verbose, conf=conf)
         # spark-submit or a Spark Connect server has already chosen the master and the confs.
         try:
             return SparkSession.builder.getOrCreate()

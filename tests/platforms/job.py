@@ -1,0 +1,34 @@
+"""Plays steps in one Spark application: python job.py STEPS.json RESULTS.json
+
+Each step runs T-SQL on the source, and then `drift sync --json` for each settings file.
+"""
+
+import io
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from pyspark.sql import SparkSession
+
+from drift.cli.main import main
+from drift.sandbox.client import Client
+
+
+def sync(settings):
+    with redirect_stdout(io.StringIO()) as out:
+        code = main(["sync", "-c", settings, "--json"])
+    return {"code": code, **json.loads(out.getvalue())}
+
+
+if __name__ == "__main__":
+    play = json.loads(Path(sys.argv[1]).read_text())
+    runs = {name: [] for name in play["settings"]}
+    for statements in play["steps"]:
+        Client(**play["login"]).run(play["database"], *statements)
+        for name, settings in play["settings"].items():
+            runs[name].append(sync(settings))
+    spark = SparkSession.active()
+    found = {"runs": runs, "version": spark.version, "session": type(spark).__module__}
+    spark.stop()
+    Path(sys.argv[2]).write_text(json.dumps(found))
