@@ -1,7 +1,7 @@
 """Keys, compared as SQL Server compares them. Spark alone would compare bytes."""
 
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 
 from drift.engine.sql import literal, quote
 from drift.schema.columns import OP, POSITION, Column, Field, named
+from drift.schema.types import family, is_exact_number
 
 
 def _accented_letters() -> tuple[str, str]:
@@ -67,6 +68,20 @@ def _normalised(value: str, collation: str | None) -> str:
     if "AI" in flags:
         value = f"translate({value}, {literal(_ACCENTED)}, {literal(_PLAIN)})"
     return value
+
+
+def span_of(rows: DataFrame, key: Key) -> Callable[[str], str] | None:
+    """A condition, for an alias, that every key of the rows meets. It lets a scan skip files."""
+    name = next((name for name in key.names if name in rows.columns), None)
+    type_ = dict(rows.dtypes).get(name or "", "")
+    if not name or not (is_exact_number(type_) or family(type_) == "wall clock"):
+        return None
+    ends = (f"try_cast({end}({quote(name)}) AS string)" for end in ("min", "max"))
+    low, high = rows.selectExpr(*ends).collect()[0]
+    if low is None:
+        return None
+    between = f"BETWEEN CAST({literal(low)} AS {type_}) AND CAST({literal(high)} AS {type_})"
+    return lambda alias: f"({alias}.{quote(name)} {between} OR {alias}.{quote(name)} IS NULL)"
 
 
 def first_per_key(rows: DataFrame, key: Key, *, order: str) -> DataFrame:

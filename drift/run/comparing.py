@@ -14,7 +14,7 @@ from drift.batch.differences import (
     without_unknown_deletes,
 )
 from drift.batch.discards import without_spared
-from drift.batch.keys import Key, rows_with_keys
+from drift.batch.keys import Key, rows_with_keys, span_of
 from drift.config import TableSettings
 from drift.engine.extract import Extract
 from drift.engine.sql import literal, quote
@@ -27,6 +27,7 @@ class Comparer:
     settings: TableSettings
     write: str
     label: str  # the source's position, for rows of a log that bring none
+    is_large: bool = False  # so that skipping files is worth a further look at the batch
 
     def batch(self, extract: Extract, stored: DataFrame) -> Differences | None:
         if extract.count == 0 and not extract.is_complete and extract.parents is None:
@@ -44,10 +45,11 @@ class Comparer:
 
     def _differences(self, extract: Extract, stored: DataFrame) -> DataFrame:
         rows, columns, key = extract.rows, data_columns(extract.rows), self.key
-        if extract.parents is not None:
-            stored = rows_with_keys(stored, extract.parents, key, size=extract.count)
-        elif key.names and not extract.is_complete:
-            stored = rows_with_keys(stored, rows, key, size=extract.count)
+        if key.names and not extract.is_complete:
+            keys = rows if extract.parents is None else extract.parents
+            if self.is_large and (span := span_of(keys, key)):
+                stored = stored.alias("t").where(span("t"))
+            stored = rows_with_keys(stored, keys, key, size=extract.count)
         if self.write == "append":
             return by_value(rows, stored, columns=columns).where(f"{OP} = 'insert'")
         if not key.names:

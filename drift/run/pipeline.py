@@ -21,6 +21,7 @@ from drift.run import holds
 from drift.run.comparing import Comparer, data_columns
 from drift.run.context import Run
 from drift.run.narration import describe, describe_changes, explain_migration
+from drift.run.ownership import other_owner
 from drift.run.preparing import Fetch, Prepared, Preparer
 from drift.run.recovery import recover
 from drift.schema.changes import AddColumn, DropColumn
@@ -28,7 +29,7 @@ from drift.schema.columns import DELETED_AT, OP, POSITION, Field, Shape, named
 from drift.schema.events import SchemaEvent
 from drift.schema.plan import Cast, Plan
 from drift.state.model import Intent, Migration, TableState
-from drift.target.protocol import KEY_PROPERTY, SOURCE_PROPERTY, Description, Target
+from drift.target.protocol import KEY_PROPERTY, OWNER_PROPERTY, SOURCE_PROPERTY, Description, Target
 
 Advance = Callable[[TableState], TableState]
 Save = Callable[[TableState, Sequence[SchemaEvent]], None]
@@ -72,6 +73,19 @@ class Pipeline:
             self.record(*recover(self.state, self.target, dry_run=self.run.dry_run))
         return self.target.describe()
 
+    def require_own(self, found: Description | None, *, adopt: bool = False) -> None:
+        """Refuse a target that is another's. To adopt it, forget all that was known of it."""
+        state = self.state
+        if not (found and (other := other_owner(found, state, self.result.table))):
+            return
+        if not adopt:
+            raise TableError(
+                f"The target {state.target} belongs to {other}. Nothing was written. Set another "
+                "destination; or to take it over, stop its other writer and run sync --adopt "
+                "(adopt=True in Python) for this table."
+            )
+        self.record(TableState(state.target, state.origin, names=state.names))
+
     def record(self, state: TableState, events: Sequence[SchemaEvent] = ()) -> None:
         self._save(state, events)
         self.result.schema_update += events
@@ -108,12 +122,13 @@ class Pipeline:
         # Nothing that was known of an earlier target's columns holds for this one.
         blank = Plan(())
         after = replace(_planned(self.state, blank, shape), write=order.write, migration=None)
+        after = replace(after, owner=after.owner or uuid4().hex)
         after = order.advance(replace(after, owed=(), reload_owed=None))
         if not self.run.dry_run:
             tag = self._intend(Intent(after, events, tag=uuid4().hex))
             target.create(
                 _as_fields(rows, fields),
-                properties={KEY_PROPERTY: _key_text(shape), SOURCE_PROPERTY: result.table},
+                properties=self._properties(shape, after),
                 partition_by=order.partition_by,
                 tag=tag,
             )
@@ -125,6 +140,9 @@ class Pipeline:
     ) -> None:
         plan, extract, shape = prepared.plan, prepared.extract, prepared.extract.shape
         events = (*order.events, *plan.events)
+        if not self.state.owner:
+            self.record(replace(self.state, owner=uuid4().hex))
+            self.run.ledger.flush()
         is_replaced = order.write == "merge" and not shape.key and differences is not None
         owed = prepared.backfill if order.fetch and order.write != "append" else ()
         planned = replace(
@@ -139,8 +157,9 @@ class Pipeline:
                 halfway = replace(halfway, reload_owed="a read of all rows was interrupted")
             self._evolve(prepared, found, halfway, events, is_replaced=is_replaced)
             planned, events = self.state, ()
-        if not self.run.dry_run and found.properties.get(KEY_PROPERTY) != _key_text(shape):
-            self.target.set_properties({KEY_PROPERTY: _key_text(shape)})
+        properties = self._properties(shape, planned)
+        if not (self.run.dry_run or properties.items() <= found.properties.items()):
+            self.target.set_properties(properties)
         after = replace(planned, owed=() if extract.is_complete else owed, reload_owed=None)
         self.write(None if is_replaced else differences, prepared.key, order.advance(after), events)
         self._count(differences if is_replaced else None)
@@ -170,6 +189,7 @@ class Pipeline:
             prepared, upgrades, in_place=in_place, is_replaced=is_replaced
         )
         if not self.run.dry_run:
+            self.run.ledger.require_sole_use()
             if plan.changes:
                 halfway = replace(halfway, migration=self._rollback_point(plan))
                 self._intend(Intent(halfway, tuple(events), plan.basis, plan.changes))
@@ -204,6 +224,7 @@ class Pipeline:
             rows = differences.rows
             if after.write == "merge":
                 columns = data_columns(rows)
+                self.run.ledger.require_sole_use()
                 self.target.merge(
                     rows, on=key.matches, columns=columns, operations=differences.counts
                 )
@@ -240,6 +261,13 @@ class Pipeline:
     def _marked(self, state: TableState) -> TableState:
         found = self.target.describe()
         return replace(state, mark=found.mark if found else None, intent=None)
+
+    def _properties(self, shape: Shape, state: TableState) -> dict[str, str]:
+        return {
+            KEY_PROPERTY: _key_text(shape),
+            SOURCE_PROPERTY: self.result.table,
+            OWNER_PROPERTY: state.owner or "",
+        }
 
     def _own_fields(self, shape: Shape, order: Order) -> list[Field]:
         if order.write == "log":

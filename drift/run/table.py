@@ -13,6 +13,7 @@ from drift.run import holds
 from drift.run.context import Run
 from drift.run.delivery import Delivery, lasting_caveats
 from drift.run.feed import DatabaseAccess, Feed, with_renewal
+from drift.run.ownership import is_unclaimed
 from drift.run.pipeline import Order, Pipeline
 from drift.run.preparing import NeedsAllRows
 from drift.run.staging import StagedLoad, discard_staging
@@ -113,6 +114,7 @@ class TableJob:
 
     def _sync(self, database: DatabaseAccess, request: Request) -> None:
         found = self.pipeline.open()
+        self.pipeline.require_own(found, adopt=request == "adopt")
         feed = self.feed(database)
         feed.reader.caveats(feed.last)  # Raises, before any row is read, if it cannot serve.
         reload = self._why_reload(feed, found, request)
@@ -152,13 +154,14 @@ class TableJob:
     def _why_reload(self, feed: Feed, found: Description | None, request: Request) -> Reload | None:
         state = self.state
         if not state.mark:
-            if not found or self.pipeline.target.read().isEmpty():
+            if not found or (is_unclaimed(found, state) and self.pipeline.target.read().isEmpty()):
                 return None
             if request == "sync" and not state.reload_owed:
                 raise holds.ReloadHeld(
-                    f"The target {state.target} has rows, and the control table has no record of "
-                    "it. Nothing was written. If it is this table's, run sync --adopt to compare, "
-                    "repair and go on from there; if not, set another destination."
+                    f"The target {state.target} has rows or another writer, and the control table "
+                    "has no record of it. Nothing was written. If it is this table's, run sync "
+                    "--adopt to compare, repair and go on from there; if not, set another "
+                    "destination."
                 )
             return Reload("the target had rows and no state", "asked")
         if request == "reload" or state.reload_owed:
@@ -242,6 +245,7 @@ class TableJob:
             names=feed.source.selection.names,
             reader=feed.reader.name,
             position=feed.now,
+            server=feed.server,
             retention_seconds=int(retention.total_seconds()) if retention else None,
             scope=feed.scope,
             digest=feed.digest,

@@ -104,7 +104,9 @@ class _Writer:
         self, df: DataFrame, *, complete: bool, batch_id: object, is_replay: bool = False
     ) -> None:
         pipeline, settings = self._pipeline, self._settings
-        found, state = pipeline.open(), pipeline.state
+        found = pipeline.open()
+        pipeline.require_own(found, adopt=self._adopt)
+        state = pipeline.state
         is_allowed = self._adopt or bool(state.reload_owed)
         events: tuple[SchemaEvent, ...] = ()
         if found and not state.mark and not pipeline.target.read().isEmpty():
