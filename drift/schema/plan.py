@@ -195,9 +195,17 @@ class _Draft:
         if grew and may_widen and holds(incoming, stored):
             return "widen"
         declares_another = match.column.declared is not None and has_changed(match)
-        if fit.values == 0 and not declares_another:
+        if fit.values == 0 and not (declares_another or self._may_be_coerced(match.column, stored)):
             return "align"
         return "narrower" if grew and fit.misfits == 0 else "incompatible"
+
+    def _may_be_coerced(self, column: Column, stored: str) -> bool:
+        """Stored values, and the keys of deleted rows, matter even if the batch has no value."""
+        drift = Drift(column.name, column.type, stored)
+        if column.declared is None or drift not in self.evidence.accepted:
+            return False
+        is_converted = self._remedy(drift) in ("coerce_to_target", "migrate_target")
+        return is_converted or column.name in self.key
 
     def _remedy(self, drift: Drift) -> str:
         remedy = self.data_type
