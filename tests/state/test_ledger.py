@@ -1,0 +1,149 @@
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from deltalake import DeltaTable
+
+from drift.errors import StartError
+from drift.schema.changes import AddColumn, DropColumn, RenameColumn, RetypeColumn
+from drift.schema.columns import Column, Field, Shape
+from drift.schema.declared import SqlType
+from drift.schema.events import Drift, SchemaEvent
+from drift.schema.marks import Mark, NamedColumn
+from drift.state import records
+from drift.state.claim import claim
+from drift.state.ledger import FORMAT_VERSION, Ledger
+from drift.state.model import Intent, Migration, TableState
+from drift.state.stores import LocalStore
+
+STATE, ADDED = TableState("lake/t"), SchemaEvent("added", "it's", "int", "int", "add_column")
+
+
+@pytest.fixture
+def store(tmp_path):
+    return LocalStore(tmp_path / "_drift")
+
+
+def reopened(store, run_id="next"):
+    return Ledger(store, run_id=run_id)
+
+
+def finish(ledger, status="ok"):
+    ledger.note("table_run", source_table="t", status=status)
+    ledger.note("run", status=status)
+    ledger.flush()
+
+
+def test_a_state_comes_back_exactly(store):
+    fields = (Field("n", "int"),)
+    changes = (
+        *(AddColumn("a", "int"), DropColumn("a")),
+        *(RenameColumn("n", "m"), RetypeColumn("m", "int", "string")),
+    )
+    state = replace(
+        STATE,
+        mark=Mark("id", "0"),
+        shape=Shape((Column("n", "int", SqlType("int"), 1),), ("n",), "7@2024"),
+        names={"exclude_columns:ssn": (NamedColumn("7@2024", 3, "ssn"),)},
+        position={"version": 0, "value": 2**64 - 1, "lsn": "00000000000000000010", "fork": None},
+        pending=(Drift("n", "string", "int"),),
+        children={"items": STATE},
+        migration=Migration(datetime.now(UTC), ("n",), "3", fields, fields, STATE),
+        intent=Intent(STATE, (ADDED,), fields, changes),
+    )
+    ledger = reopened(store)
+    ledger.save("t", STATE)
+    ledger.save("t", state)
+    ledger.flush()
+
+    assert reopened(store).states() == {"t": state}
+
+
+def test_a_state_and_its_events_are_one_commit_and_the_same_state_is_none(store):
+    ledger = reopened(store)
+    ledger.save("t", STATE, [ADDED])
+    assert reopened(store).is_empty
+    ledger.flush()
+    ledger = reopened(store)
+    ledger.save("t", STATE)
+    ledger.flush()
+
+    assert DeltaTable(store.path).version() == 0
+    assert [event for _, event in ledger.events("t")] == [ADDED]
+
+
+def test_a_dry_run_writes_nothing(store):
+    ledger = Ledger(store, run_id="dry", read_only=True)
+    ledger.save("t", STATE, [ADDED])
+    ledger.flush()
+    assert ledger.state("t") == STATE
+    assert not store.path.exists()
+
+
+def test_a_failed_commit_is_made_by_the_next_flush(store):
+    ledger = reopened(store)
+    ledger.save("t", STATE)
+    store.path.touch()
+    with pytest.raises(Exception, match="_drift"):
+        ledger.flush()
+    store.path.unlink()
+    ledger.flush()
+    assert reopened(store).state("t") == STATE
+
+
+def test_threads_lose_no_state(store):
+    ledger = reopened(store)
+
+    def work(number):
+        ledger.save(f"t{number}", replace(STATE, appends=number))
+        ledger.flush()
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(12)))
+    assert sorted(state.appends for state in reopened(store).states().values()) == [*range(12)]
+
+
+def test_a_killed_run_s_events_are_announced_by_the_next(store):
+    killed = reopened(store, "killed")
+    killed.save("t", STATE, [ADDED])
+    killed.note("table_run", source_table="t", status="ok")
+    killed.flush()
+
+    ledger = reopened(store)
+    assert [each.event for each in ledger.unannounced()] == [ADDED]
+    finish(ledger)
+    assert not reopened(store).unannounced()
+
+
+def test_compacting_keeps_states_events_and_the_last_success(store):
+    for number, status in enumerate(("ok", "ok", "failed")):
+        ledger = reopened(store, f"run{number}")
+        ledger.save("t", replace(STATE, appends=number), [ADDED])
+        finish(ledger, status)
+
+    reopened(store).compact(keep_runs_since=datetime.now(UTC) + timedelta(days=1), keep_hours=0)
+
+    ledger = reopened(store)
+    runs = ledger.read(lambda name: records.recent_runs(name, 9))
+    assert {each.run_id for each in runs} == {"run1", "run2"}
+    assert (ledger.state("t").appends, len(ledger.events("t"))) == (2, 3)
+    assert not ledger.unannounced()
+
+
+def test_a_newer_format_is_refused_untouched(store):
+    store.append([{"format_version": FORMAT_VERSION + 1, "sequence": 1, "record": "state"}])
+    with pytest.raises(StartError, match="Upgrade lakedrift"):
+        reopened(store)
+    assert DeltaTable(store.path).version() == 0
+
+
+def test_a_rival_is_told_who_holds_the_table(store):
+    with (
+        claim(store.path, run_id="first"),
+        pytest.raises(StartError, match="in use by run first"),
+        claim(store.path, run_id="second"),
+    ):
+        pass
+    with claim(store.path, run_id="third"):
+        pass
