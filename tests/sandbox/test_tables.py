@@ -110,6 +110,7 @@ def test_a_login_sees_only_what_it_was_granted(db):
         "CREATE TABLE t (id int PRIMARY KEY, mail varchar(9), pay int); CREATE TABLE other (n int)",
         "INSERT t VALUES (1, 'a@b.c', 9); ALTER TABLE t ENABLE CHANGE_TRACKING",
         "ALTER TABLE t ALTER COLUMN mail ADD MASKED WITH (FUNCTION = 'default()')",
+        "ALTER TABLE t ADD loud AS UPPER(mail), twice AS id * 2",
         f"CREATE LOGIN {login} WITH PASSWORD = '{password}'; CREATE USER {login} FOR LOGIN {login}",
         f"GRANT SELECT ON t TO {login}; DENY SELECT ON t (pay) TO {login}",
     )
@@ -118,6 +119,7 @@ def test_a_login_sees_only_what_it_was_granted(db):
 
     assert reader.rows("SELECT name FROM sys.tables") == [("t",)]
     assert reader.value("SELECT mail FROM t WHERE mail = 'a@b.c'") == "xxxx"
+    assert reader.rows("SELECT loud, twice FROM t") == [("xxxx", 2)]
     assert reader.value(oldest) is None
     assert reader.error("SELECT n FROM other") == (
         229,

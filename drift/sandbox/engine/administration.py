@@ -3,7 +3,8 @@
 from dataclasses import replace
 
 from drift.sandbox.engine import capturing
-from drift.sandbox.engine.definitions import altering, computed_from, existing, names_in_use
+from drift.sandbox.engine.definitions import altering, existing, names_in_use
+from drift.sandbox.engine.relations import computed_from
 from drift.sandbox.engine.session import Session
 from drift.sandbox.errors import SqlError, unsupported
 from drift.sandbox.sql import statements as t
@@ -148,7 +149,7 @@ def _rename_column(session: Session, table: Table, name: str, new: str) -> None:
         raise SqlError(15335, new, "COLUMN")
     if column.computed:
         raise SqlError(4928, column.name, "COMPUTED")
-    if computed_from(column, table, session):
+    if computed_from(column, table, session.database):
         raise SqlError(15336, f"{table.label}.{name}")
     if any(column in instance.captured for instance in database.instances(table)):
         raise SqlError(4928, column.name, "enabled for Replication or Change Data Capture")

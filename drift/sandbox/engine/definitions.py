@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from drift.sandbox.engine.expressions import compile_expression
-from drift.sandbox.engine.relations import mask
+from drift.sandbox.engine.relations import computed_from, mask
 from drift.sandbox.engine.scope import Relation
 from drift.sandbox.engine.session import Session
 from drift.sandbox.engine.writes import Writer, row_scope
@@ -197,22 +197,12 @@ def add_elements(statement: t.AddElements, session: Session) -> None:
         _add(table, statement.elements, session)
 
 
-def computed_from(column: Column, table: Table, session: Session) -> list[Column]:
-    name = session.database.fold(column.name)
-    return [
-        other
-        for other in table.columns
-        for part in s.walk(other.computed)
-        if isinstance(part, s.Name) and session.database.fold(part.parts[-1]) == name
-    ]
-
-
 def _refuse_dependents(
     column: Column, table: Table, session: Session, *, indexes: bool, default: bool
 ) -> None:
     if default and column.default:
         raise SqlError(5074, "object", column.default.name, column.name)
-    for other in computed_from(column, table, session):
+    for other in computed_from(column, table, session.database):
         raise SqlError(5074, "column", other.name, column.name)
     for index in table.indexes:
         if indexes and column in index.columns + index.included + index.filtered_on:

@@ -59,6 +59,16 @@ def mask(function: str, of: Type) -> Function:
     return lambda value: masked
 
 
+def computed_from(column: Column, table: Table, database: Database) -> list[Column]:
+    name = database.fold(column.name)
+    return [
+        other
+        for other in table.columns
+        for part in s.walk(other.computed)
+        if isinstance(part, s.Name) and database.fold(part.parts[-1]) == name
+    ]
+
+
 def table_fields(table: Table, describe: Callable[[Column], Field]) -> list[Field]:
     fields = [GAP] * table.width
     for column in table.columns:
@@ -76,9 +86,14 @@ def _guarded(session: Session, database: Database, table: Table, node: s.Named) 
     def may(permission: str, column: Column) -> bool:
         return database.allows(session.login, permission, (table.schema, table.id, column.id))
 
+    masked = [column for column in table.columns if column.mask and not may("UNMASK", column)]
+
     def describe(column: Column) -> Field:
         of, place = column.type, (table.name, database.name, table.schema)
-        hidden = mask(column.mask, of) if column.mask and not may("UNMASK", column) else None
+        hidden = mask(column.mask, of) if column.mask and column in masked else None
+        # A computed column is masked with its inputs, though its is_masked stays 0.
+        if any(column in computed_from(each, table, database) for each in masked):
+            hidden = mask("default()", of)
         denied = None if may("SELECT", column) else SqlError(230, "SELECT", column.name, *place)
         return Field(column.name, as_column(of), qualifier, column.nullable, hidden, denied)
 
