@@ -127,7 +127,9 @@ class Delivery:
             pipeline = child_pipeline(self._root, name)
             found = self._open_child(pipeline, whole)
             is_barred = bool(self._found) and not found and name.lower() not in settings.children
-            order = Order(order.write, may_remove_most=True, is_barred=is_barred)
+            order = Order(
+                order.write, may_remove_most=True, is_barred=is_barred, is_large=order.is_large
+            )
             extract = self._under_parents(extract, whole, name, earlier)
         table, contract = pipeline.result.table, settings.contract_of(name)
         offences = [replace(each, mode=contract.data_type) for each in part.offences]

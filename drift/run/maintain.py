@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import time
 from dataclasses import replace
-from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -14,14 +13,11 @@ from drift.reporting.results import RunResult, TableResult
 from drift.run.context import GivenSettings, Patterns, is_selected, open_run
 from drift.run.quarantine import quarantine_name
 from drift.run.schedule import log_done, outcome_in, run_side_by_side, workers
+from drift.run.upkeep import SHORTEST_KEEP_DAYS, compact_ledger
 from drift.state.model import TableState
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
-
-# Less would pull files from under long readers, and Delta refuses it.
-SHORTEST_KEEP_DAYS = 7
-RUNS_KEPT = timedelta(days=90)
 
 
 def maintain(
@@ -64,6 +60,6 @@ def maintain(
         if tables and not tasks:
             raise SettingsError(["--tables matches no table that the control table knows."])
         run_side_by_side(tasks, run.ledger, workers=workers(settings), on_done=log_done)
-        run.ledger.compact(keep_runs_since=datetime.now(UTC) - RUNS_KEPT, keep_hours=keep_days * 24)
+        compact_ledger(run.ledger, keep_days=keep_days)
         seconds = round(time.monotonic() - started, 2)
         return RunResult(run.id, [result for result, _ in tasks], seconds=seconds)

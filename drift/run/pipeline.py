@@ -11,11 +11,12 @@ from pyspark.sql import DataFrame
 
 from drift.batch.casts import align
 from drift.batch.differences import Differences
-from drift.batch.keys import Key
+from drift.batch.keys import Key, span_of
 from drift.config import TableSettings
 from drift.config.contract import Contract
 from drift.engine.extract import Extract
 from drift.engine.sql import literal, quote
+from drift.errors import TableError
 from drift.reporting.results import TableResult
 from drift.run import holds
 from drift.run.comparing import Comparer, data_columns
@@ -49,6 +50,7 @@ class Order:
     may_remove_most: bool = False
     is_barred: bool = False  # it turned up later, so the contract for tables applies
     is_replay: bool = False
+    is_large: bool = False
 
 
 class Pipeline:
@@ -100,7 +102,7 @@ class Pipeline:
         return preparer.prepare(extract)
 
     def compare(self, prepared: Prepared, order: Order) -> Differences | None:
-        comparer = Comparer(prepared.key, self.settings, order.write, order.label)
+        comparer = Comparer(prepared.key, self.settings, order.write, order.label, order.is_large)
         differences = comparer.batch(prepared.extract, prepared.stored)
         if differences and order.write == "merge" and not order.may_remove_most:
             # Without a key, a changed row is one removed and one written.
@@ -161,7 +163,13 @@ class Pipeline:
         if not (self.run.dry_run or properties.items() <= found.properties.items()):
             self.target.set_properties(properties)
         after = replace(planned, owed=() if extract.is_complete else owed, reload_owed=None)
-        self.write(None if is_replaced else differences, prepared.key, order.advance(after), events)
+        self.write(
+            None if is_replaced else differences,
+            prepared.key,
+            order.advance(after),
+            events,
+            is_large=order.is_large,
+        )
         self._count(differences if is_replaced else None)
         self.result.rows_deleted += prepared.rows_dropped
         if after.owed and prepared.is_filled:
@@ -218,16 +226,21 @@ class Pipeline:
         key: Key,
         after: TableState,
         events: Sequence[SchemaEvent] = (),
+        *,
+        is_large: bool = False,
     ) -> None:
         """Data first, state second. A merge can be replayed; an append needs an intent."""
         if differences and not self.run.dry_run:
             rows = differences.rows
             if after.write == "merge":
-                columns = data_columns(rows)
+                columns, span = data_columns(rows), span_of(rows, key) if is_large else None
+
+                def on(one: str, other: str) -> str:
+                    bounds = f" AND {span(one)} AND {span(other)}" if span else ""
+                    return key.matches(one, other) + bounds
+
                 self.run.ledger.require_sole_use()
-                self.target.merge(
-                    rows, on=key.matches, columns=columns, operations=differences.counts
-                )
+                self.target.merge(rows, on=on, columns=columns, operations=differences.counts)
             else:
                 after = replace(after, appends=after.appends + 1)
                 rows = _numbered(rows, after.appends) if after.write == "log" else rows.drop(OP)

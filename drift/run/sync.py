@@ -21,6 +21,7 @@ from drift.run.feed import Feed
 from drift.run.schedule import log_done, outcome_in, run_side_by_side, workers
 from drift.run.standing import tell_time_left
 from drift.run.table import Request, TableJob
+from drift.run.upkeep import compact_when_due
 from drift.source.connection import Connection
 from drift.source.polling import idle_tables
 from drift.state.ledger import Ledger
@@ -74,6 +75,7 @@ def sync(
         tell_time_left(run.ledger, result)
         note_run(run.ledger, result)
         announce(run.ledger, result, settings=settings, on_event=on_event)
+        compact_when_due(run.ledger, result)
     return result
 
 

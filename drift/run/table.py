@@ -26,6 +26,7 @@ from drift.source.table import ChangesLost
 from drift.state.model import TableState
 from drift.target.protocol import Description, Target
 
+_LARGE_TABLE = 100_000
 Request = Literal["sync", "reload", "adopt", "replay"]
 
 
@@ -209,6 +210,7 @@ class TableJob:
             fetch=feed.read_columns,
             partition_by=selection.partition_by,
             json_columns=tuple(column.name for column in selection.json_columns),
+            is_large=feed.source.entry.size > _LARGE_TABLE,
             is_barred=self.is_newcomer and not (found or self.state.mark),
         )
 

@@ -29,6 +29,7 @@ from drift.run.pipeline import Order, Pipeline
 from drift.run.quarantine import WAITING, quarantine_name
 from drift.run.schedule import outcome_in
 from drift.run.sync import note_run, note_table
+from drift.run.upkeep import compact_when_due
 from drift.schema.columns import ORIGINAL, OWN_PREFIX, Column, Shape, named
 from drift.schema.events import SchemaEvent
 from drift.schema.marks import Position
@@ -93,6 +94,7 @@ def write(
         note_table(run.ledger, result)
         note_run(run.ledger, outcome)
         announce(run.ledger, outcome, table_settings=settings, on_event=on_event)
+        compact_when_due(run.ledger, outcome)
     return outcome
 
 
@@ -141,6 +143,7 @@ class _Writer:
             ),
             may_remove_most=is_allowed,
             is_replay=is_replay,
+            is_large=True,
         )
         if extract.count or found or not is_replay:
             Delivery(pipeline, found, order).deliver(extract)

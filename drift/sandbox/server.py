@@ -33,6 +33,7 @@ class Sandbox:
 
     host = "127.0.0.1"
     user = "sa"
+    connection_type = Connection
 
     def __init__(self, *, password: str, port: int = 0, log_queries: bool = True) -> None:
         self.password, self.port = password, port
@@ -82,7 +83,7 @@ class Sandbox:
             channel.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             if self._listener and (session := log_in(channel, self._instance)):
                 self._count(channel, session.application)
-                Connection(channel, session, self._hooks).serve()
+                self.connection_type(channel, session, self._hooks).serve()
         except (OSError, ProtocolError) as error:
             log.debug("Connection %d ended: %r", channel.session_id, error)
         finally:

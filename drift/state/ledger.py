@@ -12,14 +12,28 @@ from drift.engine.sql import literal
 from drift.errors import StartError
 from drift.schema.events import SchemaEvent
 from drift.state import records
+from drift.state.lease import Lease
 from drift.state.model import TableState
 from drift.state.records import Record
-from drift.state.stores import Row, Store
+from drift.state.stores import FORMAT_VERSION, Row, Store
 
-FORMAT_VERSION = 1
 # Of these records only a table's newest counts. All others are history.
 _CURRENT = "('state', 'source_schema', 'source_tables', 'admitted', 'alerts')"
 _STATE = TypeAdapter(TableState)
+
+
+def last_sequence(store: Store) -> int:
+    """The number of the newest row. Refuses a control table that a newer lakedrift wrote."""
+    head = store.query(
+        lambda ledger: f"SELECT max(format_version) AS v, max(sequence) AS s FROM {ledger}"
+    )
+    version, sequence = (head[0]["v"], head[0]["s"]) if head else (None, None)
+    if (version or 0) > FORMAT_VERSION:
+        raise StartError(
+            f"The control table has format version {version}, and this lakedrift knows up to "
+            f"{FORMAT_VERSION}. It was left untouched. Upgrade lakedrift."
+        )
+    return sequence or 0
 
 
 class Ledger:
@@ -27,16 +41,7 @@ class Ledger:
         self._store, self._run_id, self._read_only = store, run_id, read_only
         self._buffer: list[Row] = []
         self._buffer_lock, self._flush_lock = threading.Lock(), threading.Lock()
-        head = store.query(
-            lambda ledger: f"SELECT max(format_version) AS v, max(sequence) AS s FROM {ledger}"
-        )
-        version, sequence = (head[0]["v"], head[0]["s"]) if head else (None, None)
-        if (version or 0) > FORMAT_VERSION:
-            raise StartError(
-                f"The control table has format version {version}, and this lakedrift knows up to "
-                f"{FORMAT_VERSION}. It was left untouched. Upgrade lakedrift."
-            )
-        self._sequence: int = sequence or 0
+        self._sequence = last_sequence(store)
         self._current: dict[tuple[str, str], str] = {
             (row["record"], row["source_table"]): row["detail"] for row in store.query(_newest)
         }
@@ -97,6 +102,11 @@ class Ledger:
             with self._buffer_lock:
                 del self._buffer[: len(rows)]
 
+    def require_sole_use(self) -> None:
+        """Raise if another run has taken over: this run's rows would overwrite newer ones."""
+        if isinstance(self._store, Lease):
+            self._store.confirm()
+
     def events(self, table: str) -> list[tuple[datetime, SchemaEvent]]:
         found = self.read(records.events)
         return [(each.recorded_at, each.event) for each in found if each.source_table == table]
@@ -111,6 +121,16 @@ class Ledger:
             with self._buffer_lock:
                 waiting = [Record.of(row) for row in self._buffer if row["record"] == "event"]
             return self.read(records.since_last_finished) + waiting
+
+    def runs_since_compaction(self) -> int:
+        """A compaction writes every current record anew, so the oldest one marks it."""
+        found = self._store.query(
+            lambda ledger: (
+                f"SELECT count(*) AS n FROM {ledger} WHERE record = 'run' AND sequence > "
+                f"(SELECT min(sequence) FROM {ledger} WHERE record IN {_CURRENT})"
+            )
+        )
+        return int(found[0]["n"]) if found else 0
 
     def compact(self, *, keep_runs_since: datetime, keep_hours: int) -> None:
         """Drop replaced states and old runs. Events and verifications stay for ever."""
@@ -135,7 +155,7 @@ class Ledger:
         since = literal(keep_runs_since.isoformat())
         self._store.compact(
             delete_where=f"sequence <= {boundary} AND (record IN {_CURRENT} OR "
-            f"(record IN ('run', 'table_run') AND recorded_at < {since}{spared}))",
+            f"(record IN ('run', 'table_run', 'lease') AND recorded_at < {since}{spared}))",
             keep_hours=keep_hours,
         )
 

@@ -1,0 +1,25 @@
+from deltalake import DeltaTable
+
+from drift.reporting.results import RunResult
+from drift.run.upkeep import compact_when_due
+from drift.schema.events import SchemaEvent
+from drift.state.ledger import Ledger
+from drift.state.model import TableState
+from drift.state.stores import LocalStore
+
+
+def test_the_control_table_compacts_itself_every_fifty_runs(tmp_path):
+    files = []
+    for number in range(52):
+        ledger, result = Ledger(LocalStore(tmp_path), run_id=str(number)), RunResult(str(number))
+        events = [SchemaEvent("added", "n")] if number == 0 else []
+        ledger.save("T", TableState("lake/T", position={"version": number}), events)
+        ledger.note("run", status="ok")
+        compact_when_due(ledger, result)
+        assert result.warnings == []
+        files.append(len(DeltaTable(tmp_path).file_uris()))
+
+    assert files[48:] == [49, 1, 2, 3]
+    reopened = Ledger(LocalStore(tmp_path), run_id="")
+    assert reopened.state("T").position == {"version": 51}
+    assert [event for _, event in reopened.events("T")] == [SchemaEvent("added", "n")]
