@@ -39,6 +39,16 @@ class Key:
             collations.append(collation if is_text and stays_text else None)
         return Key(tuple(column.name for column in columns), tuple(collations))
 
+    @property
+    def unfolded(self) -> list[str]:
+        """The columns in which the source ignores accents, and we cannot."""
+        return [
+            name
+            for name, collation in zip(self.names, self.collations, strict=True)
+            for flags in [(collation or "").upper().split("_")]
+            if "AI" in flags and not _has_plain_alphabet(flags)
+        ]
+
     def within(self, names: Collection[str]) -> "Key":
         """The part of the key that has these names, such as a parent's in its child."""
         kept = [pair for pair in zip(self.names, self.collations, strict=True) if pair[0] in names]
@@ -56,6 +66,11 @@ class Key:
         return " AND ".join(f"{one} <=> {other}" for one, other in pairs)
 
 
+def _has_plain_alphabet(flags: Collection[str]) -> bool:
+    """Elsewhere some accented letters are letters of their own, as å is in Swedish."""
+    return bool({"LATIN1", "FRENCH"} & set(flags)) and not any(f.startswith("CP125") for f in flags)
+
+
 def _normalised(value: str, collation: str | None) -> str:
     if collation is None:
         return value
@@ -65,7 +80,7 @@ def _normalised(value: str, collation: str | None) -> str:
         if {"TURKISH", "AZERI", "CP1254"} & set(flags):
             value = f"translate({value}, 'Iİ', 'ıi')"
         value = f"lower({value})"
-    if "AI" in flags:
+    if "AI" in flags and _has_plain_alphabet(flags):
         value = f"translate({value}, {literal(_ACCENTED)}, {literal(_PLAIN)})"
     return value
 

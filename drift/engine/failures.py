@@ -6,7 +6,7 @@ import traceback
 from drift.engine.sql import literal
 
 _OURS = "lakedrift refuses: "
-_QUOTED = re.compile(r"'.*'|\".*\"|\(.*\)|(?<=value )\S+|(?<=value = )\S+")
+_QUOTED = re.compile(r"'(.*'|.*)|\"(.*\"|.*)|\((.*\)|.*)|(?<=value )\S+|(?<=value = )\S+")
 
 
 def refusal(message: str) -> str:
@@ -21,6 +21,9 @@ def full_text(error: BaseException) -> str:
 
 
 def without_values(message: str) -> str:
+    """A value may hold quotes or line breaks itself, so an odd quote hides all that follows."""
+    if message.count("'") % 2:
+        message = message[: message.index("'")] + "..."
     return _QUOTED.sub("...", message)
 
 

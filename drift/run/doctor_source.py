@@ -130,7 +130,7 @@ class _Examination:
         except Denied:
             sql = (f"GRANT SELECT ON {self._name} TO {self._login}",)
             yield self._finding("grants", "problem", "The login may not read it.", sql=sql)
-        masked = ", ".join(column.name for column in columns if column.is_masked)
+        masked = ", ".join(feed.source.selection.masked)
         if masked and not settings.allow_masked:
             message = f"{masked}: masked, so the table fails unless the login has UNMASK."
             yield self._finding(

@@ -31,7 +31,8 @@ class StagedLoad:
     def is_called_for(self) -> bool:
         source, limit = self._feed.source, self._pipeline.settings.stage_above_rows
         is_possible = source.selection.is_key_indexed and not self._pipeline.run.dry_run
-        return is_possible and source.entry.size > limit and source.count() > limit
+        is_begun = self._pipeline.state.load is not None
+        return is_possible and (is_begun or (source.entry.size > limit and source.count() > limit))
 
     def read(self) -> Extract:
         """All rows. The feed's position becomes the one from before the first of them was read."""

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal
 
+from drift.batch.keys import Key
 from drift.config import TableSettings
 from drift.config.names import Table
 from drift.engine.extract import Extract
@@ -105,7 +106,12 @@ class TableJob:
         if state.owed:
             caveats.append(f"{', '.join(state.owed)}: older rows may differ (backfill: false)")
         caveats += lasting_caveats(state)
-        if settings.allow_masked and any(c.is_masked for c in feed.source.selection.columns):
+        if loose := Key.of(feed.shape.key_columns).unfolded:
+            caveats.append(
+                f"{', '.join(loose)}: its collation ignores accents by rules that lakedrift lacks, "
+                "so a key that changes only in an accent leaves its old row"
+            )
+        if settings.allow_masked and feed.source.selection.masked:
             caveats.append("masked columns may hold their masks, not their values")
         if not feed.shape.key and settings.write == "merge" and settings.on_delete != "delete":
             caveats.append("without a key, all rows are replaced, whatever on_delete says")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from drift.schema.changes import AddColumn, Change, DropColumn, RetypeColumn, trace
+from drift.schema.changes import AddColumn, Change, DropColumn, RetypeColumn, in_order, trace
 from drift.schema.columns import Column, Field, named
 from drift.schema.events import Drift, EventKind, SchemaEvent
 from drift.schema.fidelity import converts_like_source, has_changed, kept_its_values
@@ -138,12 +138,30 @@ class _Draft:
         self.backfill: list[str] = []
         self.drifts: dict[Drift, Misfits] = {}
         self.folds: dict[str, tuple[Field, ...]] = {}
+        self.moved = self._move_variants()
         # A retired column keeps its variants, in case it returns.
         self.variants = {
-            column.name: self.evidence.variants[column.name]
+            column.name: tuple(self.moved[column.name].values())
             for column in self.matching.retired
-            if column.name in self.evidence.variants
+            if column.name in self.moved
         }
+
+    def _move_variants(self) -> dict[str, dict[Field, str]]:
+        """Rename and drop variants with their columns. By column, each variant and its new name."""
+        basis = self.matching.basis
+        after = {old.name: new.name for new, old in trace(basis, self.changes).items() if old}
+        moved: dict[str, dict[Field, str]] = {}
+        for home, names in self.evidence.variants.items():
+            variants = [found for name in names if (found := named(basis, name))]
+            if home in after:
+                moved[after[home]] = {
+                    each: after[home] + each.name[each.name.rindex("__v_") :] for each in variants
+                }
+            else:
+                self.changes += [DropColumn(variant.name) for variant in variants]
+        pairs = (pair for each in moved.values() for pair in each.items())
+        self.changes += in_order({old.name: new for old, new in pairs if old.name != new})
+        return moved
 
     def add(self, column: Column) -> None:
         self._add(Field(column.name, self.stored_type(column.type)), column.type, "add_column")
@@ -155,8 +173,8 @@ class _Draft:
         fit = self.evidence.fits.get(name, Fit())
         way, drift = self._way(match, stored, fit), Drift(name, incoming, stored)
         remedy = self._remedy(drift)
-        listed = self.evidence.variants.get(home.name, ())
-        variants = tuple(found for each in listed if (found := named(self.matching.basis, each)))
+        moved = self._variants_of(match.column)
+        variants = tuple(Field(new, old.type) for old, new in moved.items())
         is_news = has_changed(match)
         if way == "incompatible":
             self.drifts[drift] = Misfits(remedy, self._changed_values(name, remedy, fit))
@@ -184,6 +202,11 @@ class _Draft:
             self.backfill.append(name)
         if migrates or (is_news and (match.previous or self.stored_type(incoming) != stored)):
             self.events.append(_type_event(match, way, stored, remedy, fit))
+
+    def _variants_of(self, column: Column) -> dict[Field, str]:
+        return next(
+            (v for name, v in self.moved.items() if name.lower() == column.name.lower()), {}
+        )
 
     def _way(self, match: Match, stored: str, fit: Fit) -> _Way:
         incoming = match.column.type
@@ -238,7 +261,7 @@ class _Draft:
         self.changes.append(RetypeColumn(column.name, home.type, type_))
         self.changes += [DropColumn(variant.name) for variant in variants]
         self.casts.append(Cast(column.name, column.type, type_))
-        self.folds[column.name] = variants
+        self.folds[column.name] = tuple(self._variants_of(column))
         self.backfill.append(column.name)
         note = f"takes back {', '.join(variant.name for variant in variants)}"
         self.events.append(

@@ -78,7 +78,7 @@ def define(connection: Connection, entries: Sequence[Entry]) -> list[Definition]
         # An alias stands for its base type. The CLR types share one system id, and have no base.
         "CASE WHEN u.name = N'sysname' OR u.name IS NULL OR "
         "(u.is_user_defined = 1 AND u.is_assembly_type = 0) THEN b.name ELSE u.name END AS type, "
-        "c.max_length, c.precision, c.scale, c.collation_name, c.is_computed, c.is_masked, "
+        "c.max_length, c.[precision], c.scale, c.collation_name, c.is_computed, c.is_masked, "
         "c.encryption_type FROM sys.columns AS c "
         "LEFT JOIN sys.types AS u ON u.user_type_id = c.user_type_id "
         "LEFT JOIN sys.types AS b ON b.user_type_id = c.system_type_id "

@@ -36,7 +36,6 @@ class Server:
             "user": source.user,
             "password": source.password and source.password.get_secret_value(),
             "applicationName": APPLICATION,
-            "packetSize": 32767,
             # To the driver, 0 means its own default.
             "loginTimeout": source.login_timeout or 65535,
             "lockTimeout": source.lock_timeout * 1000 or -1,

@@ -27,7 +27,7 @@ class Unreachable(Transient):
 _TRANSIENT = (
     "deadlock|Lock request time out|Snapshot isolation transaction failed|NOLOCK due to data"
     "|not currently available|currently busy|too many operations|not enough resources"
-    "|encountered an error processing your request|limit for the database|server is too busy"
+    "|encountered an error processing your request|limit for the database|too busy"
     "|HADR_DATABASE_WAIT|is paused|warming up|transport-level|no longer available"
     "|Connection reset|connection is closed|connection is broken|Broken pipe|Socket closed"
     "|did not return a (complete )?response|connection has been closed|forcibly closed"
@@ -52,8 +52,13 @@ def explain(error: Exception, source: Source, database: str) -> DriftError:
     login = bracket(source.user or "your login")
     place = source.host + (f":{source.port}" if source.port else "")
 
+    # A column named AddressLine or a value that reads like an error must not decide.
+    bare = without_values(message)
+
     def says(pattern: str) -> bool:
-        return re.search(pattern, message, re.IGNORECASE) is not None
+        return re.search(pattern, bare, re.IGNORECASE) is not None
+
+    is_tls = says(r"\b(SSL|TLS)\b|\bencryption\b|server name in a certificate")
 
     if says("Cannot open database|is not able to access the database"):
         return Denied(
@@ -65,12 +70,12 @@ def explain(error: Exception, source: Source, database: str) -> DriftError:
             f"SQL Server at {place} refused the login {source.user or ''}. Check source.user and "
             "source.password."
         )
-    if says("PKIX|certificate"):
+    if is_tls and re.search("PKIX|certificate", message, re.IGNORECASE):
         return StartError(
             f"The TLS certificate of {place} is not trusted. Name a trustStore under "
             "source.options, or for a server that you know, set trustServerCertificate: true."
         )
-    if says("SSL|TLS|encrypt"):
+    if is_tls:
         return StartError(
             f"SQL Server at {place} refused TLS. Give it a certificate, or on a trusted network "
             "set encrypt: false under source.options."
@@ -96,4 +101,4 @@ def explain(error: Exception, source: Source, database: str) -> DriftError:
         return Transient(f"SQL Server says: {message} The next run tries again.")
     if says("Incorrect syntax|non-boolean type|not a recognized"):
         return TableError(f"SQL Server says: {message} Check the table's where.")
-    return TableError(f"SQL Server says: {without_values(message)}")
+    return TableError(f"SQL Server says: {bare}")

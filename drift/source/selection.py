@@ -19,6 +19,7 @@ from drift.source.failures import SchemaMoved
 class Selection:
     columns: tuple[SourceColumn, ...]
     key: tuple[SourceColumn, ...]
+    masked: tuple[str, ...]  # the masks that selected values may pass through
     is_key_indexed: bool  # so the server keeps it unique
     overrides: dict[str, str]
     partition_by: tuple[str, ...]
@@ -115,6 +116,12 @@ def select(definition: Definition, settings: TableSettings, remembered: NamedCol
     return Selection(
         columns=columns,
         key=tuple(key),
+        # A computed column has no mask of its own, but shows those of the columns that it uses.
+        masked=tuple(
+            column.name
+            for column in definition.columns
+            if column.is_masked and (column in columns or any(c.is_computed for c in columns))
+        ),
         is_key_indexed=any(set(index) <= key_ids for index in indexes),
         overrides=overrides,
         partition_by=tuple(column.name for column in partitions if column in columns),

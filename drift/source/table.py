@@ -117,7 +117,7 @@ class SourceTable:
     def _read(
         self, columns: Sequence[SourceColumn], queries: Sequence[Query], coverage: Coverage
     ) -> Extract:
-        self._check_masks(columns)
+        self._check_masks()
         self._check_key()
         columns = self._observe(columns)
         shape = self.shape(columns)
@@ -187,13 +187,14 @@ class SourceTable:
                 "once. Nothing was written. Name columns that are unique, or remove the setting."
             )
 
-    def _check_masks(self, columns: Sequence[SourceColumn]) -> None:
-        masked = [column.name for column in columns if column.is_masked]
+    def _check_masks(self) -> None:
+        masked = self.selection.masked
         if masked and not self._settings.allow_masked and not self._may_unmask(masked):
             raise Denied(
                 f"This login sees {', '.join(masked)} masked, so the lake would get false values. "
                 f"Run in {self._connection.database}: GRANT UNMASK TO "
-                f"{bracket(self._connection.login)}; or exclude it, or set allow_masked: true."
+                f"{bracket(self._connection.login)}; or exclude it with the computed columns, or "
+                "set allow_masked: true."
             )
 
     def _may_unmask(self, names: Sequence[str]) -> bool:

@@ -24,11 +24,6 @@ def explained(message):
     return explain(RuntimeError(text), SOURCE, "Shop")
 
 
-def known_fault(*case, reason):
-    return pytest.param(*case, marks=pytest.mark.xfail(reason=reason))
-
-
-BY_NAME = "patterns also match the names and values that a message quotes"
 CASES = {
     "18456": ("Login failed for user 'reader'. ClientConnectionId:1f", StartError, "password"),
     "4060": (
@@ -68,18 +63,17 @@ CASES = {
         "SQL Server returned an incomplete response. The connection has been closed.",
         *(Transient, "tries again"),
     ),
-    "10929": known_fault(
+    "10929": (
         "Resource ID: 1. The request minimum guarantee is 0, maximum limit is 200 and the current "
         "usage for the database is 90. However, the server is currently too busy to support "
         "requests greater than 90 for this database.",
         *(Transient, "tries again"),
-        reason="no pattern has these words",
     ),
-    "ssL in a column": known_fault(
-        "Invalid column name 'AddressLine2'.", SchemaMoved, "AddressLine2", reason=BY_NAME
-    ),
-    "a table of certificates": known_fault(
-        DENIED.format("SELECT", "Certificate", "dbo"), Denied, "GRANT SELECT", reason=BY_NAME
+    "ssL in a column": ("Invalid column name 'AddressLine2'.", SchemaMoved, "AddressLine2"),
+    "a table of certificates": (
+        DENIED.format("SELECT", "Certificate", "dbo"),
+        Denied,
+        "GRANT SELECT",
     ),
 }
 
@@ -96,12 +90,8 @@ WITH_VALUES = {
     "245, with a quote": CONVERSION.format("it's 4711"),
     "248": "The conversion of the varchar value '47110000000' overflowed an int column.",
     "220": "Arithmetic overflow error for data type tinyint, value = 4711.",
-    "two lines": known_fault(
-        CONVERSION.format("Flat 4711\nLondon"), reason="the closing quote is on another line"
-    ),
-    "words of a passing failure": known_fault(
-        CONVERSION.format("item 4711 is no longer available"), reason=BY_NAME
-    ),
+    "two lines": (CONVERSION.format("Flat 4711\nLondon")),
+    "words of a passing failure": (CONVERSION.format("item 4711 is no longer available")),
 }
 
 

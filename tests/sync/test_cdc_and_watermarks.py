@@ -174,3 +174,12 @@ def test_a_named_reader_asks_about_no_other(t, read):
         read == "change_tracking",
     )
     assert "nolock" not in asked
+
+
+@story(read="cdc", primary_key=["code"])
+def test_a_configured_key_that_changes_leaves_no_old_row(t):
+    t.create("id int PRIMARY KEY, code int, n int", "(1, 1, 0), (2, 2, 0), (3, 7, 0)", feed="cdc")
+    yield
+    t.sql("UPDATE {t} SET code = code + 1 WHERE id < 3", "UPDATE {t} SET n = 1 WHERE id = 3")
+    fine((yield))
+    assert t.rows() == [(1, 2, 0), (2, 3, 0), (3, 7, 1)]

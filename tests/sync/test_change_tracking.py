@@ -177,7 +177,7 @@ def test_a_log_of_tracked_changes(t):
         *((1, 1, None, "insert"), (2, 2, None, "insert")),
         *((1, 10, None, "update"), (2, None, None, "delete"), (1, 10, 7, "update")),
     ]
-    assert t.run(drift.verify).status == "ok"
+    fine(t.run(drift.verify))
     t.settings["write"] = "merge"
     assert "The target holds a change log" in (yield).error
 
@@ -217,7 +217,7 @@ def test_json_children_follow_their_parents(t):
     t.sql("DELETE FROM {t} WHERE id = 2", """UPDATE {t} SET doc = N'{"n": "x", "xs": [5]}'""")
     assert fine((yield)).rows_quarantined == 1
     assert (t.rows(), t.rows(part="doc__xs")) == ([(1, 1)], [(1, 0, 1), (1, 1, 2)])
-    assert t.run(drift.verify).status == "ok"
+    fine(t.run(drift.verify))
     t.settings.update(
         schema_contract="evolve",
         on_schema_drift_action="migrate_target",

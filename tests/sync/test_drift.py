@@ -227,7 +227,7 @@ def test_variants_on_a_table_and_their_verification(t):
     assert not (yield).ok
     fine((yield))
     assert t.rows() == [(1, 10, None), (2, None, "12.50")]
-    assert t.run(drift.verify).status == "ok"
+    fine(t.run(drift.verify))
     t.settings["on_schema_drift_action"] = "migrate_target"
     assert kinds(fine((yield))) == [("folded", "amount")]
     assert t.rows() == [(1, "10"), (2, "12.50")]

@@ -43,6 +43,10 @@ class Reader:
         return self.definition.entry.sql_name
 
     @property
+    def has_primary_key(self) -> bool:
+        return {c.column_id for c in self.selection.key} == set(self.definition.primary_key)
+
+    @property
     def retention(self) -> timedelta | None:
         """How long SQL Server keeps changes that were not read."""
         return None

@@ -24,7 +24,7 @@ _ORDER = " + ':' + ".join(
         "CONVERT(binary(1), [__$operation])",
     )
 )
-_OPERATION = "CASE [__$operation] WHEN 1 THEN N'delete' WHEN 2 THEN N'insert' ELSE N'update' END"
+_OPERATION = "CASE [__$operation] WHEN 2 THEN N'insert' WHEN 4 THEN N'update' ELSE N'delete' END"
 
 
 class Cdc(Reader):
@@ -149,7 +149,7 @@ class Cdc(Reader):
         earlier = [(old, first, min(border - 1, final))] if old and border > first else []
         for instance, low, high in (*earlier, (new, border, final)):
             bounds = " AND ".join(binary(lsn.to_bytes(10)) for lsn in (low, high))
-            table = f"cdc.{bracket(instance.name + '_CT')} AS ct"
+            table = f"{_change_table(instance)} AS ct"
             yield instance, table, f"ct.[__$start_lsn] BETWEEN {bounds}"
 
     def _rows(self, instance: CaptureInstance, table: str, span: str) -> str:
@@ -161,17 +161,26 @@ class Cdc(Reader):
             elif captured := instance.columns.get(column.column_id):
                 values.append(f"ct.{bracket(captured)} AS {bracket(column.name)}")
         if any(column.is_computed for column in self.definition.columns):
-            names = (bracket(column.name) for column in self.selection.key)
-            on = " AND ".join(
-                f"(t.{name} = ct.{name} OR (t.{name} IS NULL AND ct.{name} IS NULL))"
-                if not self.definition.primary_key
-                else f"t.{name} = ct.{name}"
-                for name in names
+            table += f" LEFT JOIN {self.table} AS t ON {self._same_key('t')}"
+        wanted = "ct.[__$operation] <> 3"
+        if not self.has_primary_key:
+            # CDC splits a change of the primary key alone into a delete and an insert. Of any
+            # other key, the before-image is the only sign that its old value has gone.
+            wanted += (
+                f" OR (NOT EXISTS (SELECT 1 FROM {self.table} AS b WHERE {self._same_key('b')}) "
+                f"AND NOT EXISTS (SELECT 1 FROM {_change_table(instance)} AS a WHERE "
+                "a.[__$start_lsn] = ct.[__$start_lsn] AND a.[__$seqval] = ct.[__$seqval] "
+                f"AND a.[__$operation] = 4 AND {self._same_key('a')}))"
             )
-            table += f" LEFT JOIN {self.table} AS t ON {on}"
-        return (
-            f"(SELECT {', '.join(values)} FROM {table} WHERE {span} AND ct.[__$operation] <> 3) "
-            f"AS {bracket(self.definition.entry.name)}"
+        rows = f"SELECT {', '.join(values)} FROM {table}{all_of(span, wanted)}"
+        return f"({rows}) AS {bracket(self.definition.entry.name)}"
+
+    def _same_key(self, other: str) -> str:
+        return " AND ".join(
+            f"{other}.{name} = ct.{name}"
+            if self.has_primary_key
+            else f"({other}.{name} = ct.{name} OR ({other}.{name} IS NULL AND ct.{name} IS NULL))"
+            for name in (bracket(column.name) for column in self.selection.key)
         )
 
     def _enabling(self, instance: str | None = None) -> str:
@@ -181,6 +190,10 @@ class Cdc(Reader):
             f"@source_name = {text(entry.name)}, @role_name = NULL"
             + (f", @capture_instance = {text(instance)}" if instance else "")
         )
+
+
+def _change_table(instance: CaptureInstance) -> str:
+    return f"cdc.{bracket(instance.name + '_CT')}"
 
 
 def _lsn(position: Position) -> int:

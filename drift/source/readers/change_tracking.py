@@ -18,10 +18,6 @@ class ChangeTracking(Reader):
     name = "change_tracking"
     is_feed = is_exact = True
 
-    @property
-    def has_tracked_key(self) -> bool:
-        return {c.column_id for c in self.selection.key} == set(self.definition.primary_key)
-
     @cached_property
     def _tracking(self) -> Tracking:
         tracking = self.survey.tracking(self.definition.entry.object_id)
@@ -36,7 +32,7 @@ class ChangeTracking(Reader):
                 f"The login may not see this table's changes. Set read: full, or run: GRANT VIEW "
                 f"CHANGE TRACKING ON {self.table} TO {bracket(self.connection.login)}"
             )
-        if not self.has_tracked_key:
+        if not self.has_primary_key:
             raise TableError(
                 "Change Tracking names rows by the table's own primary key. Select that key and "
                 "remove primary_key from the settings, or choose another read."

@@ -23,7 +23,7 @@ def choose(full: Reader) -> tuple[Reader, str]:
         return full, "the table has no primary key and no unique index"
     tracking = ChangeTracking(*parts)
     is_tracked = full.survey.tracking(entry.object_id) is not None
-    if is_tracked and tracking.has_tracked_key:
+    if is_tracked and tracking.has_primary_key:
         return tracking, "Change Tracking is on"
     why = "Change Tracking has another key" if is_tracked else "Change Tracking is off"
     if entry.has_cdc and full.survey.capture(entry.object_id):

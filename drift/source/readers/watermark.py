@@ -142,6 +142,6 @@ class RisingValue(Watermark):
 def _ordinal(value: str | int) -> float:
     if isinstance(value, int):
         return value
-    moment = datetime.fromisoformat(value)
+    moment = datetime.fromisoformat(value.replace(" +", "+").replace(" -", "-"))
     offset = moment.utcoffset() or timedelta(0)
     return (moment.replace(tzinfo=None) - _EARLIEST - offset).total_seconds()
