@@ -149,16 +149,19 @@ class _Draft:
     def _move_variants(self) -> dict[str, dict[Field, str]]:
         """Rename and drop variants with their columns. By column, each variant and its new name."""
         basis = self.matching.basis
-        after = {old.name: new.name for new, old in trace(basis, self.changes).items() if old}
+        after = {old: new.name for new, old in trace(basis, self.changes).items() if old}
         moved: dict[str, dict[Field, str]] = {}
-        for home, names in self.evidence.variants.items():
+        for column, names in self.evidence.variants.items():
+            home = named(basis, column)
             variants = [found for name in names if (found := named(basis, name))]
-            if home in after:
+            if home and home not in after:
+                self.changes += [DropColumn(variant.name) for variant in variants]
+            elif home and after[home] != home.name:
                 moved[after[home]] = {
                     each: after[home] + each.name[each.name.rindex("__v_") :] for each in variants
                 }
-            else:
-                self.changes += [DropColumn(variant.name) for variant in variants]
+            elif home:
+                moved[home.name] = {each: each.name for each in variants}
         pairs = (pair for each in moved.values() for pair in each.items())
         self.changes += in_order({old.name: new for old, new in pairs if old.name != new})
         return moved

@@ -186,3 +186,15 @@ def test_migrating_folds_the_variants():
     found = plan(TEXT, TEXT, **WITH_VARIANT)
     assert found.changes == (RetypeColumn("n", "int", "string"), DropColumn("n__v_text"))
     assert not found.variants
+
+
+def test_variants_go_with_a_column_that_is_dropped_and_added_again():
+    again = Column("n", "int", SqlType("int"), 2)
+    found = plan(TEXT, again, action=VARIANT, **WITH_VARIANT)
+    assert [field.name for field in found.fields] == ["n__retired", "n__retired__v_text", "n"]
+    assert found.variants == {"n__retired": ("n__retired__v_text",)}
+
+
+def test_variants_are_found_whatever_the_case_of_their_column():
+    found = plan(TEXT, TEXT, action=VARIANT, **WITH_VARIANT | {"variants": {"N": ("n__v_text",)}})
+    assert (found.changes, found.variants) == ((), {"n": ("n__v_text",)})
