@@ -107,3 +107,15 @@ def without_unknown_deletes(changes: DataFrame, image: DataFrame, key: Key) -> D
     known = image.select(*names).union(live.select(*names)).alias("k")
     deletes = changes.where(f"{OP} = 'delete'").alias("d")
     return live.union(deletes.join(known, F.expr(key.matches("d", "k")), "left_semi"))
+
+
+def numbered(rows: DataFrame, append: int) -> DataFrame:
+    """The append's number leads, so that the order holds across a restore or another reader."""
+    position = f"concat('{append:010d}:', {POSITION}) AS {POSITION}"
+    return rows.selectExpr(
+        *(position if name == POSITION else quote(name) for name in rows.columns)
+    )
+
+
+def count_live(rows: DataFrame) -> int:
+    return (rows.where(f"{DELETED_AT} IS NULL") if DELETED_AT in rows.columns else rows).count()

@@ -1,6 +1,6 @@
 """A target's rows as they will be after a plan's changes."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from pyspark.sql import DataFrame
@@ -10,6 +10,7 @@ from drift.batch.casts import convert
 from drift.batch.keys import Key
 from drift.engine.sql import quote
 from drift.schema.changes import trace
+from drift.schema.columns import Field, named
 from drift.schema.plan import Plan
 
 
@@ -73,3 +74,14 @@ def reshape(stored: DataFrame, plan: Plan, *, longest: Mapping[str, int]) -> Res
             flags.append(f"NOT ({exact}) AS {losses[name]}")
         values.append(f"{value} AS {quote(field.name)}")
     return Reshaped(stored.selectExpr(*values, *flags), losses)
+
+
+def as_fields(rows: DataFrame, fields: Sequence[Field]) -> DataFrame:
+    present = [Field(name, type_) for name, type_ in rows.dtypes]
+    return rows.selectExpr(
+        *(
+            f"{quote(field.name) if named(present, field.name) else f'CAST(NULL AS {field.type})'} "
+            f"AS {quote(field.name)}"
+            for field in fields
+        )
+    )

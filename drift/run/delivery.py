@@ -18,7 +18,8 @@ from drift.engine.extract import Extract
 from drift.engine.sql import quote
 from drift.errors import DataValidationError, TableError, TableHeld
 from drift.run.children import child_pipeline, drifts_of, in_child
-from drift.run.pipeline import Order, Pipeline
+from drift.run.order import Order
+from drift.run.pipeline import Pipeline
 from drift.run.preparing import NeedsAllRows, Prepared, require_unique
 from drift.run.quarantine import record_discards
 from drift.schema.columns import OP, ORIGINAL, POSITION, Shape

@@ -37,6 +37,11 @@ def describe_changes(
         yield "replace all rows, as there is no key" + (lost and f"; the values of {lost} are lost")
 
 
+def describe_backfill(prepared: Prepared) -> str:
+    count = prepared.fill.count if prepared.fill else 0
+    return f"backfill {', '.join(prepared.backfill)} from {count:,} rows"
+
+
 def explain_migration(
     events: Iterable[SchemaEvent], *, in_place: bool, advice: str
 ) -> Iterator[SchemaEvent]:

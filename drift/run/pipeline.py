@@ -2,55 +2,37 @@
 
 import json
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from uuid import uuid4
 
-from pyspark.sql import DataFrame
-
 from drift.batch.casts import align
-from drift.batch.differences import Differences
+from drift.batch.differences import Differences, count_live, numbered
 from drift.batch.keys import Key, span_of
+from drift.batch.reshape import as_fields
 from drift.config import TableSettings
 from drift.config.contract import Contract
 from drift.engine.extract import Extract
-from drift.engine.sql import literal, quote
+from drift.engine.sql import literal
 from drift.errors import TableError
 from drift.reporting.results import TableResult
 from drift.run import holds
 from drift.run.comparing import Comparer, data_columns
 from drift.run.context import Run
-from drift.run.narration import describe, describe_changes, explain_migration
+from drift.run.narration import describe, describe_backfill, describe_changes, explain_migration
+from drift.run.order import Order
 from drift.run.ownership import other_owner
-from drift.run.preparing import Fetch, Prepared, Preparer
+from drift.run.preparing import NeedsAllRows, Prepared, Preparer
 from drift.run.recovery import recover
 from drift.schema.changes import AddColumn, DropColumn
-from drift.schema.columns import DELETED_AT, OP, POSITION, Field, Shape, named
+from drift.schema.columns import DELETED_AT, OP, POSITION, Field, Shape
 from drift.schema.events import SchemaEvent
 from drift.schema.plan import Cast, Plan
 from drift.state.model import Intent, Migration, TableState
 from drift.target.protocol import KEY_PROPERTY, OWNER_PROPERTY, SOURCE_PROPERTY, Description, Target
 
-Advance = Callable[[TableState], TableState]
 Save = Callable[[TableState, Sequence[SchemaEvent]], None]
-
-
-@dataclass(frozen=True)
-class Order:
-    """What the source has to say about a batch."""
-
-    write: str
-    advance: Advance = lambda state: state  # applied once the batch is written: the position
-    events: tuple[SchemaEvent, ...] = ()
-    label: str = ""  # the position as text that sorts
-    fetch: Fetch | None = None
-    partition_by: tuple[str, ...] = ()
-    json_columns: tuple[str, ...] = ()
-    may_remove_most: bool = False
-    is_barred: bool = False  # it turned up later, so the contract for tables applies
-    is_replay: bool = False
-    is_large: bool = False
 
 
 class Pipeline:
@@ -99,7 +81,28 @@ class Pipeline:
         fetch = None if order.write == "append" else order.fetch
         own = self._own_fields(extract.shape, order)
         preparer = Preparer(self.target, found, self.state, self.settings, contract, own, fetch)
-        return preparer.prepare(extract)
+        prepared = preparer.prepare(extract)
+        if self.run.dry_run and (stop := prepared.plan.stop) and stop.is_recorded:
+            cleared = replace(self.state, approved=(*self.state.approved, *stop.drifts))
+            steps = self._foresee(replace(preparer, state=cleared), extract)
+            self.result.steps += [f"once the drift is let through, {step}" for step in steps]
+        return prepared
+
+    def _foresee(self, preparer: Preparer, extract: Extract) -> list[str]:
+        try:
+            prepared = preparer.prepare(extract)
+        except TableError as error:
+            return [f"{'reload' if isinstance(error, NeedsAllRows) else 'fail'}: {error}"]
+        if prepared.plan.stop:
+            return [f"fail: {prepared.plan.stop.reason}"]
+        in_place, upgrades = self._means(prepared.plan, is_replaced=False)
+        steps = describe_changes(prepared, upgrades, in_place=in_place, is_replaced=False)
+        return [*steps, *([describe_backfill(prepared)] if prepared.fill else [])]
+
+    def _means(self, plan: Plan, *, is_replaced: bool) -> tuple[bool, tuple[str, ...]]:
+        """Whether the plan's changes are made in place, and the upgrades that they take."""
+        in_place = not (is_replaced or plan.folds) and all(map(self.target.supports, plan.changes))
+        return in_place, self.target.upgrades(plan.fields, plan.changes if in_place else ())
 
     def compare(self, prepared: Prepared, order: Order) -> Differences | None:
         comparer = Comparer(prepared.key, self.settings, order.write, order.label, order.is_large)
@@ -129,7 +132,7 @@ class Pipeline:
         if not self.run.dry_run:
             tag = self._intend(Intent(after, events, tag=uuid4().hex))
             target.create(
-                _as_fields(rows, fields),
+                as_fields(rows, fields),
                 properties=self._properties(shape, after),
                 partition_by=order.partition_by,
                 tag=tag,
@@ -187,8 +190,7 @@ class Pipeline:
         is_replaced: bool,
     ) -> None:
         plan, target, result = prepared.plan, self.target, self.result
-        in_place = not (is_replaced or plan.folds) and all(map(target.supports, plan.changes))
-        upgrades = target.upgrades(plan.fields, plan.changes if in_place else ())
+        in_place, upgrades = self._means(plan, is_replaced=is_replaced)
         events = (
             *(SchemaEvent("protocol", action="upgrade", note=each) for each in upgrades),
             *explain_migration(events, in_place=in_place, advice=target.advice_after_migration),
@@ -205,7 +207,7 @@ class Pipeline:
                 target.alter(plan.changes)
             else:
                 rows = prepared.extract.rows if is_replaced else prepared.stored
-                target.rewrite(_as_fields(rows, plan.fields), plan.changes, basis=found.mark)
+                target.rewrite(as_fields(rows, plan.fields), plan.changes, basis=found.mark)
         result.status = "ok"
         result.columns_added += [c.column for c in plan.changes if isinstance(c, AddColumn)]
         result.columns_dropped += [c.column for c in plan.changes if isinstance(c, DropColumn)]
@@ -243,7 +245,7 @@ class Pipeline:
                 self.target.merge(rows, on=on, columns=columns, operations=differences.counts)
             else:
                 after = replace(after, appends=after.appends + 1)
-                rows = _numbered(rows, after.appends) if after.write == "log" else rows.drop(OP)
+                rows = numbered(rows, after.appends) if after.write == "log" else rows.drop(OP)
                 tag = self._intend(Intent(after, tuple(events), tag=uuid4().hex))
                 self.target.append(rows, tag=tag)
         self.record(self._marked(after), events)
@@ -253,7 +255,7 @@ class Pipeline:
         fill, names = prepared.fill, prepared.backfill
         differences = None
         if fill:
-            self.result.steps.append(f"backfill {', '.join(names)} from {fill.count:,} rows")
+            self.result.steps.append(describe_backfill(prepared))
             stored = prepared.stored if self.run.dry_run else self.target.read()
             differences = comparer.backfill(fill, stored)
         note = f"{differences.written:,} rows updated" if differences else None
@@ -306,28 +308,5 @@ def _planned(state: TableState, plan: Plan, shape: Shape) -> TableState:
     )
 
 
-def count_live(rows: DataFrame) -> int:
-    return (rows.where(f"{DELETED_AT} IS NULL") if DELETED_AT in rows.columns else rows).count()
-
-
 def _key_text(shape: Shape) -> str:
     return json.dumps(list(shape.key), ensure_ascii=False)
-
-
-def _as_fields(rows: DataFrame, fields: Sequence[Field]) -> DataFrame:
-    present = [Field(name, type_) for name, type_ in rows.dtypes]
-    return rows.selectExpr(
-        *(
-            f"{quote(field.name) if named(present, field.name) else f'CAST(NULL AS {field.type})'} "
-            f"AS {quote(field.name)}"
-            for field in fields
-        )
-    )
-
-
-def _numbered(rows: DataFrame, append: int) -> DataFrame:
-    """The append's number leads, so that the order holds across a restore or another reader."""
-    position = f"concat('{append:010d}:', {POSITION}) AS {POSITION}"
-    return rows.selectExpr(
-        *(position if name == POSITION else quote(name) for name in rows.columns)
-    )

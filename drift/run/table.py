@@ -14,8 +14,9 @@ from drift.run import holds
 from drift.run.context import Run
 from drift.run.delivery import Delivery, lasting_caveats
 from drift.run.feed import DatabaseAccess, Feed, with_renewal
+from drift.run.order import Order
 from drift.run.ownership import is_unclaimed
-from drift.run.pipeline import Order, Pipeline
+from drift.run.pipeline import Pipeline
 from drift.run.preparing import NeedsAllRows
 from drift.run.staging import StagedLoad, discard_staging
 from drift.schema.columns import Shape

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from pyspark.sql import DataFrame
 
 from drift.batch.casts import align_keys
-from drift.batch.differences import DIFFERING, Differences, by_value
+from drift.batch.differences import DIFFERING, Differences, by_value, count_live
 from drift.batch.discards import without_columns
 from drift.batch.keys import Key, rows_with_keys, rows_without_keys
 from drift.config import load_settings
@@ -24,7 +24,6 @@ from drift.run.delivery import Delivery, Share
 from drift.run.discovery import discover
 from drift.run.feed import DatabaseAccess, with_renewal
 from drift.run.findings import counts, tally
-from drift.run.pipeline import count_live
 from drift.run.preparing import Prepared
 from drift.run.schedule import log_done, outcome_in, run_side_by_side, workers
 from drift.run.table import TableJob
@@ -82,6 +81,7 @@ class _Check:
         found, state = job.pipeline.open(), job.state
         if not found:
             raise TableError(f"There is no target at {state.target}. Run sync.")
+        job.pipeline.require_own(found)
         if self._repair and (state.pending or state.held or not state.mark):
             raise TableHeld("A repair would get round what stops its sync. See drift status.")
         feed = job.feed(database)

@@ -24,8 +24,9 @@ from drift.run.alerting import OnEvent, announce
 from drift.run.context import open_run
 from drift.run.delivery import Delivery, lasting_caveats
 from drift.run.holds import ReloadHeld
+from drift.run.order import Order
 from drift.run.overrides import override
-from drift.run.pipeline import Order, Pipeline
+from drift.run.pipeline import Pipeline
 from drift.run.quarantine import WAITING, quarantine_name
 from drift.run.schedule import outcome_in
 from drift.run.sync import note_run, note_table

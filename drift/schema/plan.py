@@ -10,7 +10,7 @@ from drift.schema.events import Drift, EventKind, SchemaEvent
 from drift.schema.fidelity import converts_like_source, has_changed, kept_its_values
 from drift.schema.matching import Match, Matching
 from drift.schema.policy import Policy
-from drift.schema.stops import Misfits, Stop, decide
+from drift.schema.stops import Misfits, Stop, decide, unfit_note
 from drift.schema.types import Verdict, holds, judge
 from drift.schema.variants import common_type, variant_for
 
@@ -100,7 +100,8 @@ def make_plan(
     refused = tuple(drift for drift in matching.refused if drift not in evidence.approved)
     cleared = {*evidence.accepted, *evidence.approved}
     if stop := decide(draft.drifts, refused, policy, pending=evidence.pending, cleared=cleared):
-        return Plan(matching.basis, events=stop.events, stop=stop)
+        unfit = {name: fit.misfits for name, fit in evidence.fits.items()}
+        return Plan(matching.basis, stop=replace(stop, unfit=unfit))
 
     seen = {event.column for event in draft.events} | {drift.column for drift in draft.drifts}
     draft.events += [
@@ -294,5 +295,5 @@ def _type_event(match: Match, way: _Way, stored: str, remedy: str, fit: Fit) -> 
     elif way == "incompatible":
         kind, action = "incompatible", remedy
         if fit.misfits:
-            notes.append(f"{fit.misfits:,} of the values read do not fit {stored} as they are")
+            notes.append(unfit_note(fit.misfits, stored))
     return SchemaEvent(kind, now.name, now.type, stored, action, "; ".join(notes) or None)

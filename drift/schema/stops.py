@@ -1,7 +1,7 @@
 """Whether drift stops a table, and what the person on call is told."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
 
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.policy import Policy
@@ -17,6 +17,14 @@ class Stop:
     is_held: bool = False  # it waits for an approval
     contract: str | None = None  # the part of the contract that is broken
     action: str = "fail"
+    unfit: Mapping[str, int] = field(default_factory=dict)  # values, by column
+
+    @property
+    def events(self) -> Iterator[SchemaEvent]:
+        for drift in self.pending:
+            count = self.unfit.get(drift.column)
+            values = f"; {unfit_note(count, drift.target_type)}" if count else ""
+            yield drift.event(self.action, f"the table stopped{values}")
 
     def message(self, target: str) -> str:
         listing = ", ".join(map(str, self.drifts))
@@ -26,10 +34,6 @@ class Stop:
     def pending(self) -> tuple[Drift, ...]:
         return self.drifts if self.is_recorded else ()
 
-    @property
-    def events(self) -> tuple[SchemaEvent, ...]:
-        return tuple(drift.event(self.action, "the table stopped") for drift in self.pending)
-
 
 @dataclass(frozen=True)
 class Misfits:
@@ -37,6 +41,10 @@ class Misfits:
 
     remedy: str
     count: int
+
+
+def unfit_note(count: int, stored: str) -> str:
+    return f"{count:,} of the values read do not fit {stored} as they are"
 
 
 def frozen(part: str, drifts: tuple[Drift, ...]) -> Stop:

@@ -4,6 +4,7 @@ from datetime import date, datetime
 from decimal import Decimal
 
 import drift
+from tests.support import lake
 from tests.support.story import fine, kinds, story
 
 MIGRATE = {
@@ -231,3 +232,17 @@ def test_variants_on_a_table_and_their_verification(t):
     t.settings["on_schema_drift_action"] = "migrate_target"
     assert kinds(fine((yield))) == [("folded", "amount")]
     assert t.rows() == [(1, "10"), (2, "12.50")]
+
+
+@story(on_schema_drift_action="migrate_target", formats=["iceberg"])
+def test_a_plan_foresees_the_migration_and_uses_up_nothing(t):
+    t.create("id int PRIMARY KEY, n int", "(1, 1)")
+    yield
+    t.sql("ALTER TABLE {t} ALTER COLUMN n varchar(11)", "INSERT INTO {t} VALUES (2, 'x'), (3, '3')")
+    control = f"{t.lake.path}/_drift"
+    versions = t.version(), lake.version("delta", control)
+    planned = t.run(drift.plan)
+    assert "1 of the values read do not fit int" in planned.schema_update[0].note
+    assert planned.steps == ["once the drift is let through, rewrite: migrate n from int to string"]
+    assert (t.version(), lake.version("delta", control)) == versions
+    assert "this run fails" in (yield).error
