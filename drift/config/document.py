@@ -111,7 +111,13 @@ def _explain(error: yaml.YAMLError, text: str) -> tuple[int, str]:
         mark = getattr(error, "context_mark", mark)
     number = mark.line if mark else 0
     line = "".join(text.splitlines()[number : number + 1])
-    if "\t" in line:
+    # YAML may stumble only on the line after the one at fault.
+    above = "".join(text.splitlines()[max(number - 1, 0) : number])
+    if ":\xa0" in above and "\xa0" not in line:
+        number, line = number - 1, above
+    if line.lstrip().startswith("```"):
+        advice = "Remove the ``` lines: they are Markdown's, not part of the settings."
+    elif "\t" in line:
         advice = "YAML takes spaces, not tabs."
     elif "\xa0" in line:
         advice = "The line has a no-break space; use plain spaces."

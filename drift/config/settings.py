@@ -20,7 +20,7 @@ from drift.config.databases import Database, DataRetrieval
 from drift.config.notifications import Notification
 from drift.config.secrets import MASK, References, looks_secret, redact
 from drift.config.section import Conflicts, Problem, Section
-from drift.config.values import AnyCase, Count, DistinctKeys, OneOrMany, Text
+from drift.config.values import AnyCase, CatalogName, Count, DistinctKeys, OneOrMany, Text
 
 Feature = Literal["column_mapping", "type_widening", "deletion_vectors"]
 
@@ -131,8 +131,8 @@ class Source(Section):
 class Output(Section):
     format: Annotated[Literal["delta", "iceberg"], AnyCase] = "delta"
     path: Location | None = None
-    catalog: Text | None = None
-    schema_name: Text | None = Field(default=None, alias="schema")
+    catalog: CatalogName | None = None
+    schema_name: CatalogName | None = Field(default=None, alias="schema")
     features: Annotated[frozenset[Annotated[Feature, AnyCase]], OneOrMany] = frozenset()
 
     @model_validator(mode="after")
@@ -146,7 +146,7 @@ class Output(Section):
 
 class State(Section):
     path: Location | None = None
-    table: Text | None = None
+    table: CatalogName | None = None
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:

@@ -86,6 +86,12 @@ def _destination(text: str) -> str:
     return text
 
 
+def _catalog_name(text: str) -> str:
+    if not all(part.strip("` ") for part in text.split(".")):
+        raise ValueError(f"{text} has an empty part. Remove the dot that is too many.")
+    return text
+
+
 def _duration(value: Any) -> timedelta:
     if isinstance(value, timedelta) and value >= timedelta(0):
         return value
@@ -166,6 +172,7 @@ Name = Annotated[Text, AfterValidator(_name)]
 Names = Annotated[tuple[Name, ...], OneOrMany, AfterValidator(_distinct)]
 TablePattern = Annotated[Text, AfterValidator(_table_name)]
 Destination = Annotated[Text, AfterValidator(_destination)]
+CatalogName = Annotated[Text, AfterValidator(_catalog_name)]
 Duration = Annotated[timedelta, PlainValidator(_duration)]
 Lookback = Annotated[timedelta | int, PlainValidator(_lookback)]
 RefreshMode = Annotated[Text, AfterValidator(_refresh_mode)]

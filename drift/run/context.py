@@ -17,7 +17,8 @@ from drift.engine.failures import summarise
 from drift.engine.session import open_session
 from drift.errors import DriftError, SettingsError, StartError
 from drift.state.claim import claim
-from drift.state.ledger import Ledger
+from drift.state.lease import Lease
+from drift.state.ledger import Ledger, last_sequence
 from drift.state.model import TableState
 from drift.state.stores import LocalStore, SparkStore, Store, local_path
 from drift.target.locate import open_target
@@ -81,6 +82,7 @@ def open_ledger(
 ) -> Iterator[Ledger]:
     """Starts Spark only for a control table that is not on a local path."""
     path = local_path(state.path) if state.path else None
+    place, lease = state.path or state.table or "", None
     with ExitStack() as stack:
         try:
             store: Store
@@ -93,17 +95,24 @@ def open_ledger(
                     open_session(spark, iceberg=False, verbose=is_verbose())
                 )
                 store = SparkStore(spark, path=state.path, table=state.table)
+                if writes:
+                    last_sequence(store)  # A newer format must not get so much as a lease.
+                    store = lease = Lease(store, place=place, run_id=run_id)
+                    lease.take(wait_seconds=wait_seconds)
+                    stack.callback(lease.release)
             ledger = Ledger(store, run_id=run_id, read_only=not writes)
         except DriftError:
             raise
         except Exception as error:
             raise StartError(
-                f"Cannot open the control table {state.path or state.table}: {summarise(error)}. "
+                f"Cannot open the control table {place}: {summarise(error)}. "
                 "Check the state setting, and this job's access to that place."
             ) from error
         try:
             yield ledger
         finally:
+            if lease:
+                lease.end_with_next_commit()
             ledger.flush()
 
 

@@ -126,4 +126,6 @@ def _unmatched(entry: Unmatched) -> str:
 
 
 def _near(entry: Unmatched) -> str:
+    if "\xa0" in entry.name:
+        return " Its name in the settings has a no-break space."
     return f" Near matches: {', '.join(entry.near)}." if entry.near else ""

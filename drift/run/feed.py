@@ -42,6 +42,8 @@ class Feed:
             database.connection, database.survey, definition, settings, state.names
         )
         self.reader = self.source.reader
+        source = database.connection.server.source
+        self.server = f"{source.host.lower()}:{source.port or 1433}"
         self.last = state.position if state.reader == self.reader.name else None
 
     @cached_property
@@ -76,6 +78,11 @@ class Feed:
         synced = self._state.shape
         if not (synced and self.last and self.now):
             return None
+        # A copy of a database has the same ids, and counts its own changes. Its fork differs.
+        before, fork = self._state.server, self.now.get("fork")
+        if before not in (None, self.server) and not (fork and fork == self.last.get("fork")):
+            is_certain = bool(fork and self.last.get("fork"))
+            return Gap(f"the position was taken on another server, {before}", certain=is_certain)
         if synced.identity != self.source.entry.identity:
             return Gap("the table was rebuilt")
         return self.reader.gap(self.last, self.now)

@@ -12,6 +12,14 @@ from filelock import FileLock, Timeout
 from drift.errors import StartError
 
 
+def holder_name(run_id: str) -> str:
+    try:
+        user = getpass.getuser()
+    except (KeyError, OSError):  # A container may run under a number that has no name.
+        user = "unknown"
+    return f"run {run_id} of {user}@{socket.gethostname()} (process {os.getpid()})"
+
+
 @contextmanager
 def claim(path: Path, *, run_id: str, wait_seconds: int = 0) -> Iterator[None]:
     """The operating system frees the lock when its process dies, so none is ever left over."""
@@ -21,13 +29,12 @@ def claim(path: Path, *, run_id: str, wait_seconds: int = 0) -> Iterator[None]:
     try:
         lock.acquire(timeout=wait_seconds)
     except Timeout:
-        name = holder.read_text() if holder.exists() else "another run"
+        name = (holder.exists() and holder.read_text(encoding="utf-8")) or "another run"
         raise StartError(
             f"The control table {path} is in use by {name}. Run again when it has finished."
         ) from None
     try:
-        who = f"{getpass.getuser()}@{socket.gethostname()}"
-        holder.write_text(f"run {run_id} of {who} (process {os.getpid()})")
+        holder.write_text(holder_name(run_id), encoding="utf-8")
         yield
     finally:
         lock.release()

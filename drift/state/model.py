@@ -15,6 +15,8 @@ from drift.schema.marks import Mark, NamedColumns, Position
 class TableState:
     target: str
     origin: tuple[str, ...] = ()  # database, schema and table
+    server: str | None = None  # where the position was taken
+    owner: str | None = None  # random; the target carries it too, so another job's is known
     mark: Mark | None = None
     shape: Shape | None = None  # as last synced
     retired: tuple[Column, ...] = ()

@@ -1,6 +1,7 @@
 """Where the control table's rows are kept: `deltalake` for a local path, Spark for the rest."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import unquote, urlsplit
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 Row = dict[str, Any]
 
+FORMAT_VERSION = 1
 COLUMNS = {
     "format_version": "int",
     "sequence": "bigint",
@@ -127,10 +129,30 @@ class SparkStore:
         schema = ", ".join(f"{name} {type_}" for name, type_ in COLUMNS.items())
         values = [tuple(row.get(name) for name in COLUMNS) for row in rows]
         with as_view(self._spark.createDataFrame(values, schema).coalesce(1)) as view:
-            if self._exists():
+            if self._exists() or not self._create(view):
                 self._spark.sql(f"INSERT INTO {self._name} SELECT * FROM {view}")
-            else:
-                self._spark.sql(f"CREATE TABLE {self._name} USING delta AS SELECT * FROM {view}")
+
+    def _create(self, view: str) -> bool:
+        """False if a rival run was first."""
+        # A killed first attempt leaves files and no commit, which a plain CREATE refuses.
+        create: Callable[[], object]
+        if self._path:
+            rows = self._spark.table(view)
+            create = partial(rows.write.format("delta").mode("append").save, self._path)
+        else:
+            schema = self._name.rpartition(".")[0]
+            # Creating takes a privilege that writing to an existing schema does not.
+            if schema and not self._spark.catalog.databaseExists(schema):
+                self._spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {schema}")
+            statement = f"CREATE TABLE {self._name} USING delta AS SELECT * FROM {view}"
+            create = partial(self._spark.sql, statement)
+        try:
+            create()
+        except Exception:
+            if not self._exists():
+                raise
+            return False
+        return True
 
     def compact(self, *, delete_where: str, keep_hours: int) -> None:
         if self._exists():

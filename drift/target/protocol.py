@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 KEY_PROPERTY = "drift.primary_key"  # a JSON list
 SOURCE_PROPERTY = "drift.source"
+OWNER_PROPERTY = "drift.owner"
 
 
 @dataclass(frozen=True)

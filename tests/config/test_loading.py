@@ -9,7 +9,7 @@ from drift.config import Database, Output, Source, State, TableEntry, load_setti
 from drift.errors import SettingsError
 
 ROOT = Path(__file__).parents[2]
-EXAMPLES = sorted(ROOT.glob("conf/*.yaml"))
+EXAMPLES = sorted([*ROOT.glob("conf/*.yaml"), *ROOT.glob("conf/*/settings.yaml")])
 TABLE = "        - name: dbo.Größe\n"
 
 
@@ -43,12 +43,14 @@ def test_a_dict_is_read_and_not_changed(tmp_path, monkeypatch):
     assert source["host"] == "${env:HOST}"
 
 
-@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: str(path.relative_to(ROOT)))
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-16-le"])
 def test_examples_load_as_windows_saves_them(example, encoding, tmp_path, monkeypatch):
     monkeypatch.setenv("SQL_PASSWORD", "x")
-    (tmp_path / "clean.yaml").write_text(example.read_text())
-    (tmp_path / "saved.yaml").write_text(example.read_text(), encoding=encoding, newline="\r\n")
+    monkeypatch.setenv("ADDRESS", "json://localhost")
+    text = re.sub(r"\$\{(aws|databricks):.*\}", "${env:ADDRESS}", example.read_text())
+    (tmp_path / "clean.yaml").write_text(text)
+    (tmp_path / "saved.yaml").write_text(text, encoding=encoding, newline="\r\n")
 
     assert load_settings(tmp_path / "saved.yaml") == load_settings(tmp_path / "clean.yaml")
 
@@ -122,6 +124,9 @@ MISTAKES = {
     "bare star": ("dbo.Größe", "*.*", 12, "Put quotes around"),
     "three parts": ("dbo.Größe", "SalesDb.dbo.T", 12, "without the database"),
     "tab": ("  user", "\tuser", 3, "not tabs"),
+    "no-break space": ("host: ", "host:\xa0", 2, "no-break space"),
+    "code fence": ("source:", "```yaml\nsource:", 1, "Remove the ``` lines"),
+    "stray dot": ("output:", "state: {table: ops.control.}\noutput:", 5, "has an empty part"),
     "port in host": ("example.com", "example.com,1433", 2, "port: 1433"),
     "properties in host": ("example.com", "example.com;encrypt=false", 2, "nothing else"),
     "no host": ("  host: sql.example.com\n", "", 1, "source.host: this setting is required"),
