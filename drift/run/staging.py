@@ -73,7 +73,7 @@ class StagedLoad:
     @property
     def _digest(self) -> str:
         feed = self._feed
-        text = repr((self._shape, feed.scope, feed.reader.name, self._width))
+        text = repr((self._shape, feed.scope, feed.reader.name, feed.server, self._width))
         return hashlib.sha256(text.encode()).hexdigest()[:8]
 
     @property

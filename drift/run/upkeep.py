@@ -19,7 +19,6 @@ def compact_ledger(ledger: Ledger, *, keep_days: int = SHORTEST_KEEP_DAYS) -> No
 def compact_when_due(ledger: Ledger, result: RunResult) -> None:
     if result.dry_run:
         return
-    ledger.flush()
     try:
         if ledger.runs_since_compaction() >= RUNS_PER_COMPACTION:
             compact_ledger(ledger)

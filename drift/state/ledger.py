@@ -130,7 +130,9 @@ class Ledger:
                 f"(SELECT min(sequence) FROM {ledger} WHERE record IN {_CURRENT})"
             )
         )
-        return int(found[0]["n"]) if found else 0
+        with self._buffer_lock:
+            waiting = sum(row["record"] == "run" for row in self._buffer)
+        return waiting + (int(found[0]["n"]) if found else 0)
 
     def compact(self, *, keep_runs_since: datetime, keep_hours: int) -> None:
         """Drop replaced states and old runs. Events and verifications stay for ever."""

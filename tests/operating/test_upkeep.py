@@ -16,6 +16,7 @@ def test_the_control_table_compacts_itself_every_fifty_runs(tmp_path):
         ledger.save("T", TableState("lake/T", position={"version": number}), events)
         ledger.note("run", status="ok")
         compact_when_due(ledger, result)
+        ledger.flush()
         assert result.warnings == []
         files.append(len(DeltaTable(tmp_path).file_uris()))
 
