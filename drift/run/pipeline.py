@@ -150,6 +150,12 @@ class Pipeline:
             self.run.ledger.flush()
         is_replaced = order.write == "merge" and not shape.key and differences is not None
         owed = prepared.backfill if order.fetch and order.write != "append" else ()
+        # An earlier run left these open, and may have died before it could tell of its backfill.
+        overdue = [name for name in owed if name in self.state.owed]
+        if extract.is_complete:
+            events += _backfilled(overdue, "by a read of all rows")
+        elif prepared.is_filled and not prepared.fill:
+            owed = ()
         planned = replace(
             _planned(self.state, plan, shape),
             write=order.write,
@@ -176,9 +182,8 @@ class Pipeline:
         self._count(differences if is_replaced else None)
         self.result.rows_deleted += prepared.rows_dropped
         if after.owed and prepared.is_filled:
-            self._backfill(
-                prepared, Comparer(prepared.key, self.settings, order.write, order.label)
-            )
+            comparer = Comparer(prepared.key, self.settings, order.write, order.label)
+            self._backfill(prepared, comparer, overdue)
 
     def _evolve(
         self,
@@ -251,16 +256,16 @@ class Pipeline:
         self.record(self._marked(after), events)
         self._count(differences)
 
-    def _backfill(self, prepared: Prepared, comparer: Comparer) -> None:
+    def _backfill(self, prepared: Prepared, comparer: Comparer, overdue: Sequence[str]) -> None:
         fill, names = prepared.fill, prepared.backfill
         differences = None
         if fill:
             self.result.steps.append(describe_backfill(prepared))
             stored = prepared.stored if self.run.dry_run else self.target.read()
             differences = comparer.backfill(fill, stored)
-        note = f"{differences.written:,} rows updated" if differences else None
-        events = [SchemaEvent("backfilled", name, action="backfill", note=note) for name in names]
-        self.write(differences, prepared.key, replace(self.state, owed=()), events if note else ())
+        note = f"{differences.written if differences else 0:,} rows updated"
+        events = _backfilled(names if differences else overdue, note)
+        self.write(differences, prepared.key, replace(self.state, owed=()), events)
 
     def _count(self, differences: Differences | None) -> None:
         if differences:
@@ -306,6 +311,10 @@ def _planned(state: TableState, plan: Plan, shape: Shape) -> TableState:
         approved=(),
         held=None,
     )
+
+
+def _backfilled(names: Sequence[str], note: str) -> tuple[SchemaEvent, ...]:
+    return tuple(SchemaEvent("backfilled", name, action="backfill", note=note) for name in names)
 
 
 def _key_text(shape: Shape) -> str:

@@ -1,0 +1,75 @@
+"""A kill before and after every commit: the next run ends as if there had been none.
+
+A table that nobody kills shows which commits a kind of work makes. Then one table is killed at
+each point between them, all in one sync.
+"""
+
+import pytest
+
+import drift
+from tests.crashes.kinds import KINDS, recorded_events
+from tests.support.kills import Fate, killing, points
+from tests.support.story import Lake, new_database
+
+QUICK = [("iceberg", "first_load"), ("iceberg", "merge"), ("iceberg", "append")]
+CASES = [
+    pytest.param(fmt, kind, marks=[pytest.mark.slow] * ((fmt, kind) not in QUICK))
+    for fmt in ("iceberg", "delta")
+    for kind in KINDS
+]
+
+
+def sync(place, tables):
+    run = drift.sync(place.settings(tables), spark=place.spark)
+    return {result.table: result for result in run.tables}
+
+
+def play(place, database, plans):
+    """Load, change, and sync to its fate a table for each (kind's name, fate)."""
+    tables = {
+        KINDS[name].table(place, database, f"{name}_{i:02}{'k' * bool(fate.point)}_"): (name, fate)
+        for i, (name, fate) in enumerate(plans)
+    }
+    if loaded := [t for t, (name, _) in tables.items() if KINDS[name].is_loaded_before]:
+        assert [each.error for each in sync(place, loaded).values() if each.error] == []
+    for t, (name, _) in tables.items():
+        t.sql(*KINDS[name].change)
+    with killing({t.full_name: fate for t, (_, fate) in tables.items()}):
+        sync(place, tables)
+    return tables
+
+
+@pytest.fixture(scope="module")
+def aftermath(request, spark, sqlserver, tmp_path_factory):
+    """For a format: its tables, the two runs after the kill, and the recorded events."""
+    played = {}
+
+    def of(fmt):
+        if fmt not in played:
+            chosen = (
+                i.callspec.params for i in request.session.items if i.module is request.module
+            )
+            names = [each["kind"] for each in chosen if each["fmt"] == fmt]
+            path, output = str(tmp_path_factory.mktemp("lake")), {"features": ["column_mapping"]}
+            place = Lake(spark, sqlserver, fmt, path, output if fmt == "delta" else {})
+            database = new_database(sqlserver)
+            spared = play(place, database, [(name, Fate()) for name in names])
+            plans = [(name, Fate(p)) for name, fate in spared.values() for p in points(fate.trace)]
+            tables = spared | play(place, database, plans)
+            played[fmt] = tables, sync(place, tables), sync(place, tables), recorded_events(place)
+        return played[fmt]
+
+    return of
+
+
+@pytest.mark.parametrize(("fmt", "kind"), CASES)
+def test_the_next_run_finishes_the_work(aftermath, fmt, kind, subtests):
+    tables, recovery, rest, recorded = aftermath(fmt)
+    own = {t: fate for t, (name, fate) in tables.items() if name == kind}
+    assert len(own) > 1
+    for t, fate in own.items():
+        with subtests.test(" ".join(fate.trace), point=fate.point):
+            assert fate.is_dead == bool(fate.point)
+            assert recovery[t.full_name].error is None
+            KINDS[kind].check(t, recorded)
+            assert (rest[t.full_name].status, rest[t.full_name].schema_update) == ("unchanged", [])
