@@ -33,7 +33,7 @@ def summarise(error: BaseException) -> str:
         return ours[1]
     causes = re.findall(r"^(?:Caused by)?: [\w.$]*?(\w+(?:Exception|Error): .*)", text, re.M)
     line = causes[-1] if causes else f"{type(error).__name__}: {text.strip()}"
-    return without_values(line.splitlines()[0])[:400]
+    return without_values(line.splitlines()[0])[:400].rstrip(".")
 
 
 def stack_of(error: BaseException) -> str:

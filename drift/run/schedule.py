@@ -79,5 +79,7 @@ def run_side_by_side(
 
 def _progress(result: TableResult) -> str:
     return (
-        f"{result.table} (writing {result.rows_read:,} rows)" if result.rows_read else result.table
+        f"{result.table} (writing {result.rows_read:,} row(s))"
+        if result.rows_read
+        else result.table
     )

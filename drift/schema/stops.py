@@ -44,7 +44,7 @@ class Misfits:
 
 
 def unfit_note(count: int, stored: str) -> str:
-    return f"{count:,} of the values read do not fit {stored} as they are"
+    return f"{count:,} value(s) would change as {stored}"
 
 
 def frozen(part: str, drifts: tuple[Drift, ...]) -> Stop:

@@ -242,7 +242,7 @@ def test_a_plan_foresees_the_migration_and_uses_up_nothing(t):
     control = f"{t.lake.path}/_drift"
     versions = t.version(), lake.version("delta", control)
     planned = t.run(drift.plan)
-    assert "1 of the values read do not fit int" in planned.schema_update[0].note
+    assert "1 value(s) would change as int" in planned.schema_update[0].note
     assert planned.steps == ["once the drift is let through, rewrite: migrate n from int to string"]
     assert (t.version(), lake.version("delta", control)) == versions
     assert "this run fails" in (yield).error
