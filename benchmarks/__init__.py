@@ -1,0 +1,1 @@
+"""lakedrift beside a hand-written job. docs/performance.md has the method and the figures."""
