@@ -101,7 +101,7 @@ class Bench:
         """In an environment of its own, so that its packages stay out of ours."""
         python, lake = self.folder / "dlt/bin/python", self.lake("dlt", database, format_)
         if not python.exists():
-            packages = ["dlt[sql_database,deltalake,pyiceberg]", "connectorx", "pymssql", "numpy"]
+            packages = ["dlt[deltalake,pyiceberg]", "connectorx", "numpy"]
             subprocess.run(
                 ["uv", "venv", "-q", "-p", sys.executable, python.parents[1]], check=True
             )

@@ -2,21 +2,18 @@
 
 import sys
 
+import connectorx
 import dlt
-from dlt.sources.sql_database import sql_table
 
 
 def main(url: str, table: str, folder: str, format_: str) -> None:
-    rows = sql_table(
-        credentials=url.replace("mssql://", "mssql+pymssql://"),
-        schema="dbo",
-        table=table,
-        backend="connectorx",
-        backend_kwargs={"conn": f"{url}?encrypt=DANGER_PLAINTEXT"},
-    )
+    # Not through dlt's sql_table, whose reflection needs views that the sandbox lacks.
+    query = f"SELECT * FROM dbo.{table}"
+    rows = connectorx.read_sql(f"{url}?encrypt=DANGER_PLAINTEXT", query, return_type="arrow")
     destination = dlt.destinations.filesystem(folder)
-    pipeline = dlt.pipeline("load", f"{folder}/work", destination, dataset_name="raw")
-    pipeline.run(rows, table_format=format_)
+    pipeline = dlt.pipeline("load", f"{folder}/work", destination=destination, dataset_name="raw")
+    info = pipeline.run(rows, table_name=table, table_format=format_)
+    info.raise_on_failed_jobs()
 
 
 if __name__ == "__main__":
