@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import PlainValidator, ValidationInfo
+from pydantic import PlainSerializer, PlainValidator, ValidationInfo
 
 from drift.config.document import decode
 from drift.config.section import nearest
@@ -67,4 +67,5 @@ def _load(given: Any, info: ValidationInfo) -> tuple[Expectation, ...]:
 Expectations = Annotated[
     tuple[Expectation, ...],
     PlainValidator(_load, json_schema_input_type=str | list[dict[str, Any]]),
+    PlainSerializer(list),
 ]

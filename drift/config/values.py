@@ -4,7 +4,7 @@ import re
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from drift.config.names import parse_table, unbracket
 from drift.config.section import offer
@@ -162,6 +162,10 @@ def _condition(text: str) -> str:
     return text
 
 
+_AS_WRITTEN = PlainSerializer(
+    lambda value: value if isinstance(value, int) else f"{value.total_seconds():.0f}s",
+    when_used="json",
+)
 AnyCase = BeforeValidator(_fold)
 OneOrMany = BeforeValidator(_listed)
 DistinctKeys = BeforeValidator(_distinct_keys)
@@ -173,8 +177,8 @@ Names = Annotated[tuple[Name, ...], OneOrMany, AfterValidator(_distinct)]
 TablePattern = Annotated[Text, AfterValidator(_table_name)]
 Destination = Annotated[Text, AfterValidator(_destination)]
 CatalogName = Annotated[Text, AfterValidator(_catalog_name)]
-Duration = Annotated[timedelta, PlainValidator(_duration)]
-Lookback = Annotated[timedelta | int, PlainValidator(_lookback)]
+Duration = Annotated[timedelta, PlainValidator(_duration), _AS_WRITTEN]
+Lookback = Annotated[timedelta | int, PlainValidator(_lookback), _AS_WRITTEN]
 RefreshMode = Annotated[Text, AfterValidator(_refresh_mode)]
 SparkType = Annotated[Text, AfterValidator(_spark_type)]
 Condition = Annotated[Text, AfterValidator(_condition)]

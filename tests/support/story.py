@@ -237,7 +237,7 @@ def _play(place, scripts):
         table = Table(place, database, f"T{next(_numbers)}", script.settings, own)
         playing[key] = table, _then_idle(script.steps(table), table), None
     while playing:
-        for key, (table, steps, result) in list(playing.items()):
+        for key, (_, steps, result) in list(playing.items()):
             try:
                 steps.send(result)
             except StopIteration:

@@ -19,11 +19,13 @@ def test_json_becomes_columns_and_child_tables(sink, fmt):
             DOC,
             doc(
                 1,
-                '{"pricing": {"currency": "EUR", "tax": {"kind": "vat"}}, "items": [{"id": 7, "tags": ["a", "b"]}, {"id": 8}]}',
+                '{"pricing": {"currency": "EUR", "tax": {"kind": "vat"}}, '
+                '"items": [{"id": 7, "tags": ["a", "b"]}, {"id": 8}]}',
             ),
             doc(
                 2,
-                '{"pricing": {"currency": "USD"}, "big": 12345678901234567.891, "items": [{"id": 9}]}',
+                '{"pricing": {"currency": "USD"}, "big": 12345678901234567.891, '
+                '"items": [{"id": 9}]}',
             ),
         )
     )
