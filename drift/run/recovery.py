@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from drift.errors import TableError
-from drift.schema.changes import steps_done
+from drift.schema.changes import steps_done, trace
 from drift.schema.events import SchemaEvent
-from drift.state.model import TableState
+from drift.state.model import Intent, TableState
 from drift.target.protocol import Target
 
 
@@ -26,7 +26,7 @@ def recover(
     else:
         done = steps_done(basis=intent.basis, changes=intent.changes, found=found.fields)
         if done == 0:
-            return untouched
+            return replace(state, intent=None), _upgrades_made(intent, target)
         if done is None:
             reason = "a schema change was interrupted, and then the target was altered by hand"
             return replace(state, intent=None, reload_owed=reason), ()
@@ -36,3 +36,9 @@ def recover(
             target.alter(remaining)
     found = target.describe()
     return replace(intent.after, mark=found.mark if found else None), intent.events
+
+
+def _upgrades_made(intent: Intent, target: Target) -> tuple[SchemaEvent, ...]:
+    """An upgrade is a commit of its own before the changes, and the next plan will not need it."""
+    lacking = target.upgrades(tuple(trace(intent.basis, intent.changes)), intent.changes)
+    return tuple(e for e in intent.events if e.kind == "protocol" and e.note not in lacking)

@@ -45,9 +45,9 @@ class Kind:
     def check(self, t, recorded):
         for part, (columns, rows) in {None: (self.columns, self.rows), **self.parts}.items():
             assert t.rows(*columns.split(), part=part) == rows
-        # One event is the upgrade that Delta alone needs.
-        found = [each for each in recorded.get(t.full_name, []) if each[0] != "protocol"]
-        expected = [("created", None), *self.events]
+        needs_mapping = t.format == "delta" and self.settings.get("on_rename") == "follow"
+        found = recorded.get(t.full_name)
+        expected = [("created", None), *[("protocol", None)] * needs_mapping, *self.events]
         reread = [("backfilled", column) for column in self.rereads]
         assert found in (expected, expected + reread), found
         for folder in Path(t.path).parent.glob(f"{t.full_name}*/metadata"):

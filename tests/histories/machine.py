@@ -134,7 +134,7 @@ class TableHistory(RuleBasedStateMachine):
         self.history, self.ids, self.key = History(policy), count(1), "id"
         self.columns = [Column(next(self.ids), name, r.choice([*VALUES])) for name in NAMES[:3]]
         self.rows, self.steps, self.instances = {}, [], []
-        self.happened, self.disturbed = set(), set()
+        self.happened, self.disturbed, self.conversions = set(), set(), {}
         self.steps.append(self._creation("{t}"))
         for _ in range(r.choice([0, 2, 3, 3, 4, 4])):
             self._insert(r)
@@ -193,8 +193,13 @@ class TableHistory(RuleBasedStateMachine):
         column = r.choice(self.columns)
         for type_ in r.sample([*VALUES], len(VALUES)):
             with suppress(ValueError):
-                if can_alter(column.type, type_):
+                if can_alter(column.type, type_) and self._hides_nothing(column, type_):
                     new = {key: altered(row[column.id], type_) for key, row in self.rows.items()}
+                    pairs = self.conversions.get(column.id, [])
+                    self.conversions[column.id] = [
+                        *((first, altered(now, type_)) for first, now in pairs),
+                        *((self.rows[key][column.id], value) for key, value in new.items()),
+                    ]
                     for key, value in new.items():
                         self.rows[key][column.id] = value
                     self._replace(column, type=type_)
@@ -243,6 +248,11 @@ class TableHistory(RuleBasedStateMachine):
                 self.happened.add("loss")
             self._enable()
         self._done(r)
+
+    def _hides_nothing(self, column, type_):
+        """No reader can see a type that came and went, so it must have left no mark on a value."""
+        pairs = self.conversions.get(column.id, [])
+        return all(altered(first, type_) == altered(now, type_) for first, now in pairs)
 
     def _creation(self, table):
         columns = "".join(f", {column.name} {column.type} NULL" for column in self.columns)

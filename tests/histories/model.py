@@ -53,6 +53,8 @@ def altered(value, type_):
         r"-?\d+(\.\d+)?" if type_ in _DECIMALS else r"-?\d+", value
     ):
         raise ValueError(value)
+    if isinstance(value, date):
+        raise ValueError(value)
     number = Decimal(value)
     if type_ == "bit":
         return number != 0

@@ -1,0 +1,3 @@
+from tests.support.story import stories
+
+__all__ = ["stories"]
