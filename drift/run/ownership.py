@@ -1,7 +1,7 @@
 """Whose a target is. Its properties say so, since another job has another control table."""
 
 from drift.state.model import TableState
-from drift.target.protocol import OWNER_PROPERTY, SOURCE_PROPERTY, Description
+from drift.target.protocol import OWNER_PROPERTY, SOURCE_PROPERTY, Description, Target
 
 
 def other_owner(found: Description, state: TableState, table: str) -> str | None:
@@ -14,6 +14,6 @@ def other_owner(found: Description, state: TableState, table: str) -> str | None
     return None
 
 
-def is_unclaimed(found: Description, state: TableState) -> bool:
-    """Whether an empty target that the control table does not know is free to be filled."""
-    return found.properties.get(OWNER_PROPERTY) in (None, state.owner)
+def is_free(found: Description, state: TableState, target: Target) -> bool:
+    """Whether a target that the control table does not know may be filled without asking."""
+    return found.properties.get(OWNER_PROPERTY) in (None, state.owner) and target.read().isEmpty()

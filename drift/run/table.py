@@ -15,7 +15,7 @@ from drift.run.context import Run
 from drift.run.delivery import Delivery, lasting_caveats
 from drift.run.feed import DatabaseAccess, Feed, with_renewal
 from drift.run.order import Order
-from drift.run.ownership import is_unclaimed
+from drift.run.ownership import is_free
 from drift.run.pipeline import Pipeline
 from drift.run.preparing import NeedsAllRows
 from drift.run.staging import StagedLoad, discard_staging
@@ -162,7 +162,7 @@ class TableJob:
     def _why_reload(self, feed: Feed, found: Description | None, request: Request) -> Reload | None:
         state = self.state
         if not state.mark:
-            if not found or (is_unclaimed(found, state) and self.pipeline.target.read().isEmpty()):
+            if not found or is_free(found, state, self.pipeline.target):
                 return None
             if request == "sync" and not state.reload_owed:
                 raise holds.ReloadHeld(

@@ -26,6 +26,7 @@ from drift.run.delivery import Delivery, lasting_caveats
 from drift.run.holds import ReloadHeld
 from drift.run.order import Order
 from drift.run.overrides import override
+from drift.run.ownership import is_free
 from drift.run.pipeline import Pipeline
 from drift.run.quarantine import WAITING, quarantine_name
 from drift.run.schedule import outcome_in
@@ -112,11 +113,11 @@ class _Writer:
         state = pipeline.state
         is_allowed = self._adopt or bool(state.reload_owed)
         events: tuple[SchemaEvent, ...] = ()
-        if found and not state.mark and not pipeline.target.read().isEmpty():
+        if found and not (state.mark or is_free(found, state, pipeline.target)):
             if not is_allowed:
                 raise ReloadHeld(
-                    "It has rows, and the control table has no record of it. Nothing was written. "
-                    "To take it over, pass adopt=True."
+                    "It has rows or another writer, and the control table has no record of it. "
+                    "Nothing was written. To take it over, pass adopt=True."
                 )
             events = (SchemaEvent("adopted", action="merge", note="it had rows and no state"),)
         if found and state.write not in (None, settings.write):
