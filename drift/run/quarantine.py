@@ -62,8 +62,11 @@ def record_discards(
         return
     changes, count = stage(reduce(lambda left, right: left.unionByName(right), parts))
     if not count:
+        # A killed run may have written these entries, and not their number.
+        if waiting is not None and frames:
+            root.record(replace(state, quarantined=_rows_of(waiting)))
         return
-    added = changes.where(f"{OP} = 'insert'").select("row_id").distinct().count()
+    added = _rows_of(changes.where(f"{OP} = 'insert'"))
     root.result.rows_quarantined += added
     root.result.status = "ok"
     if run.dry_run:
@@ -84,8 +87,11 @@ def record_discards(
             columns=rows.columns,
             operations=("insert", "update") if may_settle else ("insert",),
         )
-    left = target.read().where(WAITING).select("row_id").distinct().count()
-    root.record(replace(root.state, quarantined=left))
+    root.record(replace(root.state, quarantined=_rows_of(target.read().where(WAITING))))
+
+
+def _rows_of(entries: DataFrame) -> int:
+    return entries.select("row_id").distinct().count()
 
 
 def _entries(frames: list[DataFrame], run_id: str) -> DataFrame:
