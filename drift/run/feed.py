@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
@@ -28,6 +28,10 @@ class DatabaseAccess:
     connection: Connection
     cache: SchemaCache
     survey: Survey
+
+    def resurveyed(self) -> "DatabaseAccess":
+        """The same database, with its feeds to be asked again."""
+        return replace(self, survey=Survey(self.connection))
 
 
 class Feed:
@@ -112,6 +116,4 @@ def with_renewal(
     except SchemaMoved:
         database.cache.refresh(table)
         # The feeds were asked before the change, too.
-        return work(
-            DatabaseAccess(database.connection, database.cache, Survey(database.connection))
-        )
+        return work(database.resurveyed())

@@ -1,6 +1,5 @@
 """Loads that take hours: key ranges are staged in the lake, so that a kill loses only the last."""
 
-import hashlib
 import logging
 import time
 from dataclasses import replace
@@ -15,7 +14,7 @@ from drift.run.pipeline import Pipeline
 from drift.source.failures import SchemaMoved
 from drift.source.ranges import predicates
 from drift.state.model import Load
-from drift.target.locate import related_name
+from drift.target.locate import digest, related_name
 from drift.target.protocol import SOURCE_PROPERTY
 
 log = logging.getLogger("drift")
@@ -74,7 +73,7 @@ class StagedLoad:
     def _digest(self) -> str:
         feed = self._feed
         text = repr((self._shape, feed.scope, feed.reader.name, feed.server, self._width))
-        return hashlib.sha256(text.encode()).hexdigest()[:8]
+        return digest(text)
 
     @property
     def _width(self) -> int:

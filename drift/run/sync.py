@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
@@ -96,19 +96,15 @@ def _sync_tables(run: Run, settings: Settings, jobs: Sequence[TableJob], request
             job.rest(feed)
         note_table(run.ledger, job.result)
 
-    def guarded(job: TableJob, work: Callable[[], None]) -> None:
+    def guarded(job: TableJob) -> None:
         with outcome_in(job.result, settings.redact):
-            work()
+            job.sync(request)
 
     def finish(result: TableResult) -> None:
         note_table(run.ledger, result)
         log_done(result)
 
-    tasks = [
-        (job.result, partial(guarded, job, partial(job.sync, request)))
-        for job in jobs
-        if job not in idle
-    ]
+    tasks = [(job.result, partial(guarded, job)) for job in jobs if job not in idle]
     run_side_by_side(tasks, run.ledger, workers=workers(settings), on_done=finish)
 
 

@@ -23,7 +23,6 @@ from drift.schema.columns import Shape
 from drift.schema.events import SchemaEvent
 from drift.schema.marks import Gap
 from drift.source.failures import SchemaMoved
-from drift.source.survey import Survey
 from drift.source.table import ChangesLost
 from drift.state.model import TableState
 from drift.target.protocol import Description, Target
@@ -151,7 +150,7 @@ class TableJob:
         self._carry(feed, staged.read(), found, reload)
         if staged.was_resumed:
             # Its first ranges are as old as the run that was killed.
-            self._sync(replace(database, survey=Survey(database.connection)), "sync")
+            self._sync(database.resurveyed(), "sync")
 
     def _from_scratch(self, feed: Feed, database: DatabaseAccess) -> Feed:
         if feed.last:

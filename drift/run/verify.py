@@ -30,7 +30,6 @@ from drift.run.table import TableJob
 from drift.schema.changes import RenameColumn
 from drift.schema.columns import DELETED_AT
 from drift.schema.marks import Mark
-from drift.source.survey import Survey
 from drift.source.table import ChangesLost
 from drift.target.protocol import Description, Target
 
@@ -171,7 +170,7 @@ class _Check:
         if not (suspects.counts and mark and mark.table_id == found.mark.table_id):
             return suspects
         # Asked after the rows were read, so that no change falls between the two.
-        feed = job.feed(replace(database, survey=Survey(database.connection)))
+        feed = job.feed(database.resurveyed())
         if state.scope != feed.scope or state.reader != feed.reader.name or feed.gap():
             self.result.caveats.append("a reload is due, so recent changes count as differences")
             return suspects
