@@ -1,9 +1,13 @@
+import os
+
 import pytest
 
 from drift.engine.session import build_local
 from tests.support.sqlserver import sqlserver  # noqa: F401
 
 SQLITE_JDBC = "org.xerial:sqlite-jdbc:3.54.1.0"
+# Its build would take a core from the tests.
+os.environ["DRIFT_CLASS_ARCHIVE"] = "off"
 
 
 @pytest.fixture(scope="session")

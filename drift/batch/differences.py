@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from drift.batch.keys import Key, first_per_key, latest_per_key
+from drift.batch.keys import Key, latest_per_key
+from drift.engine.extract import fixed
 from drift.engine.sql import literal, quote
 from drift.schema.columns import DELETED_AT, OP, POSITION
 
@@ -24,8 +25,8 @@ class Differences:
     counts: dict[str, int]
 
     @staticmethod
-    def staged(rows: DataFrame) -> "Differences":
-        rows = rows.localCheckpoint(eager=False)
+    def staged(rows: DataFrame, *, are_few: bool = False) -> "Differences":
+        rows = fixed(rows).coalesce(1) if are_few else fixed(rows)
         operations = ("insert", "update", "delete", "mark", "purge")
         found = rows.selectExpr(*(f"count_if({OP} = '{op}')" for op in operations)).collect()[0]
         return Differences(rows, {op: n for op, n in zip(operations, found, strict=True) if n})
@@ -46,15 +47,23 @@ def by_key(
     key: Key,
     columns: Sequence[str],
     on_delete: str,
+    is_whole: bool = True,
+    is_stored_unique: bool = False,
 ) -> DataFrame:
-    """Compare `columns`. A stored row whose key does not arrive counts as deleted."""
+    """Compare `columns`. If `is_whole`, a stored row whose key does not arrive is deleted."""
     is_marked = f"{DELETED_AT} IS NOT NULL" if DELETED_AT in stored.columns else "false"
     stored = stored.selectExpr(*map(quote, columns), f"{is_marked} AS _drift_marked")
     is_live = f"{OP} <> 'delete'" if OP in incoming.columns else "true"
     incoming = incoming.selectExpr(*map(quote, columns), f"{is_live} AS _drift_live")
-    copies = f"count(*) OVER (PARTITION BY {', '.join(key.parts())})"
-    stored = stored.selectExpr("*", f"{copies} AS _drift_copies")
-    stored = first_per_key(stored, key, order="_drift_marked")
+    if is_stored_unique:
+        stored = stored.selectExpr("*", "false AS _drift_has_copy")
+    else:
+        copies = f"OVER (PARTITION BY {', '.join(key.parts())} ORDER BY _drift_marked)"
+        stored = stored.selectExpr(
+            "*",
+            f"lag(true, 1, false) {copies} AS _drift_is_copy",
+            f"lead(true, 1, false) {copies} AS _drift_has_copy",
+        ).where("NOT _drift_is_copy")
 
     same = {name: f"s.{quote(name)} <=> t.{quote(name)}" for name in columns}
     gone = {
@@ -63,13 +72,18 @@ def by_key(
         "ignore": "NULL",
     }[on_delete]
     operations = f"""CASE
-        WHEN s._drift_live AND t._drift_copies IS NULL THEN array('insert')
-        WHEN s._drift_live AND t._drift_copies > 1 THEN array('purge', 'insert')
+        WHEN s._drift_live AND t._drift_marked IS NULL THEN array('insert')
+        WHEN s._drift_live AND t._drift_has_copy THEN array('purge', 'insert')
         WHEN s._drift_live THEN
             IF({" AND ".join(same.values())} AND NOT t._drift_marked, NULL, array('update'))
-        WHEN t._drift_copies IS NOT NULL THEN {gone} END"""
+        WHEN t._drift_marked IS NOT NULL THEN {gone} END"""
     differing = ", ".join(f"IF({test}, NULL, {literal(name)})" for name, test in same.items())
-    joined = incoming.alias("s").join(stored.alias("t"), F.expr(key.matches("s", "t")), "full")
+    # A broadcast would be a job of its own.
+    joined = incoming.alias("s").join(
+        stored.alias("t").hint("merge"),
+        F.expr(key.matches("s", "t")),
+        "full" if is_whole else "left",
+    )
     return joined.selectExpr(
         *(
             f"IF(s._drift_live, s.{quote(name)}, t.{quote(name)}) AS {quote(name)}"

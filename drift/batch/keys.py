@@ -99,16 +99,11 @@ def span_of(rows: DataFrame, key: Key) -> Callable[[str], str] | None:
     return lambda alias: f"({alias}.{quote(name)} {between} OR {alias}.{quote(name)} IS NULL)"
 
 
-def first_per_key(rows: DataFrame, key: Key, *, order: str) -> DataFrame:
-    rank = f"row_number() OVER (PARTITION BY {', '.join(key.parts())} ORDER BY {order})"
-    return (
-        rows.selectExpr("*", f"{rank} AS _drift_rank").where("_drift_rank = 1").drop("_drift_rank")
-    )
-
-
 def latest_per_key(changes: DataFrame, key: Key) -> DataFrame:
     """Each key's last change, in whatever order the rows were read."""
-    return first_per_key(changes, key, order=f"{POSITION} DESC")
+    rank = f"row_number() OVER (PARTITION BY {', '.join(key.parts())} ORDER BY {POSITION} DESC)"
+    ranked = changes.selectExpr("*", f"{rank} AS _drift_rank")
+    return ranked.where("_drift_rank = 1").drop("_drift_rank")
 
 
 def rows_with_keys(rows: DataFrame, others: DataFrame, key: Key, *, size: int) -> DataFrame:
@@ -123,6 +118,11 @@ def rows_without_keys(rows: DataFrame, others: DataFrame, key: Key) -> DataFrame
     """Compared by as much of the key as `others` has, such as a parent's."""
     match = key.within(others.columns).matches("t", "s")
     return rows.alias("t").join(others.alias("s"), F.expr(match), "left_anti")
+
+
+def is_unique(rows: DataFrame, key: Key) -> bool:
+    copies = rows.groupBy(*map(F.expr, key.parts())).agg(F.expr("count(*) AS _drift_copies"))
+    return not copies.where("_drift_copies > 1").count()
 
 
 def surplus_rows(rows: DataFrame, key: Key) -> int:

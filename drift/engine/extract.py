@@ -1,15 +1,20 @@
 """Rows that were read once and staged, as every source hands them to the pipeline."""
 
 from dataclasses import dataclass
+from inspect import signature
 from typing import Literal
 
 from pyspark.sql import DataFrame
+from pyspark.storagelevel import StorageLevel
 
 from drift.schema.columns import Shape
 
 # complete: the whole table. changes: some rows as they are now, perhaps sent before.
 # history: facts that were never sent before. The last two may carry an operation and a position.
 Coverage = Literal["complete", "changes", "history"]
+
+# Up to here, Spark spends more on sharing out the work than on the rows.
+FEW_ROWS = 100_000
 
 
 @dataclass(frozen=True)
@@ -29,5 +34,13 @@ class Extract:
 
 def stage(rows: DataFrame) -> tuple[DataFrame, int]:
     """Fix the rows, so that the checks and the write see the same ones, and count them."""
-    staged = rows.localCheckpoint(eager=False)
+    staged = fixed(rows)
     return staged, staged.count()
+
+
+def fixed(rows: DataFrame) -> DataFrame:
+    """Rows that the first action on them computes, and all later ones read back."""
+    if "storageLevel" not in signature(rows.localCheckpoint).parameters:  # Spark 3.5
+        return rows.localCheckpoint(eager=False)
+    # Serialised: kept as objects, millions of rows keep the garbage collector busy.
+    return rows.localCheckpoint(eager=False, storageLevel=StorageLevel.MEMORY_AND_DISK)

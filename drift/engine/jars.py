@@ -40,6 +40,10 @@ class Spark:
     version: str
     scala: str
 
+    @property
+    def conf_folder(self) -> Path:
+        return Path(os.environ.get("SPARK_CONF_DIR") or self.home / "conf")
+
 
 def installed_spark() -> Spark:
     """The Spark that pyspark would start: the one in SPARK_HOME, or else its own."""

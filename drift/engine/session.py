@@ -17,7 +17,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from drift.engine import jars
+from drift.engine import jars, tuning
 from drift.engine.java import find_java
 from drift.errors import StartError
 
@@ -41,15 +41,7 @@ EXACT_CONF = {
     "spark.databricks.delta.schema.autoMerge.enabled": "false",
 }
 
-# For a process that lives a minute, optimising compilers cost more than they save.
-_BRIEF_CONF = {
-    "spark.driver.extraJavaOptions": (
-        "-XX:TieredStopAtLevel=1 -XX:ReservedCodeCacheSize=256m -XX:+UseSerialGC"
-    ),
-    "spark.sql.shuffle.partitions": "1",
-    "spark.sql.codegen.wholeStage": "false",
-}
-
+_CLASS_PATH, _JAVA_OPTIONS = "spark.driver.extraClassPath", "spark.driver.extraJavaOptions"
 _RESOURCES = Path(__file__).absolute().parent
 _lock = threading.RLock()
 # The JVM that we started. It exits when this object's pipe to it closes.
@@ -63,7 +55,7 @@ def open_session(
     """Yield the caller's session, the active one or a new one, set up to keep values exact.
 
     No session is stopped: one that is built here serves the process's later calls too.
-    `brief` tunes a new one for a few rows and a short life.
+    `brief` tunes a new one for few rows.
     """
     with ExitStack() as stack:
         if spark is None:
@@ -85,8 +77,7 @@ def _find_or_build(*, iceberg: bool, verbose: bool, brief: bool) -> SparkSession
         with suppress(PySparkException):
             return SparkSession.active()
         if "PYSPARK_GATEWAY_PORT" not in os.environ and "SPARK_REMOTE" not in os.environ:
-            conf = _BRIEF_CONF | default_properties() if brief else {}
-            return build_local(iceberg=iceberg, verbose=verbose, conf=conf)
+            return build_local(iceberg=iceberg, verbose=verbose, brief=brief)
         # spark-submit or a Spark Connect server has already chosen the master and the confs.
         try:
             return SparkSession.builder.getOrCreate()
@@ -100,6 +91,7 @@ def build_local(
     verbose: bool = False,
     packages: Iterable[str] = (),
     conf: Mapping[str, str] | None = None,
+    brief: bool = False,
 ) -> SparkSession:
     """Start Spark in this process, with further Maven packages and confs if given."""
     global _gateway
@@ -108,7 +100,7 @@ def build_local(
     from pyspark.sql import SparkSession
 
     given = {**default_properties(), **(conf or {})}
-    values = launch_conf(given, iceberg=iceberg, verbose=verbose, packages=packages)
+    values = launch_conf(given, iceberg=iceberg, verbose=verbose, packages=packages, brief=brief)
     spark_conf = SparkConf(loadDefaults=False).setAll(list(values.items()))
     with _lock, tempfile.TemporaryFile() as output:
         try:
@@ -129,7 +121,12 @@ def build_local(
 
 
 def launch_conf(
-    given: Mapping[str, str], *, iceberg: bool, verbose: bool, packages: Iterable[str] = ()
+    given: Mapping[str, str],
+    *,
+    iceberg: bool,
+    verbose: bool,
+    packages: Iterable[str] = (),
+    brief: bool = False,
 ) -> dict[str, str]:
     """The confs to start Spark with. Those given win, and lists hold theirs and ours."""
     spark = jars.installed_spark()
@@ -147,7 +144,7 @@ def launch_conf(
     values |= {"spark.scheduler.mode": "FAIR", "spark.ui.showConsoleProgress": "false"}
     is_local = re.fullmatch(r"local(\[.*\])?", given.get("spark.master", "local"))
     if is_local:
-        values |= _local_tuning()
+        values |= tuning.local_conf()
     values |= given
 
     def extend(key: str, ours: Iterable[str], separator: str) -> None:
@@ -155,57 +152,35 @@ def launch_conf(
         values[key] = separator.join(dict.fromkeys([*theirs, *ours]))
 
     extend("spark.sql.extensions", extensions, ",")
+    options = []
     if is_local:
         # Much quicker than spark.jars, which copies every jar at every start.
-        extend("spark.driver.extraClassPath", map(str, paths), os.pathsep)
+        is_ours = not tuning.is_java_tuned(given, spark)
+        own = tuning.spark_class_path(spark) if is_ours else []
+        extend(_CLASS_PATH, (*map(str, paths), *own), os.pathsep)
+        if is_ours:
+            class_path = values[_CLASS_PATH].split(os.pathsep)
+            options += tuning.java_options(java, class_path, few_rows=brief)
     else:
         extend("spark.jars", (path.as_uri() for path in paths), ",")
     if given.get("spark.submit.deployMode") != "cluster":
         values.setdefault("spark.scheduler.allocation.file", (_RESOURCES / "pools.xml").as_uri())
         if not verbose:
-            quiet = (
-                f"-Dlog4j2.configurationFile={(_RESOURCES / 'quiet-log4j2.properties').as_uri()}"
-            )
-            options = "spark.driver.extraJavaOptions"
-            values[options] = f"{quiet} {given.get(options, '')}".strip()
+            quiet = (_RESOURCES / "quiet-log4j2.properties").as_uri()
+            options.append(f"-Dlog4j2.configurationFile={quiet}")
+    if options:
+        values[_JAVA_OPTIONS] = " ".join((*options, given.get(_JAVA_OPTIONS, ""))).strip()
     return values
 
 
 def default_properties(path: Path | None = None) -> dict[str, str]:
     """What spark-submit would read from a properties file, or else from spark-defaults.conf."""
-    if path is None:
-        folder = os.environ.get("SPARK_CONF_DIR") or jars.installed_spark().home / "conf"
-        path = Path(folder, "spark-defaults.conf")
+    path = path or jars.installed_spark().conf_folder / "spark-defaults.conf"
     if not path.is_file():
         return {}
     text = re.sub(r"\\\n\s*", "", path.read_text(encoding="utf-8", errors="replace"))
     lines = re.findall(r"^[ \t]*(spark\.[^\s=:]+)[ \t]*[=:]?(.*)$", text, re.MULTILINE)
     return {key: re.sub(r"\\([:=\\ ])", r"\1", value.strip()) for key, value in lines}
-
-
-def _local_tuning() -> dict[str, str]:
-    return {
-        "spark.master": "local[*]",
-        "spark.driver.memory": os.environ.get("SPARK_DRIVER_MEMORY") or f"{_heap_megabytes()}m",
-        "spark.driver.host": "127.0.0.1",
-        "spark.driver.bindAddress": "127.0.0.1",
-        "spark.ui.enabled": "false",
-        "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
-        "spark.databricks.delta.snapshotPartitions": "1",
-        "spark.sql.sources.parallelPartitionDiscovery.parallelism": "4",
-        "spark.sql.warehouse.dir": (jars.cache_folder().absolute() / "warehouse").as_uri(),
-    }
-
-
-def _heap_megabytes() -> int:
-    """Half of the machine or the container, within 1 to 8 GB."""
-    limits = []
-    with suppress(AttributeError, OSError, ValueError):
-        limits.append(os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"))
-    for name in ("memory.max", "memory/memory.limit_in_bytes"):
-        with suppress(OSError, ValueError):
-            limits.append(int(Path("/sys/fs/cgroup", name).read_text()))
-    return max(1024, min(8192, min(limits, default=4 << 30) >> 21))
 
 
 def _require_extensions(spark: SparkSession, *, iceberg: bool) -> None:

@@ -58,7 +58,8 @@ def summary(result: RunResult) -> str:
         lines.append(table_line(table, width))
         details = _details(table, is_plan=result.dry_run)
         lines += ["    " + detail.replace("\n", "\n    ") for detail in details]
-    hidden = (table for table in result.tables if table not in shown)
+    listed = {table.table for table in shown}
+    hidden = (table for table in result.tables if table.table not in listed)
     caveats = Counter(caveat for table in hidden for caveat in table.caveats)
     lines += [f"caveat for {count} unchanged table(s): {text}" for text, count in caveats.items()]
     lines += [f"warning: {warning}" for warning in result.warnings]

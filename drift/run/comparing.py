@@ -14,9 +14,9 @@ from drift.batch.differences import (
     without_unknown_deletes,
 )
 from drift.batch.discards import without_spared
-from drift.batch.keys import Key, rows_with_keys, span_of
+from drift.batch.keys import Key, is_unique, rows_with_keys, span_of
 from drift.config import TableSettings
-from drift.engine.extract import Extract
+from drift.engine.extract import FEW_ROWS, Extract
 from drift.engine.sql import literal, quote
 from drift.schema.columns import DELETED_AT, OP, POSITION
 
@@ -28,6 +28,7 @@ class Comparer:
     write: str
     label: str  # the source's position, for rows of a log that bring none
     is_large: bool = False  # so that skipping files is worth a further look at the batch
+    is_small: bool = False  # so that one task with no shuffle is the quickest way
 
     def batch(self, extract: Extract, stored: DataFrame) -> Differences | None:
         if extract.count == 0 and not extract.is_complete and extract.parents is None:
@@ -36,7 +37,10 @@ class Comparer:
             return Differences(extract.rows, {"insert": extract.count})
         if self.write == "log" and extract.coverage == "history":
             return _staged(self._history(extract.rows, stored))
-        return _staged(self.lazily(extract, stored))
+        return _staged(self.lazily(extract, stored), are_few=self._takes_one_task(extract))
+
+    def _takes_one_task(self, extract: Extract) -> bool:
+        return self.is_small and extract.count <= FEW_ROWS
 
     def lazily(self, extract: Extract, stored: DataFrame) -> DataFrame:
         """The differences in every column that the extract's rows have."""
@@ -45,7 +49,10 @@ class Comparer:
 
     def _differences(self, extract: Extract, stored: DataFrame) -> DataFrame:
         rows, columns, key = extract.rows, data_columns(extract.rows), self.key
-        if key.names and not extract.is_complete:
+        is_whole = True
+        if self._takes_one_task(extract):
+            rows, stored, is_whole = rows.coalesce(1), stored.coalesce(1), extract.is_complete
+        elif key.names and not extract.is_complete:
             keys = rows if extract.parents is None else extract.parents
             if self.is_large and (span := span_of(keys, key)):
                 stored = stored.alias("t").where(span("t"))
@@ -55,7 +62,17 @@ class Comparer:
         if not key.names:
             return by_value(rows, stored, columns=columns)
         if self.write == "merge":
-            return by_key(rows, stored, key=key, columns=columns, on_delete=self.settings.on_delete)
+            # To look at the keys alone is far quicker than to rank whole rows by them.
+            is_worth_a_look = extract.is_complete and extract.count > FEW_ROWS
+            return by_key(
+                rows,
+                stored,
+                key=key,
+                columns=columns,
+                on_delete=self.settings.on_delete,
+                is_whole=is_whole,
+                is_stored_unique=is_worth_a_look and is_unique(stored, key),
+            )
         on_delete = "ignore" if self.settings.on_delete == "ignore" else "delete"
         found = by_key(rows, log_image(stored, key), key=key, columns=columns, on_delete=on_delete)
         return found.selectExpr("*", f"{literal(self.label)} AS {POSITION}")
@@ -90,6 +107,6 @@ def data_columns(rows: DataFrame) -> list[str]:
     return [name for name in rows.columns if name not in (OP, POSITION, DIFFERING)]
 
 
-def _staged(rows: DataFrame) -> Differences | None:
-    differences = Differences.staged(rows.drop(DIFFERING))
+def _staged(rows: DataFrame, *, are_few: bool = False) -> Differences | None:
+    differences = Differences.staged(rows.drop(DIFFERING), are_few=are_few)
     return differences if differences.counts else None

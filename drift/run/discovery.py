@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from drift.config import Database, Resolution, Settings, Unmatched
+from drift.config.names import Table
 from drift.errors import SettingsError, TableError
 from drift.reporting.results import TableResult
 from drift.run.context import Patterns, Run, is_selected
@@ -82,7 +83,7 @@ def _discover(
     admitted = _admitted(run.ledger, database.name, resolution)
     for job in jobs:
         found_by = job.settings.patterns
-        job.is_newcomer = bool(found_by) and not any([*job.table] in admitted[p] for p in found_by)
+        job.is_newcomer = bool(found_by) and not any(job.table in admitted[p] for p in found_by)
     found.jobs += jobs
 
     # A table that a pattern used to find must not drop out of the run in silence.
@@ -108,7 +109,7 @@ def _discover(
     ]
 
 
-def _admitted(ledger: Ledger, database: str, resolution: Resolution) -> dict[str, list[list[str]]]:
+def _admitted(ledger: Ledger, database: str, resolution: Resolution) -> dict[str, set[Table]]:
     """The tables that each pattern found when it was first used."""
     known = json.loads(ledger.document("admitted", database) or "{}")
     new = defaultdict(list)
@@ -117,7 +118,7 @@ def _admitted(ledger: Ledger, database: str, resolution: Resolution) -> dict[str
             new[pattern].append([*table])
     if new:
         ledger.save_document("admitted", database, json.dumps(known | new))
-    return dict(known | new)
+    return {pattern: {(s, t) for s, t in tables} for pattern, tables in (known | new).items()}
 
 
 def _unmatched(entry: Unmatched) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TypeVar
 
+from drift.batch.keys import Key
 from drift.config import TableSettings
 from drift.config.names import Table
 from drift.engine.extract import Extract
@@ -70,7 +71,7 @@ class Feed:
         ]
         return json.dumps([settings.where, settings.on_delete, *documents])
 
-    @property
+    @cached_property
     def digest(self) -> str:
         """Differs whenever DDL or the settings call for a look at the target."""
         settings = {k: v for k, v in self._settings if k not in ("own", "patterns", "owner")}
@@ -90,6 +91,20 @@ class Feed:
         if synced.identity != self.source.entry.identity:
             return Gap("the table was rebuilt")
         return self.reader.gap(self.last, self.now)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether no setting and no key calls for a look at the values before they are used."""
+        settings, selection = self._settings, self.source.selection
+        return not (
+            selection.overrides
+            or selection.json_columns
+            or settings.model
+            or settings.expectations
+            or settings.contract_of("").discards
+            or self._state.quarantined
+            or any(Key.of(self.shape.key_columns).collations)
+        )
 
     def read_all(self) -> Extract:
         return self.overridden(self.source.read_all())

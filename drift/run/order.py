@@ -23,3 +23,4 @@ class Order:
     is_barred: bool = False  # it turned up later, so the contract for tables applies
     is_replay: bool = False
     is_large: bool = False
+    is_small: bool = False  # a mirror that is known to have few rows

@@ -105,7 +105,9 @@ class Pipeline:
         return in_place, self.target.upgrades(plan.fields, plan.changes if in_place else ())
 
     def compare(self, prepared: Prepared, order: Order) -> Differences | None:
-        comparer = Comparer(prepared.key, self.settings, order.write, order.label, order.is_large)
+        comparer = Comparer(
+            prepared.key, self.settings, order.write, order.label, order.is_large, order.is_small
+        )
         differences = comparer.batch(prepared.extract, prepared.stored)
         if differences and order.write == "merge" and not order.may_remove_most:
             # Without a key, a changed row is one removed and one written.
@@ -279,8 +281,7 @@ class Pipeline:
         return intent.tag or ""
 
     def _marked(self, state: TableState) -> TableState:
-        found = self.target.describe()
-        return replace(state, mark=found.mark if found else None, intent=None)
+        return replace(state, mark=self.target.mark(), intent=None)
 
     def _properties(self, shape: Shape, state: TableState) -> dict[str, str]:
         return {

@@ -34,8 +34,7 @@ def recover(
             if dry_run:
                 raise TableError("A schema change was interrupted. The next sync finishes it.")
             target.alter(remaining)
-    found = target.describe()
-    return replace(intent.after, mark=found.mark if found else None), intent.events
+    return replace(intent.after, mark=target.mark()), intent.events
 
 
 def _upgrades_made(intent: Intent, target: Target) -> tuple[SchemaEvent, ...]:

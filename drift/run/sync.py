@@ -11,6 +11,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from drift.config import Settings, load_settings
+from drift.engine.extract import FEW_ROWS
 from drift.errors import SettingsError, TableError
 from drift.reporting.results import RunResult, TableResult
 from drift.reporting.summary import state_block
@@ -22,6 +23,7 @@ from drift.run.schedule import log_done, outcome_in, run_side_by_side, workers
 from drift.run.standing import tell_time_left
 from drift.run.table import Request, TableJob
 from drift.run.upkeep import compact_when_due
+from drift.source.cache import known_sizes
 from drift.source.connection import Connection
 from drift.source.polling import idle_tables
 from drift.state.ledger import Ledger
@@ -55,7 +57,9 @@ def sync(
     request: Request = "reload" if reload else "adopt" if adopt else "replay" if replay else "sync"
     with (
         announcing_failure(settings, spark=spark, on_event=on_event, dry_run=dry_run),
-        open_run(settings.output, settings.state, spark=spark, dry_run=dry_run) as run,
+        open_run(
+            settings.output, settings.state, spark=spark, dry_run=dry_run, is_brief=_has_few_rows
+        ) as run,
     ):
         log.info("%s", state_block(settings, run.ledger.states()))
         found = discover(run, settings, tables, refresh=reload)
@@ -86,6 +90,12 @@ def plan(
     return sync(settings, spark=spark, tables=tables, dry_run=True)
 
 
+def _has_few_rows(ledger: Ledger) -> bool:
+    """Whether the tables were all small when they were last seen."""
+    sizes = known_sizes(ledger.documents("source_schema").values())
+    return max(sizes, default=FEW_ROWS + 1) <= FEW_ROWS
+
+
 def _sync_tables(run: Run, settings: Settings, jobs: Sequence[TableJob], request: Request) -> None:
     is_asked = {
         job: request == "reload" or (request == "replay" and job.state.quarantined) for job in jobs
@@ -104,7 +114,9 @@ def _sync_tables(run: Run, settings: Settings, jobs: Sequence[TableJob], request
         note_table(run.ledger, result)
         log_done(result)
 
-    tasks = [(job.result, partial(guarded, job)) for job in jobs if job not in idle]
+    # Long loads go last, or they would take every thread and core from the other tables.
+    woken = sorted((job for job in jobs if job not in idle), key=lambda j: j.rows_ahead(request))
+    tasks = [(job.result, partial(guarded, job)) for job in woken]
     run_side_by_side(tasks, run.ledger, workers=workers(settings), on_done=finish)
 
 

@@ -1,5 +1,6 @@
 """One SQL Server table in one run: whether it is idle, what must be read of it, and why."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal
@@ -7,14 +8,14 @@ from typing import Literal
 from drift.batch.keys import Key
 from drift.config import TableSettings
 from drift.config.names import Table
-from drift.engine.extract import Extract
+from drift.engine.extract import FEW_ROWS, Extract
 from drift.errors import TableError
 from drift.reporting.results import TableResult
 from drift.run import holds
 from drift.run.context import Run
 from drift.run.delivery import Delivery, lasting_caveats
 from drift.run.feed import DatabaseAccess, Feed, with_renewal
-from drift.run.order import Order
+from drift.run.order import Advance, Order
 from drift.run.ownership import is_free
 from drift.run.pipeline import Pipeline
 from drift.run.preparing import NeedsAllRows
@@ -27,7 +28,6 @@ from drift.source.table import ChangesLost
 from drift.state.model import TableState
 from drift.target.protocol import Description, Target
 
-_LARGE_TABLE = 100_000
 Request = Literal["sync", "reload", "adopt", "replay"]
 
 
@@ -83,6 +83,16 @@ class TableJob:
         if self.pipeline.target.has_moved(state.mark):
             return None
         return feed.reader.wake_condition(feed.last)
+
+    def rows_ahead(self, request: Request) -> int:
+        """Roughly how many rows a sync must read. Changes count as none."""
+        with suppress(TableError):
+            feed = self.feed()
+            # An exact reader tells of a gap with no query of its own.
+            is_lost = not feed.last or (feed.reader.is_exact and feed.gap())
+            if is_lost or request == "reload" or self.state.reload_owed:
+                return feed.source.entry.size
+        return 0
 
     def rest(self, feed: Feed) -> None:
         """Nothing changed. The position moves all the same, or cleanup would overtake it."""
@@ -143,7 +153,10 @@ class TableJob:
         feed = self._from_scratch(feed, database)
         staged = StagedLoad(self.pipeline, feed)
         if not ((reload or not found) and staged.is_called_for()):
-            self._carry(feed, feed.read_all(), found, reload)
+            if found or not self._may_pour(feed):
+                self._carry(feed, feed.read_all(), found, reload)
+            else:
+                self._pour(feed, reload)
             return
         if reload and reload.cause == "asked":
             self.pipeline.record(replace(self.state, reload_owed=reload.reason))
@@ -151,6 +164,34 @@ class TableJob:
         if staged.was_resumed:
             # Its first ranges are as old as the run that was killed.
             self._sync(database.resurveyed(), "sync")
+
+    def _may_pour(self, feed: Feed) -> bool:
+        """Whether a first load's write would be the only reader of its rows."""
+        order = self.order(feed, None)
+        # A writer may sample the rows to plan its partitions.
+        is_read_twice = order.is_barred or order.partition_by or not feed.is_plain
+        # The reload that an unconfirmed load owes would skip a stretch of a log's history.
+        is_written = order.write == "merge" and not self.pipeline.run.dry_run
+        return order.is_large and is_written and not is_read_twice
+
+    def _pour(self, feed: Feed, reload: Reload | None) -> None:
+        """The types can be confirmed only after the commit, so a reload is owed until then."""
+        pipeline, result = self.pipeline, self.result
+
+        def unconfirmed(state: TableState) -> TableState:
+            state = self._advanced(state, feed, reload)
+            return replace(state, reload_owed="its first load was not confirmed")
+
+        def create(extract: Extract) -> None:
+            result.steps.clear()
+            pipeline.open()  # An earlier attempt has left its intent.
+            self._deliver(feed, extract, None, reload, unconfirmed)
+            result.rows_written = 0
+
+        feed.source.pour_all(create)
+        result.rows_read = result.rows_written = count = pipeline.target.count_created()
+        pipeline.record(replace(_loaded(self.state, feed, count), reload_owed=None))
+        pipeline.run.ledger.flush()
 
     def _from_scratch(self, feed: Feed, database: DatabaseAccess) -> Feed:
         if feed.last:
@@ -209,14 +250,18 @@ class TableJob:
             )
 
     def order(self, feed: Feed, found: Description | None) -> Order:
-        selection = feed.source.selection
+        selection, write = feed.source.selection, self._write_mode(feed, found)
+        is_large = feed.source.entry.size > FEW_ROWS
+        # Any other target may have outgrown its source, and a cached size may be years old.
+        is_mirror = (write, self.settings.on_delete) == ("merge", "delete")
         return Order(
-            self._write_mode(feed, found),
+            write,
             label=feed.reader.label(feed.now) if feed.now else "",
             fetch=feed.read_columns,
             partition_by=selection.partition_by,
             json_columns=tuple(column.name for column in selection.json_columns),
-            is_large=feed.source.entry.size > _LARGE_TABLE,
+            is_large=is_large,
+            is_small=is_mirror and not (is_large or self.database.cache.may_be_stale(self.table)),
             is_barred=self.is_newcomer and not (found or self.state.mark),
         )
 
@@ -224,16 +269,20 @@ class TableJob:
         self, feed: Feed, extract: Extract, found: Description | None, reload: Reload | None
     ) -> None:
         def advance(state: TableState) -> TableState:
-            state = self._advanced(state, feed)
-            if state.position and extract.is_complete:
-                state = replace(
-                    state, position=feed.reader.after_load(state.position, extract.count)
-                )
-            if reload and reload.cause == "lost":
-                state = replace(state, reloads=(*holds.recent(state.reloads), datetime.now(UTC)))
-            return state
+            state = self._advanced(state, feed, reload)
+            return _loaded(state, feed, extract.count) if extract.is_complete else state
 
         self.result.rows_read += extract.count
+        self._deliver(feed, extract, found, reload, advance)
+
+    def _deliver(
+        self,
+        feed: Feed,
+        extract: Extract,
+        found: Description | None,
+        reload: Reload | None,
+        advance: Advance,
+    ) -> None:
         self.result.steps += [f"reload: {reload.reason}"] if reload else []
         order = replace(
             self.order(feed, found),
@@ -246,7 +295,9 @@ class TableJob:
         discard_staging(self.pipeline)
         self.result.caveats = [*dict.fromkeys((*self.caveats(feed), *self.result.caveats))]
 
-    def _advanced(self, state: TableState, feed: Feed) -> TableState:
+    def _advanced(self, state: TableState, feed: Feed, reload: Reload | None = None) -> TableState:
+        if reload and reload.cause == "lost":
+            state = replace(state, reloads=(*holds.recent(state.reloads), datetime.now(UTC)))
         retention = feed.reader.retention
         return replace(
             state,
@@ -285,6 +336,10 @@ class TableJob:
         elif reload and reload.cause not in ("doubt", "replay"):
             events.append(SchemaEvent("reloaded", action="reload", note=reload.reason))
         return events
+
+
+def _loaded(state: TableState, feed: Feed, count: int) -> TableState:
+    return replace(state, position=state.position and feed.reader.after_load(state.position, count))
 
 
 def _has_other_key(before: Shape | None, now: Shape) -> bool:

@@ -1,11 +1,12 @@
 """A database's table definitions, read as often as `schema_refresh_mode` says and no more."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Protocol
 
 from pydantic import TypeAdapter
+from pydantic_core import from_json
 
 from drift.config import Database, Resolution
 from drift.config.names import Table
@@ -123,6 +124,11 @@ class SchemaCache:
 
     def _name(self, table: Table) -> str:
         return ".".join((self._settings.name, *table))
+
+
+def known_sizes(definitions: Iterable[str]) -> Iterator[int]:
+    """The rough row counts in stored definitions."""
+    return (from_json(stored)["entry"]["size"] for stored in definitions)
 
 
 def gone(table: Table, login: str) -> TableError:

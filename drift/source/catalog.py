@@ -29,6 +29,11 @@ class Entry:
         return f"{bracket(self.schema)}.{bracket(self.name)}"
 
     @property
+    def has_its_name(self) -> str:
+        """T-SQL that is false once the name is another table's, or nobody's."""
+        return f"ISNULL(OBJECT_ID({text(self.sql_name)}), 0) = {self.object_id}"
+
+    @property
     def identity(self) -> str:
         return f"{self.object_id}@{self.created}"
 

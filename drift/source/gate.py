@@ -7,22 +7,37 @@ from contextlib import contextmanager
 
 
 class Gate:
+    """Reads in ranges share three quarters of the cap, and wait for that among themselves."""
+
+    def __init__(self, capacity: int) -> None:
+        self.widest = max(1, capacity * 3 // 4)
+        self._all, self._wide = _Queue(capacity), _Queue(self.widest)
+
+    @contextmanager
+    def connections(self, count: int) -> Iterator[None]:
+        if count == 1:
+            with self._all.take(count):
+                yield
+        else:
+            with self._wide.take(min(count, self.widest)), self._all.take(count):
+                yield
+
+
+class _Queue:
     """First come, first served, so that small queries cannot starve a read in ranges."""
 
     def __init__(self, capacity: int) -> None:
         self._free = capacity
-        self._queue: deque[object] = deque()
+        self._waiting: deque[object] = deque()
         self._changed = threading.Condition()
-        # One long load leaves room for the small tables.
-        self.widest = max(1, capacity * 3 // 4)
 
     @contextmanager
-    def connections(self, count: int) -> Iterator[None]:
+    def take(self, count: int) -> Iterator[None]:
         ticket = object()
         with self._changed:
-            self._queue.append(ticket)
-            self._changed.wait_for(lambda: self._queue[0] is ticket and self._free >= count)
-            self._queue.popleft()
+            self._waiting.append(ticket)
+            self._changed.wait_for(lambda: self._waiting[0] is ticket and self._free >= count)
+            self._waiting.popleft()
             self._free -= count
             self._changed.notify_all()
         try:

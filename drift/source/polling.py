@@ -6,7 +6,6 @@ from drift.errors import TableError
 from drift.source.catalog import Entry
 from drift.source.connection import Connection
 from drift.source.failures import Transient
-from drift.source.tsql import text
 
 _TABLES_PER_QUERY = 200
 
@@ -16,8 +15,8 @@ def idle_tables(connection: Connection, conditions: Mapping[Entry, str]) -> set[
 
     def ask(entries: Sequence[Entry]) -> set[Entry]:
         branches = (
-            f"SELECT {i} AS i, CASE WHEN ISNULL(OBJECT_ID({text(entry.sql_name)}), 0) <> "
-            f"{entry.object_id} OR {conditions[entry]} THEN 1 ELSE 0 END AS woken"
+            f"SELECT {i} AS i, CASE WHEN NOT ({entry.has_its_name}) OR {conditions[entry]} "
+            "THEN 1 ELSE 0 END AS woken"
             for i, entry in enumerate(entries)
         )
         try:

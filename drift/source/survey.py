@@ -8,6 +8,7 @@ from datetime import timedelta
 from typing import Any, TypeVar
 
 from drift.errors import TableError
+from drift.source.catalog import Entry
 from drift.source.connection import Connection
 from drift.source.failures import Denied, SchemaMoved
 from drift.source.tsql import all_of
@@ -48,7 +49,11 @@ def number(lsn: bytes | None) -> int | None:
     return int.from_bytes(lsn or b"") or None
 
 
-def read_tracking(connection: Connection, only: int | None = None) -> dict[int, Tracking]:
+def _of_table(column: str, entry: Entry | None) -> str:
+    return all_of(f"{column} = {entry.object_id}", entry.has_its_name) if entry else ""
+
+
+def read_tracking(connection: Connection, only: Entry | None = None) -> dict[int, Tracking]:
     rows = connection.rows(
         "SELECT t.object_id, CHANGE_TRACKING_CURRENT_VERSION() AS version, "
         "CHANGE_TRACKING_MIN_VALID_VERSION(t.object_id) AS oldest, t.begin_version, "
@@ -57,7 +62,7 @@ def read_tracking(connection: Connection, only: int | None = None) -> dict[int, 
         "LEFT JOIN sys.internal_tables AS i "
         "ON i.parent_object_id = t.object_id AND i.internal_type = 209 "
         "LEFT JOIN sys.change_tracking_databases AS d ON d.database_id = DB_ID()"
-        + all_of(f"t.object_id = {only}" if only else None)
+        + _of_table("t.object_id", only)
     )
     return {
         row.object_id: Tracking(
@@ -72,7 +77,7 @@ def read_tracking(connection: Connection, only: int | None = None) -> dict[int, 
     }
 
 
-def read_capture(connection: Connection, only: int | None = None) -> dict[int, Capture]:
+def read_capture(connection: Connection, only: Entry | None = None) -> dict[int, Capture]:
     rows = connection.rows(
         "SELECT t.source_object_id, t.capture_instance, t.start_lsn, "
         "CONVERT(nvarchar(30), t.create_date, 121) AS created, c.column_id, c.column_name, "
@@ -80,7 +85,7 @@ def read_capture(connection: Connection, only: int | None = None) -> dict[int, C
         "DATEDIFF(second, sys.fn_cdc_map_lsn_to_time(m.newest), GETDATE()) AS lag_seconds "
         "FROM cdc.change_tables AS t JOIN cdc.captured_columns AS c ON c.object_id = t.object_id "
         "CROSS JOIN (SELECT sys.fn_cdc_get_max_lsn() AS newest) AS m"
-        + all_of(f"t.source_object_id = {only}" if only else None)
+        + _of_table("t.source_object_id", only)
     )
     tables: dict[int, dict[str, CaptureInstance]] = defaultdict(dict)
     for row in sorted(rows, key=lambda row: (row.created, bytes(row.start_lsn or b""))):

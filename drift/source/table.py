@@ -1,8 +1,9 @@
 """Reading one table: all rows, its changes or a few columns, staged and with checked types."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from functools import reduce
+from typing import TypeVar
 
 from pyspark.sql import DataFrame
 
@@ -22,6 +23,8 @@ from drift.source.selection import select
 from drift.source.survey import Survey
 from drift.source.tsql import all_of, bracket, text
 from drift.source.types import OPAQUE, decode, encode, lake_type, observe, spark_types
+
+_T = TypeVar("_T")
 
 
 class ChangesLost(TableError):
@@ -72,6 +75,19 @@ class SourceTable:
     def read_all(self) -> Extract:
         return self._read_table(self.reader.columns(None))
 
+    def pour_all(self, use: Callable[[Extract], _T]) -> _T:
+        """Hand over all rows unstaged, with a rough count. `use` may run one action on them.
+
+        It is called again after a passing failure. What it made holds only if this returns.
+        """
+        columns = self.reader.columns(None)
+        query = self._query(columns, "", self._ranges())
+
+        def pour(shape: Shape) -> _T:
+            return use(Extract(self._frame(shape, query), shape, self.entry.size, "complete"))
+
+        return self._checked(columns, [query], pour)
+
     def read_columns(self, names: Collection[str], *, if_filled: bool) -> Extract | None:
         """The key and these columns. `if_filled` leaves out the rows where all of them are NULL."""
         filled = " OR ".join(f"{bracket(name)} IS NOT NULL" for name in names) if if_filled else ""
@@ -85,10 +101,10 @@ class SourceTable:
         reader = self.reader
         coverage: Coverage = "history" if reader.keeps_history else "changes"
         extract = self._read(reader.columns(last), reader.changes(last, now), coverage)
-        current = self._connection.rows(f"SELECT OBJECT_ID({text(self.entry.sql_name)}) AS id")
-        if current[0].id != self.entry.object_id:
+        gap, is_same = reader.confirm(last), f"SELECT 1 AS one WHERE {self.entry.has_its_name}"
+        if (gap or not reader.is_feed) and not self._connection.rows(is_same):
             raise SchemaMoved("The table was replaced while it was read. The next run reloads it.")
-        if gap := reader.confirm(last):
+        if gap:
             raise ChangesLost(gap)
         return extract
 
@@ -104,9 +120,11 @@ class SourceTable:
         return self._read(columns, [self._query(columns, "", ranges)], "changes")
 
     def _read_table(self, columns: Sequence[SourceColumn], condition: str = "") -> Extract:
-        ranges = predicates(self.bounds(min(self.widest, self.entry.size // SMALLEST_RANGE)))
-        query = self._query(columns, condition, ranges)
+        query = self._query(columns, condition, self._ranges())
         return self._read(columns, [query], "changes" if condition else "complete")
+
+    def _ranges(self) -> list[str]:
+        return predicates(self.bounds(min(self.widest, self.entry.size // SMALLEST_RANGE)))
 
     def _query(
         self, columns: Sequence[SourceColumn], condition: str, ranges: Sequence[str]
@@ -117,22 +135,26 @@ class SourceTable:
     def _read(
         self, columns: Sequence[SourceColumn], queries: Sequence[Query], coverage: Coverage
     ) -> Extract:
+        def read(shape: Shape) -> Extract:
+            # One by one: a union would run its parts side by side, past the cap.
+            parts = [stage(self._frame(shape, query)) for query in queries]
+            rows = reduce(lambda left, right: left.union(right), (rows for rows, _ in parts))
+            return Extract(rows, shape, sum(count for _, count in parts), coverage)
+
+        return self._checked(columns, queries, read)
+
+    def _checked(
+        self, columns: Sequence[SourceColumn], queries: Sequence[Query], read: Callable[[Shape], _T]
+    ) -> _T:
         self._check_masks()
         self._check_key()
         columns = self._observe(columns)
         shape = self.shape(columns)
-
-        def read() -> tuple[DataFrame, int]:
-            # One by one: a union would run its parts side by side, past the cap.
-            parts = [stage(self._frame(shape, query)) for query in queries]
-            rows = reduce(lambda left, right: left.union(right), (rows for rows, _ in parts))
-            return rows, sum(count for _, count in parts)
-
         widest = max(len(query.predicates) or 1 for query in queries)
-        rows, count = self._connection.attempt(read, connections=widest)
+        outcome = self._connection.attempt(lambda: read(shape), connections=widest)
         if self._observe(columns) != columns:
             raise SchemaMoved("A column changed its type while it was read. Run again.")
-        return Extract(rows, shape, count, coverage)
+        return outcome
 
     def _frame(self, shape: Shape, query: Query) -> DataFrame:
         # Numbered aliases keep users' names out of the SQL that Spark writes.
@@ -146,6 +168,8 @@ class SourceTable:
         rows = self._connection.frame(
             f"SELECT {', '.join(selected)} {query.rest}", query.predicates
         )
+        # It is one partition anyway. Told so, Spark counts and sorts it with no shuffle.
+        rows = rows if query.predicates else rows.coalesce(1)
         arrived = dict(rows.dtypes)
         values = []
         for alias, column in sent.items():

@@ -51,7 +51,7 @@ def lake_type(declared: SqlType, *, as_text: bool = False) -> str:
 def encode(value: str, declared: SqlType) -> str:
     """The T-SQL that sends a value in a form which reaches Spark unharmed."""
     if declared.name in TEMPORAL:
-        return f"CONVERT(nvarchar(4000), {value}, 121)"
+        return f"CONVERT(varchar(8000), {value}, 121)"
     if declared.name == "char":
         # Spark would pad it again, counting characters where SQL Server counted bytes.
         return f"CONVERT(varchar(8000), {value})"

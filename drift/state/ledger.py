@@ -41,6 +41,7 @@ class Ledger:
         self._store, self._run_id, self._read_only = store, run_id, read_only
         self._buffer: list[Row] = []
         self._buffer_lock, self._flush_lock = threading.Lock(), threading.Lock()
+        self._parsed: dict[str, tuple[str, TableState]] = {}
         self._sequence = last_sequence(store)
         self._current: dict[tuple[str, str], str] = {
             (row["record"], row["source_table"]): row["detail"] for row in store.query(_newest)
@@ -51,15 +52,17 @@ class Ledger:
         return not self._sequence
 
     def states(self) -> dict[str, TableState]:
-        return {
-            table: _STATE.validate_json(detail)
-            for (record, table), detail in list(self._current.items())
-            if record == "state"
-        }
+        return {table: self._parse(table, text) for table, text in self.documents("state").items()}
 
     def state(self, table: str) -> TableState | None:
         detail = self.document("state", table)
-        return _STATE.validate_json(detail) if detail else None
+        return self._parse(table, detail) if detail else None
+
+    def _parse(self, table: str, detail: str) -> TableState:
+        known = self._parsed.get(table)
+        if not known or known[0] != detail:
+            known = self._parsed[table] = detail, _STATE.validate_json(detail)
+        return known[1]
 
     def document(self, record: str, table: str) -> str | None:
         return self._current.get((record, table))

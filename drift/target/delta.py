@@ -66,11 +66,18 @@ class DeltaTarget(SparkTable):
         state = self._look()
         return Description(state.mark, state.fields, state.properties) if state else None
 
-    def has_moved(self, mark: Mark) -> bool:
-        if not isinstance(self._log, FileLog):
-            return False
+    def mark(self) -> Mark | None:
         state = self._look()
-        return state is None or state.mark != mark
+        return state.mark if state else None
+
+    def count_created(self) -> int:
+        # Even a count from the statistics takes Spark several jobs.
+        newest = next(self._log.commits(), None)
+        written = newest.metrics.get("numOutputRows") if newest else None
+        return self.read().count() if written is None else int(written)
+
+    def has_moved(self, mark: Mark) -> bool:
+        return isinstance(self._log, FileLog) and self.mark() != mark
 
     def interference(self, since: Mark) -> Gap | None:
         state = self._look()

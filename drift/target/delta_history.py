@@ -92,6 +92,7 @@ def _commit(row: Row) -> Commit:
         row["operation"] or "an unnamed operation",
         row["operationParameters"] or {},
         row["userMetadata"] or "",
+        row["operationMetrics"] or {},
     )
 
 

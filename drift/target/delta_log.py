@@ -7,7 +7,7 @@ import io
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from pyarrow import fs
@@ -42,6 +42,7 @@ class Commit:
     operation: str
     parameters: Mapping[str, Any]
     note: str  # the commit's userMetadata
+    metrics: Mapping[str, str] = field(default_factory=dict)
 
 
 class Log(Protocol):
@@ -81,6 +82,7 @@ class FileLog:
                 info.get("operation") or "an unnamed operation",
                 info.get("operationParameters") or {},
                 info.get("userMetadata") or "",
+                info.get("operationMetrics") or {},
             )
 
     def schemas(self) -> Iterator[tuple[int, int | None, list[dict[str, Any]]]]:
@@ -153,5 +155,5 @@ def spelled(type_: str | Mapping[str, Any]) -> str:
         case "udt":
             return spelled(type_["sqlType"])
         case _:
-            members = (f"{field['name']}:{spelled(field['type'])}" for field in type_["fields"])
+            members = (f"{each['name']}:{spelled(each['type'])}" for each in type_["fields"])
             return f"struct<{','.join(members)}>"

@@ -98,15 +98,22 @@ class IcebergTarget(SparkTable):
             raise self._missing()
         return now
 
-    def has_moved(self, mark: Mark) -> bool:
+    def mark(self) -> Mark | None:
         if self._folder is None:
-            return False
+            now = self.describe()
+            return now.mark if now else None
         if not (files := iceberg_folder.metadata_files(self._folder)):
-            return True
+            return None
         metadata = iceberg_folder.read_metadata(files[max(files)])
         snapshot = metadata.get("current-snapshot-id")
         version = NO_SNAPSHOT if snapshot in (None, -1) else str(snapshot)
-        return Mark(metadata.get("properties", {}).get(_ID, _NO_ID), version) != mark
+        return Mark(metadata.get("properties", {}).get(_ID, _NO_ID), version)
+
+    def count_created(self) -> int:
+        return self.read().count()
+
+    def has_moved(self, mark: Mark) -> bool:
+        return self._folder is not None and self.mark() != mark
 
     def interference(self, since: Mark) -> Gap | None:
         if self._folder and not self.has_moved(since):

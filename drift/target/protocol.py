@@ -42,6 +42,12 @@ class Target(Protocol):
     def describe(self) -> Description | None:
         """The table as it is now, or None if there is none."""
 
+    def mark(self) -> Mark | None:
+        """The mark that `describe` would give, at no greater cost."""
+
+    def count_created(self) -> int:
+        """The rows of a table that nothing was written to since `create`."""
+
     def has_moved(self, mark: Mark) -> bool:
         """Whether the table is gone or past `mark`, where that can be told without Spark."""
 

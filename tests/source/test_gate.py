@@ -31,7 +31,7 @@ def test_a_failure_gives_its_connections_back():
     gate = Gate(1)
     with pytest.raises(ZeroDivisionError), gate.connections(1):
         raise ZeroDivisionError
-    assert gate._free == 1
+    assert gate._all._free == 1
 
 
 def test_a_small_query_does_not_overtake_a_wide_read():
@@ -45,8 +45,27 @@ def test_a_small_query_does_not_overtake_a_wide_read():
     with gate.connections(1):
         for waiting, thread in enumerate(threads, 1):
             thread.start()
-            while len(gate._queue) + len(order) < waiting:
+            while len(gate._all._waiting) + len(order) < waiting:
                 time.sleep(0.001)
     for thread in threads:
         thread.join(10)
     assert order == [2, 1]
+
+
+def test_a_second_wide_read_does_not_block_small_queries():
+    gate, order = Gate(8), []
+
+    def query(count):
+        with gate.connections(count):
+            order.append(count)
+
+    wide, small = (threading.Thread(target=query, args=[count], daemon=True) for count in (6, 1))
+    with gate.connections(6):
+        wide.start()
+        while not (gate._wide._waiting or gate._all._waiting):
+            time.sleep(0.001)
+        small.start()
+        small.join(10)
+        assert order == [1]
+    wide.join(10)
+    assert order == [1, 6]

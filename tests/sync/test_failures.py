@@ -171,3 +171,18 @@ def test_large_tables_are_read_in_ranges_within_the_cap(table):
         == [70000, 70000]
     )
     assert numbers.box.peak_connections("lakedrift") <= 3
+
+
+@pytest.mark.parametrize("feed", ["change_tracking", "cdc"])
+def test_a_table_that_is_swapped_for_another_in_mid_read_is_reloaded(table, feed):
+    t, other = table("iceberg", "Swapped"), table("iceberg", "Other")
+    t.create("id int PRIMARY KEY, n int", "(1, 10)", feed=feed)
+    other.create("id int PRIMARY KEY, n int", "(2, 20)", feed=feed)
+    fine(t.run(drift.sync))
+    t.sql("UPDATE {t} SET n = 11")
+    swap = ("EXEC sp_rename 'dbo.Swapped', 'Former'", "EXEC sp_rename 'dbo.Other', 'Swapped'")
+    t.box.after_query(r"AS c0.*Swapped", lambda: t.sql(*swap))
+
+    fine(t.run(drift.sync))
+
+    assert t.rows() == [(2, 20)]

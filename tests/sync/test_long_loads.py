@@ -1,9 +1,15 @@
+import time
+from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import drift
-from drift.run import staging
+from drift.run import schedule, staging
+from drift.run.table import TableJob
+from drift.state.ledger import Ledger
+from drift.state.stores import LocalStore
 from tests.support.story import fine
 
 
@@ -30,3 +36,50 @@ def test_a_staged_load_resumes_and_is_published_in_one_commit(table, monkeypatch
     assert sorted(path.name for path in Path(t.lake.path).iterdir()) == sorted(
         ["_drift", t.full_name]
     )
+
+
+def test_a_load_warns_when_its_pace_outlasts_the_retention(table, monkeypatch, caplog):
+    monkeypatch.setattr(staging, "ROUNDS", 2)
+    warning = "at this pace the load outlasts the source's retention of 2 days"
+    for name, days_per_part, is_warned in (("Quick", 1, False), ("Slow", 3, True)):
+        clock = SimpleNamespace(monotonic=count(0, days_per_part * 86400).__next__)
+        monkeypatch.setattr(staging, "time", clock)
+        t = table("iceberg", name, stage_above_rows=9)
+        t.create("id int PRIMARY KEY")
+        t.sql("INSERT INTO {t} SELECT value FROM GENERATE_SERIES(1, 100)")
+        settings = t.all_settings()
+        settings["source"]["max_connections"] = 1
+
+        result = fine(drift.sync(settings, spark=t.spark).tables[0])
+
+        assert sum(warning in caveat for caveat in result.caveats) == is_warned
+        assert caplog.text.count(warning) == is_warned
+
+
+def test_small_tables_are_done_and_saved_while_loads_take_every_thread(table, monkeypatch):
+    monkeypatch.setattr(schedule, "_TICK_SECONDS", 0.1)
+    tables = [table("iceberg", name) for name in ("Big1", "Big2", "Big3", "Big4", "Tiny")]
+    for t in tables:
+        t.create("id int PRIMARY KEY")
+        t.sql(
+            f"INSERT INTO {{t}} SELECT value FROM GENERATE_SERIES(1, {1 if t is tables[4] else 9})"
+        )
+    settings, tiny, was_saved = t.lake.settings(tables), tables[4], []
+    settings["source"]["max_connections"] = 4
+    deadline = time.monotonic() + 120
+
+    def is_saved():
+        store = LocalStore(Path(tiny.lake.path, "_drift"))
+        state = Ledger(store, run_id="", read_only=True).state(tiny.full_name)
+        return bool(state and state.position)
+
+    def held_up(job, request, real=TableJob.sync):
+        while job.table[1] != "Tiny" and not is_saved() and time.monotonic() < deadline:
+            time.sleep(0.2)
+        was_saved.append(is_saved())
+        real(job, request)
+
+    monkeypatch.setattr(TableJob, "sync", held_up)
+
+    assert drift.sync(settings, spark=t.spark).ok
+    assert was_saved == [False, True, True, True, True]

@@ -77,7 +77,10 @@ class Reader:
         raise NotImplementedError
 
     def confirm(self, last: Position) -> Gap | None:
-        """Asked after the read, since cleanup raises no error in a query that it overtakes."""
+        """Asked after the read, since cleanup raises no error in a query that it overtakes.
+
+        For a feed, it is a gap too if the table's name has become another's.
+        """
         return None
 
     def label(self, position: Position) -> str:

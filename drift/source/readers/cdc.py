@@ -135,8 +135,8 @@ class Cdc(Reader):
         return queries
 
     def confirm(self, last: Position) -> Gap | None:
-        object_id = self.definition.entry.object_id
-        return _gap(last, read_capture(self.connection, object_id).get(object_id))
+        entry = self.definition.entry
+        return _gap(last, read_capture(self.connection, entry).get(entry.object_id))
 
     def label(self, position: Position) -> str:
         return str(position["lsn"])

@@ -82,8 +82,8 @@ class ChangeTracking(Reader):
         return [Query(values, f"FROM {self._feed(last)} LEFT JOIN {self._rows} ON {self._on}", own)]
 
     def confirm(self, last: Position) -> Gap | None:
-        object_id = self.definition.entry.object_id
-        tracking = read_tracking(self.connection, object_id).get(object_id)
+        entry = self.definition.entry
+        tracking = read_tracking(self.connection, entry).get(entry.object_id)
         gap = _gap(last, tracking) if tracking else _RESET
         return gap or (self._audit(last) if "rows" in last else None)
 
