@@ -1,15 +1,28 @@
-"""Prints a Markdown table of ratios: ./run python -m benchmarks [WORK ...] [--scale 0.1]"""
+"""Prints ratios and profiles as Markdown: ./run python -m benchmarks [WORK ...] [--scale 0.1]"""
 
 import argparse
-import secrets
 import tempfile
 from pathlib import Path
 
 from benchmarks import works
 from benchmarks.bench import Bench
 from benchmarks.server import RememberingSandbox
+from drift.engine.jars import cache_folder
 
-WORKS = {work.__name__: work for work in (works.large, works.small, works.idle, works.growth)}
+WORKS = {work.__name__: work for work in (works.idle, works.small, works.large, works.growth)}
+PROFILE = {
+    "wall": ("start", "source", "compare", "target", "control table", "Python"),
+    "processor": ("planning", "tasks", "compiling", "collecting", "Python"),
+}
+
+
+def print_row(*cells: object) -> None:
+    print("|", " | ".join(map(str, cells)), "|", flush=True)
+
+
+def print_head(*names: str) -> None:
+    print_row(*names)
+    print_row(*["---"] * len(names))
 
 
 def main() -> None:
@@ -17,26 +30,35 @@ def main() -> None:
     parser.add_argument("works", nargs="*", help=f"of {', '.join(WORKS)}; by default all")
     parser.add_argument("--scale", type=float, default=1.0, help="of rows, tables and runs")
     parser.add_argument("--format", choices=("delta", "iceberg"), action="append")
+    parser.add_argument("--fixtures", type=Path, default=cache_folder() / "benchmarks")
     arguments = parser.parse_args()
     if unknown := set(arguments.works) - set(WORKS):
         parser.error(f"no such work: {', '.join(unknown)}")
-    print("| Work | Against | Format | Ours | The other | Its time over ours | Server's CPU |")
-    print("|---|---|---|---|---|---|---|")
+    formats = arguments.format or ("delta", "iceberg")
     for name in arguments.works or WORKS:
+        print_head("Work", "Against", "Format", "Ours", "Other", "Ratio", "Server's CPU")
+        profiles = {}
         with (
-            RememberingSandbox(password=secrets.token_hex(), log_queries=False) as box,
+            RememberingSandbox(arguments.fixtures.absolute()) as box,
             tempfile.TemporaryDirectory(prefix="lakedrift-bench-") as folder,
         ):
-            rows = WORKS[name](
-                Bench(box, Path(folder)), arguments.format or ("delta", "iceberg"), arguments.scale
-            )
-            for title, format_, ours, other in rows:
-                share = max(ours.server_share, other.server_share)
-                print(
-                    f"| {title} | {format_} | {ours.seconds:.1f} s | {other.seconds:.1f} s | "
-                    f"{other.seconds / ours.seconds:.2f} | {share:.0%} |",
-                    flush=True,
+            bench = Bench(box, lakes=Path(folder), scratch=Path(folder))
+            works.warm_up(bench, formats)
+            for race in WORKS[name](bench, formats, arguments.scale):
+                ours, other = race.ours, race.other
+                profiles[race.work, race.format] = ours.profile
+                print_row(
+                    *(race.work, race.against, race.format),
+                    *(f"{ours.seconds:.1f} s", f"{other.seconds:.1f} s"),
+                    f"{other.seconds / ours.seconds:.2f}",
+                    f"{max(ours.server_share, other.server_share):.0%}",
                 )
+        print()
+        parts = [(clock, part) for clock, names in PROFILE.items() for part in names]
+        print_head("Work", "Format", *(f"{part} ({clock})" for clock, part in parts))
+        for race_name, profile in profiles.items():
+            print_row(*race_name, *(f"{profile[clock].get(part, 0):.1f}" for clock, part in parts))
+        print()
 
 
 main()

@@ -1,4 +1,4 @@
-"""Timing whole processes against one server, and checking that they wrote the same rows."""
+"""Timing whole processes against one server."""
 
 import json
 import os
@@ -6,68 +6,63 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-import pyarrow as pa
-from deltalake import DeltaTable, QueryBuilder
-from pyiceberg.table import StaticTable
-
-from benchmarks.server import RememberingSandbox, forget
-from drift.engine import jars
+from benchmarks.server import RememberingSandbox
+from drift.engine import class_archive, jars
 from drift.engine.session import DELTA_EXTENSION, ICEBERG_EXTENSION
-from drift.sandbox.client import Client
 
 HERE = Path(__file__).parent
 # Above this share, the server was working out its answers, and the process is timed again.
-_SERVER_SHARE = 0.08
+_SERVER_SHARE = 0.15
+_RETIMINGS = 3
 
 
 @dataclass(frozen=True)
 class Timing:
     seconds: float
     server_share: float  # the server's CPU time, of that wall time
+    profile: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
 
-@dataclass
+@dataclass(frozen=True)
 class Bench:
     box: RememberingSandbox
-    folder: Path
-
-    def sql(self, database: str, *statements: str) -> None:
-        Client(self.box.host, self.box.port, "sa", self.box.password).run(database, *statements)
-        forget(database)
+    lakes: Path
+    scratch: Path
+    features: tuple[str, ...] = ()
+    repeats: int = 1  # the median counts
+    variables: Mapping[str, str] = field(default_factory=dict)
 
     def lake(self, who: str, database: str, format_: str) -> Path:
-        return self.folder / f"{who}-{database}-{format_}"
+        return self.lakes / f"{who}-{database}-{format_}"
 
     def settings(self, database: str, format_: str) -> Path:
         login = {"user": "sa", "password": self.box.password, "options": {"encrypt": False}}
         lake = self.lake("ours", database, format_)
         settings = {
             "source": {"host": self.box.host, "port": self.box.port, **login},
-            "output": {"format": format_, "path": str(lake), "features": ["deletion_vectors"]},
+            "output": {"format": format_, "path": str(lake), "features": self.features},
             "data_retrieval": {
                 "on_schema_drift_action": "migrate_target",
                 "on_schema_drift_action_handling": "do_schema_drift_action",
                 "databases": [{"name": database, "tables": ["dbo.*"]}],
             },
         }
-        path = lake.with_suffix(".yaml")
+        path = self.scratch / f"{lake.name}.yaml"
         path.write_text(json.dumps(settings))
         return path
 
     def ours(self, database: str, format_: str, command: str = "sync") -> Timing:
-        words = [
-            sys.executable,
-            "-m",
-            "drift",
-            command,
-            "-c",
-            str(self.settings(database, format_)),
-        ]
-        return self.time(words, self.lake("ours", database, format_))
+        words = (self._profile, command, "-c", self.settings(database, format_))
+        lake = self.lake("ours", database, format_)
+        return self._time([sys.executable, HERE / "profiled.py", *words], lake)
+
+    def ours_untimed(self, database: str, format_: str, *, runs: int = 1) -> None:
+        code = f"import drift, sys\nfor _ in range({runs}): assert drift.sync(sys.argv[1]).ok"
+        self._run([sys.executable, "-c", code, self.settings(database, format_)])
 
     def baseline(
         self,
@@ -95,66 +90,67 @@ class Bench:
                 "password": self.box.password,
             },
         }
-        return self.time([sys.executable, str(HERE / "baseline.py"), json.dumps(job)], lake)
+        return self._time([sys.executable, HERE / "baseline.py", json.dumps(job)], lake)
 
     def dlt(self, database: str, format_: str, table: str) -> Timing:
         """In an environment of its own, so that its packages stay out of ours."""
-        python, lake = self.folder / "dlt/bin/python", self.lake("dlt", database, format_)
+        home = self.box.folder / "dlt"
+        python, packages = home / "bin/python", ("dlt[deltalake,pyiceberg]", "connectorx", "numpy")
         if not python.exists():
-            packages = ["dlt[deltalake,pyiceberg]", "connectorx", "numpy"]
-            subprocess.run(
-                ["uv", "venv", "-q", "-p", sys.executable, python.parents[1]], check=True
-            )
-            subprocess.run(
-                ["uv", "pip", "install", "-q", "--compile-bytecode", "-p", python, *packages],
-                check=True,
-            )
+            self._run(["uv", "venv", "-q", "-p", sys.executable, home])
+        self._run(["uv", "pip", "install", "-q", "-p", python, *packages])
+        self._run([python, "-c", "import connectorx, deltalake, dlt, pyiceberg.table"])
         url = f"mssql://sa:{self.box.password}@{self.box.host}:{self.box.port}/{database}"
-        timing = self.time(
-            [str(python), str(HERE / "dlt_load.py"), url, table, str(lake), format_], lake
-        )
+        lake = self.lake("dlt", database, format_)
+        return self._time([python, HERE / "dlt_load.py", url, table, lake, format_], lake)
+
+    @property
+    def _profile(self) -> Path:
+        return self.scratch / "profile.json"
+
+    def _time(self, words: Sequence[str | Path], lake: Path) -> Timing:
+        """Every attempt starts from the lake as it is now."""
+        lake.mkdir(parents=True, exist_ok=True)
+        before = shutil.copytree(lake, self.scratch / "before")
+        timings: list[Timing] = []
+        for attempt in range(self.repeats + _RETIMINGS):
+            if attempt:
+                shutil.rmtree(lake)
+                shutil.copytree(before, lake)
+            timing = self._time_once(words)
+            if timing.server_share < _SERVER_SHARE and not class_archive.is_being_built():
+                timings.append(timing)
+            if len(timings) == self.repeats:
+                shutil.rmtree(before)
+                return sorted(timings, key=lambda each: each.seconds)[self.repeats // 2]
+        raise RuntimeError(f"{words[1]} never had the machine to itself: {timing}")
+
+    def _time_once(self, words: Sequence[str | Path]) -> Timing:
+        self._profile.unlink(missing_ok=True)
+        while class_archive.is_being_built():
+            time.sleep(1)
+        wall, server = time.monotonic(), time.process_time()
+        self._run(words)
+        seconds = time.monotonic() - wall
+        timing = Timing(seconds, (time.process_time() - server) / seconds)
+        if self._profile.exists():
+            return replace(timing, profile=json.loads(self._profile.read_text()))
         return timing
 
-    def time(self, words: Sequence[str], lake: Path) -> Timing:
-        lake.mkdir(exist_ok=True)
-        before = self.folder / "before"
-        shutil.copytree(lake, before)
-        environment = os.environ | {
+    def _run(self, words: Sequence[str | Path]) -> None:
+        environment = {
+            **os.environ,
             "TZ": "UTC",
             "SPARK_DRIVER_MEMORY": "2g",
             "SPARK_LOCAL_IP": "127.0.0.1",
+            "RUNTIME__DLTHUB_TELEMETRY": "false",
+            # Every job has its modules compiled, as after an ordinary installation.
+            "PYTHONDONTWRITEBYTECODE": "",
+            "PYTHONPYCACHEPREFIX": str(self.box.folder / "bytecode"),
+            **self.variables,
         }
-        environment["RUNTIME__DLTHUB_TELEMETRY"] = "false"
-        try:
-            for is_last in (False, True):
-                wall, server = time.monotonic(), time.process_time()
-                done = subprocess.run(
-                    words, env=environment, cwd=self.folder, capture_output=True, text=True
-                )
-                seconds = time.monotonic() - wall
-                if done.returncode:
-                    raise RuntimeError(f"{words[1]} failed:\n{done.stdout}{done.stderr[-3000:]}")
-                timing = Timing(seconds, (time.process_time() - server) / seconds)
-                if is_last or timing.server_share < _SERVER_SHARE:
-                    break
-                shutil.rmtree(lake)
-                shutil.copytree(before, lake)
-        finally:
-            shutil.rmtree(before)
-        return timing
-
-    def require_same_rows(self, database: str, format_: str, tables: Sequence[str]) -> None:
-        for table in tables:
-            ours, theirs = (
-                _read(self.lake(who, database, format_) / f"{database}.dbo.{table}", format_)
-                for who in ("ours", "baseline")
-            )
-            if not ours.equals(theirs.cast(ours.schema)):
-                raise RuntimeError(f"{database}.dbo.{table} differs between the two jobs.")
-
-
-def _read(path: Path, format_: str) -> pa.Table:
-    if format_ == "iceberg":
-        return StaticTable.from_metadata(str(path)).scan().to_arrow().sort_by("id")
-    reader = QueryBuilder().register("t", DeltaTable(path)).execute("SELECT * FROM t ORDER BY id")
-    return pa.table(reader.read_all())
+        done = subprocess.run(
+            words, env=environment, cwd=self.scratch, capture_output=True, text=True
+        )
+        if done.returncode:
+            raise RuntimeError(f"{words[1]} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")

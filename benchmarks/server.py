@@ -1,41 +1,105 @@
-"""A sandbox that answers a repeated query from memory, so that it is not what gets measured."""
+"""A sandbox that is not what gets measured: it builds a database, and works out an answer, once."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+import gc
+import hashlib
+import pickle
+import re
+import secrets
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 from drift.sandbox import Sandbox
+from drift.sandbox.client import Client
 from drift.sandbox.tds import replies
 from drift.sandbox.tds.connection import Connection
 
-# By database, then by query.
-_answers: dict[str, dict[str, list[bytes]]] = defaultdict(dict)
+_WRITE = re.compile(r"\s*(INSERT|UPDATE|DELETE|ALTER|CREATE)\b")
+# Only an answer this slow is kept for later benchmarks. The quick ones may tell the time.
+_SLOW_SECONDS = 1.0
+_PIECE = 1 << 20
 
 
-def forget(database: str) -> None:
-    _answers.pop(database, None)
+def _digest(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode()).hexdigest()[:16]
+
+
+class RememberingSandbox(Sandbox):
+    def __init__(self, folder: Path, *, port: int = 0) -> None:
+        super().__init__(password=secrets.token_hex(), port=port, log_queries=False)
+        self.connection_type = partial(_Remembering, self)  # type: ignore[assignment]
+        self.folder = folder
+        self.fixtures: dict[str, Path] = {}
+        self.histories: dict[str, str] = {}  # for each database, a digest of all its writes
+        self.answers: dict[str, bytes] = {}
+        # A collection among millions of rows would stall a timed query for seconds.
+        gc.disable()
+
+    def sql(self, database: str, *statements: str) -> None:
+        Client(self.host, self.port, "sa", self.password).run(database, *statements)
+
+    def provide(self, database: str, statements: Sequence[str]) -> None:
+        """Serve a tracked database as the statements leave it."""
+        fixture = self.folder / f"{database}-{_digest(*statements)}"
+        saved, databases = fixture / "database.pickle", self._instance.databases
+        if saved.exists():
+            with saved.open("rb") as file:
+                databases[database.lower()] = pickle.load(file)
+            databases[database.lower()].id = next(self._instance._database_ids)
+        else:
+            tracking = f"ALTER DATABASE {database} SET CHANGE_TRACKING = ON"
+            self.sql("master", f"CREATE DATABASE {database}", tracking)
+            self.sql(database, *statements)
+            _keep(saved, pickle.dumps(databases[database.lower()]))
+        self.fixtures[database], self.histories[database] = fixture, ""
+
+    def stop(self) -> None:
+        super().stop()
+        self._instance.databases.clear()
+        gc.collect()
+
+
+def _keep(path: Path, content: bytes) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(secrets.token_hex())
+    draft.write_bytes(content)
+    draft.replace(path)
 
 
 class _Remembering(Connection):
+    def __init__(self, box: RememberingSandbox, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._box = box
+
     def _run(
         self, sql: str, start: Callable[[], Iterator[Any]], done: int = replies.DONE_IN_PROCEDURE
     ) -> None:
-        answers, channel = _answers[self._session.database_name], self._channel
-        if not sql.lstrip().upper().startswith("SELECT"):
+        box, database, channel = self._box, self._session.database_name, self._channel
+        if database in box.fixtures and _WRITE.match(sql):
+            box.histories[database] = _digest(box.histories[database], sql)
+        if database not in box.fixtures or not sql.lstrip().upper().startswith("SELECT"):
             super()._run(sql, start, done)
             return
-        question = f"{done} {sql}"
-        if question not in answers:
-            pieces: list[bytes] = []
-            channel.write = pieces.append  # type: ignore[method-assign,assignment]
+        question = _digest(database, box.histories[database], str(done), sql)
+        saved = box.fixtures[database] / question
+        if question not in box.answers and not saved.exists():
+            answer, started = bytearray(), time.thread_time()
+            channel.write = answer.extend  # type: ignore[method-assign,assignment]
             try:
                 super()._run(sql, start, done)
             finally:
                 del channel.write
-            answers[question] = pieces
-        for piece in answers[question]:
-            channel.write(piece)
-
-
-class RememberingSandbox(Sandbox):
-    connection_type = _Remembering
+            if self._session.interrupted():  # The client gave up, and the answer is cut short.
+                return
+            if time.thread_time() - started > _SLOW_SECONDS:
+                _keep(saved, answer)
+            else:
+                box.answers[question] = bytes(answer)
+        if question in box.answers:
+            channel.write(box.answers[question])
+            return
+        with saved.open("rb") as file:
+            while piece := file.read(_PIECE):
+                channel.write(piece)

@@ -1,12 +1,12 @@
-"""The works that are compared. Each yields rows: a title, a format, our time and the other."""
+"""The works that are compared."""
 
-import subprocess
-import sys
+import shutil
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from benchmarks.bench import Bench, Timing
-
-Row = tuple[str, str, Timing, Timing]
+from benchmarks.rows import require_same
+from drift.engine import class_archive
 
 _COLUMNS = (
     "id int PRIMARY KEY, customer int, quantity bigint, price decimal(18,2), weight float, "
@@ -17,124 +17,148 @@ _VALUES = (
     "CONCAT(N'code-', value % 50021), DATEADD(second, value, CAST('2024-01-01' AS datetime2(6)))"
 )
 _MERGE_ON_READ = "ALTER TABLE {t} SET TBLPROPERTIES ('write.merge.mode' = 'merge-on-read')"
+_BASELINE = "the baseline"
 
 
-def _create(
+@dataclass(frozen=True)
+class Race:
+    work: str
+    against: str
+    format: str
+    ours: Timing
+    other: Timing
+
+
+def _provide(
     bench: Bench,
     database: str,
     *,
-    tables: int,
+    tables: int = 1,
     rows: int,
     columns: str = _COLUMNS,
     values: str = _VALUES,
 ) -> list[str]:
     names = [f"T{number}" for number in range(tables)]
-    bench.sql(
-        "master",
-        f"CREATE DATABASE {database}",
-        f"ALTER DATABASE {database} SET CHANGE_TRACKING = ON",
-    )
-    for name in names:
-        bench.sql(
-            database,
+    statements = [
+        statement
+        for name in names
+        for statement in (
             f"CREATE TABLE {name} ({columns})",
             f"INSERT INTO {name} SELECT {values} FROM GENERATE_SERIES(1, {rows})",
             f"ALTER TABLE {name} ENABLE CHANGE_TRACKING",
         )
+    ]
     # As in any database in use, a change has been committed since tracking began.
-    bench.sql(database, "UPDATE T0 SET customer = 0 WHERE id = 1")
+    bench.box.provide(database, [*statements, "UPDATE T0 SET customer = 0 WHERE id = 1"])
     return names
 
 
 def _race(
-    bench: Bench, title: str, database: str, formats: Sequence[str], tables: Sequence[str]
-) -> Iterator[Row]:
-    for format_ in formats:
-        ours, theirs = bench.ours(database, format_), bench.baseline(database, format_, tables)
-        bench.require_same_rows(database, format_, tables)
-        yield f"{title} | the baseline", format_, ours, theirs
+    bench: Bench, work: str, database: str, formats: Sequence[str], tables: Sequence[str]
+) -> Iterator[Race]:
+    for f in formats:
+        ours, theirs = bench.ours(database, f), bench.baseline(database, f, tables)
+        lakes = [bench.lake(who, database, f) for who in ("ours", "baseline")]
+        for table in tables:
+            require_same(*(lake / f"{database}.dbo.{table}" for lake in lakes), f)
+        yield Race(work, _BASELINE, f, ours, theirs)
 
 
-def large(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Row]:
+def warm_up(bench: Bench, formats: Sequence[str]) -> None:
+    """As on a machine where the job has run before, and has its class archive."""
+    if class_archive.archives():
+        return
+    for database in ("Warm", "Warmer"):
+        _provide(bench, database, rows=2)
+        for change in ("quantity = 1", "quantity = 2"):
+            bench.box.sql(database, f"UPDATE T0 SET {change}")
+            for f in formats:
+                bench.ours_untimed(database, f)
+
+
+def large(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
     rows, changed = int(10_000_000 * scale), int(10_000 * scale)
-    tables = _create(bench, "Large", tables=1, rows=rows)
-    for row in _race(bench, f"First load of {rows:,} rows", "Large", formats, tables):
-        _, format_, load, _ = row
-        yield row
-        yield f"First load of {rows:,} rows | dlt", format_, load, bench.dlt("Large", format_, "T0")
-        yield (
-            f"`verify` of {rows:,} rows | our load",
-            format_,
-            bench.ours("Large", format_, "verify"),
-            load,
+    bench, name = replace(bench, features=("deletion_vectors",)), "Large.dbo.T0"
+    tables = _provide(bench, "Large", rows=rows)
+    for load in _race(bench, f"First load of {rows:,} rows", "Large", formats, tables):
+        f = load.format
+        yield load
+        yield replace(load, against="dlt", other=bench.dlt("Large", f, "T0"))
+        require_same(
+            bench.lake("ours", "Large", f) / name, bench.lake("dlt", "Large", f) / "raw/t0", f
         )
-    yield from _race(bench, "One table, nothing changed", "Large", formats, tables)
-    bench.sql("Large", f"UPDATE T0 SET quantity = -1 WHERE id > {rows - changed}")
+        check = bench.ours("Large", f, "verify")
+        yield Race(f"`verify` of {rows:,} rows", "our first load", f, check, load.ours)
+    bench.box.sql("Large", f"UPDATE T0 SET quantity = -1 WHERE id > {rows - changed}")
     yield from _race(bench, f"The newest {changed:,} rows changed", "Large", formats, tables)
     if "iceberg" in formats:
         bench.baseline("Large", "iceberg", tables, _MERGE_ON_READ, who="ours")
-    bench.sql("Large", f"UPDATE T0 SET quantity = -2 WHERE id % {rows // changed} = 0")
+    bench.box.sql("Large", f"UPDATE T0 SET quantity = -2 WHERE id % {rows // changed} = 0")
     yield from _race(bench, f"{changed:,} scattered rows changed", "Large", formats, tables)
-    bench.sql("Large", "ALTER TABLE T0 ALTER COLUMN paid varchar(5)")
-    for format_ in formats:
-        copy = bench.baseline(
-            "Large",
-            format_,
-            tables,
-            f"CREATE TABLE {{copy}} USING {format_} AS SELECT * FROM {{t}}",
-        )
-        yield (
-            f"Migration of {rows:,} rows | a bare copy",
-            format_,
-            bench.ours("Large", format_),
-            copy,
-        )
+    bench.box.sql("Large", "ALTER TABLE T0 ALTER COLUMN paid varchar(5)")
+    for f in formats:
+        copying = f"CREATE TABLE {{copy}} USING {f} AS SELECT * FROM {{t}}"
+        ours, copy = bench.ours("Large", f), bench.baseline("Large", f, tables, copying)
+        lakes = [bench.lake(who, "Large", f) for who in ("baseline", "ours")]
+        require_same(*(lake / name for lake in lakes), f)
+        yield Race(f"Migration of {rows:,} rows", "a bare copy", f, ours, copy)
 
 
-def growth(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Row]:
+def growth(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
+    def against(work: str, smaller: str, one: str, other: str) -> Iterator[Race]:
+        for f in formats:
+            yield Race(work, smaller, f, bench.ours(one, f), bench.ours(other, f))
+
     rows = int(10_000_000 * scale)
-    _create(bench, "Whole", tables=1, rows=rows)
-    _create(bench, "Tenth", tables=1, rows=rows // 10)
     for width in (50, 500):
         others = range(width - 2)
         columns = "id int PRIMARY KEY, customer int, " + ", ".join(f"c{i} int" for i in others)
         values = "value, 1, " + ", ".join(f"value + {i}" for i in others)
-        _create(bench, f"Wide{width}", tables=1, rows=rows // 100, columns=columns, values=values)
-    for f in formats:
-        yield f"Load of {rows:,} rows | a tenth", f, bench.ours("Whole", f), bench.ours("Tenth", f)
-        yield "Load of 500 columns | 50", f, bench.ours("Wide500", f), bench.ours("Wide50", f)
-    for database in ("Whole", "Tenth"):
-        bench.sql(database, "ALTER TABLE T0 ADD note int")
-    for f in formats:
-        yield (
-            f"A column added to {rows:,} rows | a tenth",
-            f,
-            bench.ours("Whole", f),
-            bench.ours("Tenth", f),
-        )
+        _provide(bench, f"Wide{width}", rows=rows // 200, columns=columns, values=values)
+    yield from against(f"Load of 500 columns, {rows // 200:,} rows", "50", "Wide500", "Wide50")
+    for database in ("Wide50", "Wide500"):
+        bench.box.sql(database, "UPDATE T0 SET customer = 2 WHERE id <= 100")
+    yield from against("100 rows of 500 columns changed", "of 50", "Wide500", "Wide50")
+    _provide(bench, "Large", rows=rows)
+    _provide(bench, "Tenth", rows=rows // 10)
+    yield from against(f"Load of {rows:,} rows", "a tenth", "Large", "Tenth")
+    for database in ("Large", "Tenth"):
+        bench.box.sql(database, "ALTER TABLE T0 ADD note int")
+    yield from against(f"A column added to {rows:,} rows", "a tenth", "Large", "Tenth")
 
 
-def small(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Row]:
-    tables = _create(bench, "Small", tables=max(5, int(50 * scale)), rows=100)
-    list(_race(bench, "", "Small", formats, tables))
-    bench.sql("Small", *(f"UPDATE {name} SET quantity = -1 WHERE id <= 5" for name in tables))
+def small(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
+    tables = _provide(bench, "Small", tables=max(5, int(50 * scale)), rows=100)
+    yield from _race(bench, f"First load of {len(tables)} small tables", "Small", formats, tables)
+    bench.box.sql("Small", *(f"UPDATE {name} SET quantity = -1 WHERE id <= 5" for name in tables))
     yield from _race(bench, f"{len(tables)} small tables, each changed", "Small", formats, tables)
 
 
-def idle(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Row]:
-    count = int(1000 * scale)
-    _create(bench, "Many", tables=count, rows=1)
-    _create(bench, "One", tables=1, rows=1)
+def idle(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
+    count, work = max(20, int(1000 * scale)), "One table, nothing changed"
+    tables = _provide(bench, "One", rows=1)
+    _provide(bench, "Many", tables=count, rows=1)
+    _provide(bench, "Old", rows=1)
     for f in formats:
-        bench.ours("Many", f)
-        _repeat(bench, f, runs=10)
-        young = bench.ours("One", f)
-        yield f"{count:,} tables, nothing changed | one table", f, bench.ours("Many", f), young
-        _repeat(bench, f, runs=count - 11)
-        yield f"Idle after {count:,} runs | after 10", f, bench.ours("One", f), young
+        bench.ours_untimed("One", f, runs=10)
+        bench.baseline("One", f, tables)
+        thrice = replace(bench, repeats=3)
+        (one,) = _race(thrice, work, "One", [f], tables)
+        yield one
+        bare = replace(thrice, variables={"DRIFT_CLASS_ARCHIVE": "off"}).ours("One", f)
+        yield replace(one, work=f"{work}, with no class archive", ours=bare)
+        many = _after(thrice, "Many", f, runs=1).ours("Many", f)
+        yield Race(f"{count:,} tables, nothing changed", "our one table", f, many, one.ours)
+        old = _after(thrice, "Old", f, runs=count).ours("Old", f)
+        yield Race(f"Idle after {count:,} runs", "ours after 10", f, old, one.ours)
 
 
-def _repeat(bench: Bench, format_: str, *, runs: int) -> None:
-    code = f"import drift, sys\nfor _ in range({runs}): assert drift.sync(sys.argv[1]).ok"
-    settings = str(bench.settings("One", format_))
-    subprocess.run([sys.executable, "-c", code, settings], check=True)
+def _after(bench: Bench, database: str, format_: str, *, runs: int) -> Bench:
+    """A bench whose lake has had these runs. It is kept with the database, for the next time."""
+    bench = replace(bench, lakes=bench.box.fixtures[database] / f"{format_}-{runs}")
+    if not (done := bench.lakes / "done").exists():
+        shutil.rmtree(bench.lakes, ignore_errors=True)
+        bench.ours_untimed(database, format_, runs=runs)
+        done.touch()
+    bench.ours_untimed(database, format_)  # The server has a new port, and a run records that.
+    return bench
