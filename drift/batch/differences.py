@@ -48,22 +48,18 @@ def by_key(
     columns: Sequence[str],
     on_delete: str,
     is_whole: bool = True,
-    is_stored_unique: bool = False,
 ) -> DataFrame:
     """Compare `columns`. If `is_whole`, a stored row whose key does not arrive is deleted."""
     is_marked = f"{DELETED_AT} IS NOT NULL" if DELETED_AT in stored.columns else "false"
     stored = stored.selectExpr(*map(quote, columns), f"{is_marked} AS _drift_marked")
     is_live = f"{OP} <> 'delete'" if OP in incoming.columns else "true"
     incoming = incoming.selectExpr(*map(quote, columns), f"{is_live} AS _drift_live")
-    if is_stored_unique:
-        stored = stored.selectExpr("*", "false AS _drift_has_copy")
-    else:
-        copies = f"OVER (PARTITION BY {', '.join(key.parts())} ORDER BY _drift_marked)"
-        stored = stored.selectExpr(
-            "*",
-            f"lag(true, 1, false) {copies} AS _drift_is_copy",
-            f"lead(true, 1, false) {copies} AS _drift_has_copy",
-        ).where("NOT _drift_is_copy")
+    copies = f"OVER (PARTITION BY {', '.join(key.parts())} ORDER BY _drift_marked)"
+    stored = stored.selectExpr(
+        "*",
+        f"lag(true, 1, false) {copies} AS _drift_is_copy",
+        f"lead(true, 1, false) {copies} AS _drift_has_copy",
+    ).where("NOT _drift_is_copy")
 
     same = {name: f"s.{quote(name)} <=> t.{quote(name)}" for name in columns}
     gone = {

@@ -120,11 +120,6 @@ def rows_without_keys(rows: DataFrame, others: DataFrame, key: Key) -> DataFrame
     return rows.alias("t").join(others.alias("s"), F.expr(match), "left_anti")
 
 
-def is_unique(rows: DataFrame, key: Key) -> bool:
-    copies = rows.groupBy(*map(F.expr, key.parts())).agg(F.expr("count(*) AS _drift_copies"))
-    return not copies.where("_drift_copies > 1").count()
-
-
 def surplus_rows(rows: DataFrame, key: Key) -> int:
     """How many rows repeat the key of another."""
     live = rows.where(f"{OP} <> 'delete'") if OP in rows.columns else rows

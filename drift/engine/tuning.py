@@ -35,6 +35,8 @@ def local_conf() -> dict[str, str]:
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.sql.warehouse.dir": (jars.cache_folder().absolute() / "warehouse").as_uri(),
         "spark.sql.shuffle.partitions": str(2 * (os.cpu_count() or 1)),
+        # With one part to a core, packing files leaves one over, which then runs alone.
+        "spark.sql.files.minPartitionNum": str(3 * (os.cpu_count() or 1)),
         "spark.databricks.delta.snapshotPartitions": "1",
         "spark.sql.sources.parallelPartitionDiscovery.parallelism": "4",
         # Staged rows have no known size, so a join of two single partitions would shuffle them.

@@ -14,10 +14,12 @@ from drift.batch.differences import (
     without_unknown_deletes,
 )
 from drift.batch.discards import without_spared
-from drift.batch.keys import Key, is_unique, rows_with_keys, span_of
+from drift.batch.keys import Key, rows_with_keys, span_of
+from drift.batch.screening import disputed
 from drift.config import TableSettings
 from drift.engine.extract import FEW_ROWS, Extract
 from drift.engine.sql import literal, quote
+from drift.run.order import Order
 from drift.schema.columns import DELETED_AT, OP, POSITION
 
 
@@ -25,22 +27,21 @@ from drift.schema.columns import DELETED_AT, OP, POSITION
 class Comparer:
     key: Key
     settings: TableSettings
-    write: str
-    label: str  # the source's position, for rows of a log that bring none
-    is_large: bool = False  # so that skipping files is worth a further look at the batch
-    is_small: bool = False  # so that one task with no shuffle is the quickest way
+    order: Order
 
     def batch(self, extract: Extract, stored: DataFrame) -> Differences | None:
         if extract.count == 0 and not extract.is_complete and extract.parents is None:
             return None
-        if self.write == "append" and extract.coverage == "history":
+        if self.order.write == "append" and extract.coverage == "history":
             return Differences(extract.rows, {"insert": extract.count})
-        if self.write == "log" and extract.coverage == "history":
+        if self.order.write == "log" and extract.coverage == "history":
             return _staged(self._history(extract.rows, stored))
-        return _staged(self.lazily(extract, stored), are_few=self._takes_one_task(extract))
-
-    def _takes_one_task(self, extract: Extract) -> bool:
-        return self.is_small and extract.count <= FEW_ROWS
+        # Any other batch of a few rows may meet any number of stored ones.
+        meets_own_keys = (
+            bool(self.key.names) and not extract.is_complete and extract.parents is None
+        )
+        are_few = (self.order.is_small or meets_own_keys) and extract.count <= FEW_ROWS
+        return _staged(self.lazily(extract, stored), are_few=are_few)
 
     def lazily(self, extract: Extract, stored: DataFrame) -> DataFrame:
         """The differences in every column that the extract's rows have."""
@@ -50,37 +51,32 @@ class Comparer:
     def _differences(self, extract: Extract, stored: DataFrame) -> DataFrame:
         rows, columns, key = extract.rows, data_columns(extract.rows), self.key
         is_whole = True
-        if self._takes_one_task(extract):
+        if self.order.is_small and extract.count <= FEW_ROWS:
             rows, stored, is_whole = rows.coalesce(1), stored.coalesce(1), extract.is_complete
+        elif extract.is_complete and extract.count > FEW_ROWS and self.order.write == "merge":
+            rows, stored = disputed(rows, stored, key=key, columns=columns)
         elif key.names and not extract.is_complete:
             keys = rows if extract.parents is None else extract.parents
-            if self.is_large and (span := span_of(keys, key)):
+            if self.order.is_large and (span := span_of(keys, key)):
                 stored = stored.alias("t").where(span("t"))
             stored = rows_with_keys(stored, keys, key, size=extract.count)
-        if self.write == "append":
+        if self.order.write == "append":
             return by_value(rows, stored, columns=columns).where(f"{OP} = 'insert'")
         if not key.names:
             return by_value(rows, stored, columns=columns)
-        if self.write == "merge":
-            # To look at the keys alone is far quicker than to rank whole rows by them.
-            is_worth_a_look = extract.is_complete and extract.count > FEW_ROWS
+        if self.order.write == "merge":
+            on_delete: str = self.settings.on_delete
             return by_key(
-                rows,
-                stored,
-                key=key,
-                columns=columns,
-                on_delete=self.settings.on_delete,
-                is_whole=is_whole,
-                is_stored_unique=is_worth_a_look and is_unique(stored, key),
+                rows, stored, key=key, columns=columns, on_delete=on_delete, is_whole=is_whole
             )
         on_delete = "ignore" if self.settings.on_delete == "ignore" else "delete"
         found = by_key(rows, log_image(stored, key), key=key, columns=columns, on_delete=on_delete)
-        return found.selectExpr("*", f"{literal(self.label)} AS {POSITION}")
+        return found.selectExpr("*", f"{literal(self.order.label)} AS {POSITION}")
 
     def backfill(self, fill: Extract, stored: DataFrame) -> Differences | None:
         """Only updates: a row that one side lacks is a change, and the next run brings it."""
         rows, columns, key = fill.rows, data_columns(fill.rows), self.key
-        if self.write == "log":
+        if self.order.write == "log":
             stored = log_image(stored, key)
             others = [name for name in stored.columns if name not in columns]
             rows = (
@@ -93,7 +89,7 @@ class Comparer:
             stored = stored.where(f"{DELETED_AT} IS NULL")
         found = by_key(rows, stored, key=key, columns=columns, on_delete="ignore")
         updates = found.where(f"{OP} = 'update'")
-        return _staged(updates.selectExpr("*", f"{literal(self.label)} AS {POSITION}"))
+        return _staged(updates.selectExpr("*", f"{literal(self.order.label)} AS {POSITION}"))
 
     def _history(self, changes: DataFrame, log: DataFrame) -> DataFrame:
         if self.settings.on_delete == "ignore":

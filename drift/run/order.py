@@ -22,5 +22,5 @@ class Order:
     may_remove_most: bool = False
     is_barred: bool = False  # it turned up later, so the contract for tables applies
     is_replay: bool = False
-    is_large: bool = False
-    is_small: bool = False  # a mirror that is known to have few rows
+    is_large: bool = False  # so that skipping files is worth a further look at the batch
+    is_small: bool = False  # a mirror of so few rows that one task with no shuffle is quickest

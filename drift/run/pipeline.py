@@ -105,9 +105,7 @@ class Pipeline:
         return in_place, self.target.upgrades(plan.fields, plan.changes if in_place else ())
 
     def compare(self, prepared: Prepared, order: Order) -> Differences | None:
-        comparer = Comparer(
-            prepared.key, self.settings, order.write, order.label, order.is_large, order.is_small
-        )
+        comparer = Comparer(prepared.key, self.settings, order)
         differences = comparer.batch(prepared.extract, prepared.stored)
         if differences and order.write == "merge" and not order.may_remove_most:
             # Without a key, a changed row is one removed and one written.
@@ -184,7 +182,7 @@ class Pipeline:
         self._count(differences if is_replaced else None)
         self.result.rows_deleted += prepared.rows_dropped
         if after.owed and prepared.is_filled:
-            comparer = Comparer(prepared.key, self.settings, order.write, order.label)
+            comparer = Comparer(prepared.key, self.settings, order)
             self._backfill(prepared, comparer, overdue)
 
     def _evolve(

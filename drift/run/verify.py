@@ -115,9 +115,7 @@ class _Check:
         self, share: Share, prepared: Prepared, found: Description, database: DatabaseAccess
     ) -> Differences:
         extract = without_columns(prepared.extract, self._unsettled_columns(prepared))
-        comparer = Comparer(
-            prepared.key, share.pipeline.settings, share.order.write, share.order.label
-        )
+        comparer = Comparer(prepared.key, share.pipeline.settings, share.order)
         suspects = Differences.staged(comparer.lazily(extract, share.pipeline.target.read()))
         real = self._without_recent(suspects, share, prepared, found, database)
         if real.counts and self.job.state.reader == "cdc":
