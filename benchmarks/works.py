@@ -7,6 +7,9 @@ from dataclasses import dataclass, replace
 from benchmarks.bench import Bench, Timing
 from benchmarks.rows import require_same
 from drift.engine import class_archive
+from drift.run.upkeep import RUNS_PER_COMPACTION
+from drift.state.ledger import Ledger
+from drift.state.stores import LocalStore
 
 _COLUMNS = (
     "id int PRIMARY KEY, customer int, quantity bigint, price decimal(18,2), weight float, "
@@ -149,7 +152,7 @@ def idle(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
         yield replace(one, work=f"{work}, with no class archive", ours=bare)
         many = _after(thrice, "Many", f, runs=1).ours("Many", f)
         yield Race(f"{count:,} tables, nothing changed", "our one table", f, many, one.ours)
-        old = _after(thrice, "Old", f, runs=count).ours("Old", f)
+        old = _before_compaction(_after(thrice, "Old", f, runs=count), "Old", f).ours("Old", f)
         yield Race(f"Idle after {count:,} runs", "ours after 10", f, old, one.ours)
 
 
@@ -161,4 +164,12 @@ def _after(bench: Bench, database: str, format_: str, *, runs: int) -> Bench:
         bench.ours_untimed(database, format_, runs=runs)
         done.touch()
     bench.ours_untimed(database, format_)  # The server has a new port, and a run records that.
+    return bench
+
+
+def _before_compaction(bench: Bench, database: str, format_: str) -> Bench:
+    """Run on until the control table has as many files as it gets without compacting."""
+    store = LocalStore(bench.lake("ours", database, format_) / "_drift")
+    done = Ledger(store, run_id="", read_only=True).runs_since_compaction()
+    bench.ours_untimed(database, format_, runs=(-2 - done) % RUNS_PER_COMPACTION)
     return bench

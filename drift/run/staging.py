@@ -12,13 +12,15 @@ from drift.errors import TableError
 from drift.run.feed import Feed
 from drift.run.pipeline import Pipeline
 from drift.source.failures import SchemaMoved
-from drift.source.ranges import predicates
+from drift.source.ranges import is_composite, predicates
 from drift.state.model import Load
 from drift.target.locate import digest, related_name
 from drift.target.protocol import SOURCE_PROPERTY
 
 log = logging.getLogger("drift")
 ROUNDS = 16
+# A release that cannot read such bounds then takes the load for outdated, and starts it anew.
+_COMPOSITE = "_k"
 
 
 class StagedLoad:
@@ -81,19 +83,21 @@ class StagedLoad:
 
     def _resumable(self) -> Load | None:
         load, now = self._pipeline.state.load, self._feed.now
-        if not load or not load.target.endswith(self._digest):
+        if not load or not load.target.removesuffix(_COMPOSITE).endswith(self._digest):
             return None
         return None if load.position and now and self._feed.reader.gap(load.position, now) else load
 
     def _begin(self) -> Load:
         pipeline = self._pipeline
         discard_staging(pipeline)
+        bounds = tuple(self._feed.source.bounds(ROUNDS * self._width))
+        name = f"staging_{self._digest}{_COMPOSITE * any(map(is_composite, bounds))}"
         load = Load(
             id=uuid4().hex,
-            target=related_name(pipeline.state.target, f"staging_{self._digest}"),
+            target=related_name(pipeline.state.target, name),
             started=datetime.now(UTC),
             position=self._feed.now,
-            bounds=tuple(self._feed.source.bounds(ROUNDS * self._width)),
+            bounds=bounds,
             width=self._width,
         )
         pipeline.record(replace(pipeline.state, load=load))

@@ -16,7 +16,7 @@ from drift.schema.marks import Gap, NamedColumns, Position
 from drift.source.catalog import Definition, SourceColumn
 from drift.source.connection import Connection
 from drift.source.failures import Denied, SchemaMoved
-from drift.source.ranges import RANGE_COLUMN, SMALLEST_RANGE, find_bounds, predicates
+from drift.source.ranges import SMALLEST_RANGE, find_bounds, predicates, range_column
 from drift.source.readers.base import Query, Reader
 from drift.source.readers.choice import choose
 from drift.source.selection import select
@@ -112,7 +112,7 @@ class SourceTable:
         """Without an index on the key, each range would be a scan of the whole table."""
         if not self.selection.is_key_indexed:
             return []
-        return find_bounds(self._connection, self.entry, self.selection.key[0], count)
+        return find_bounds(self._connection, self.entry, self.selection.key, count)
 
     def read_ranges(self, ranges: Sequence[str]) -> Extract:
         """The rows in some of the ranges; all rows if there are none."""
@@ -129,7 +129,8 @@ class SourceTable:
     def _query(
         self, columns: Sequence[SourceColumn], condition: str, ranges: Sequence[str]
     ) -> Query:
-        own = {RANGE_COLUMN: bracket(self.selection.key[0].name)} if ranges else {}
+        key = self.selection.key if ranges else ()
+        own = {range_column(i): bracket(column.name) for i, column in enumerate(key)}
         return Query({c.name: bracket(c.name) for c in columns}, self._from(condition), own, ranges)
 
     def _read(

@@ -83,3 +83,20 @@ def test_small_tables_are_done_and_saved_while_loads_take_every_thread(table, mo
 
     assert drift.sync(settings, spark=t.spark).ok
     assert was_saved == [False, True, True, True, True]
+
+
+def test_a_staged_load_of_one_tenant_is_split_by_its_whole_key_and_resumes(table, monkeypatch):
+    monkeypatch.setattr(staging, "ROUNDS", 4)
+    t = table("iceberg", "Tenant", stage_above_rows=99)
+    t.create("tenant varchar(9), id int, PRIMARY KEY (tenant, id)")
+    t.sql("INSERT INTO {t} SELECT 'a''b', value FROM GENERATE_SERIES(1, 100)")
+    settings = t.all_settings()
+    settings["source"] |= {"max_connections": 1, "retries": 0}
+    t.box.cut_connection(r"\[Tenant\].*_drift_range_1 >= \d+\).*_drift_range_1 >= \d+\)")
+    assert not drift.sync(settings, spark=t.spark).ok
+
+    t.forget_queries()
+    fine(drift.sync(settings, spark=t.spark).tables[0])
+
+    assert sum("_drift_range" in query for query in t.reads()) == 2
+    assert t.rows() == [("a'b", n) for n in range(1, 101)]
