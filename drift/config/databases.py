@@ -89,9 +89,13 @@ class Database(DatabaseOptions):
                 if not (named and name.is_pattern):
                     entries.pop(table, None)
 
-        tables = {
-            each: combine(self._levels(entries[each])) for each in available if each in entries
-        }
+        # The thousands of tables that one pattern finds share their settings.
+        combined: dict[tuple[int, ...], TableSettings] = {}
+        tables = {}
+        for table in filter(entries.__contains__, available):
+            if (found_by := tuple(map(id, entries[table]))) not in combined:
+                combined[found_by] = combine(self._levels(entries[table]))
+            tables[table] = combined[found_by]
         # Patterns that overlap in part can contradict each other only on real names.
         if problems := [
             f"{self.name}.{'.'.join(table)}: {setting}: {message}"

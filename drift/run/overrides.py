@@ -12,7 +12,9 @@ from drift.schema.types import holds
 
 
 def overridden_shape(shape: Shape, overrides: Mapping[str, str]) -> Shape:
-    columns = (replace(c, type=overrides.get(c.name, c.type)) for c in shape.columns)
+    columns = (
+        replace(c, type=overrides[c.name]) if c.name in overrides else c for c in shape.columns
+    )
     return replace(shape, columns=tuple(columns))
 
 

@@ -10,6 +10,7 @@ from drift.state.ledger import Ledger
 SHORTEST_KEEP_DAYS = 7
 RUNS_KEPT = timedelta(days=90)
 RUNS_PER_COMPACTION = 50
+_USUAL_COMMITS, _MOST_FILES = 2, 100
 
 
 def compact_ledger(ledger: Ledger, *, keep_days: int = SHORTEST_KEEP_DAYS) -> None:
@@ -20,7 +21,9 @@ def compact_when_due(ledger: Ledger, result: RunResult) -> None:
     if result.dry_run:
         return
     try:
-        if ledger.runs_since_compaction() >= RUNS_PER_COMPACTION:
+        # Each table that is created or appended to takes a commit, and so leaves a file.
+        is_scattered = ledger.commits > _USUAL_COMMITS and ledger.count_files() > _MOST_FILES
+        if is_scattered or ledger.runs_since_compaction() >= RUNS_PER_COMPACTION:
             compact_ledger(ledger)
     except Exception as error:
         result.warnings.append(f"The control table could not be compacted: {summarise(error)}")

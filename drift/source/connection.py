@@ -1,6 +1,7 @@
 """Every query to SQL Server: through Spark's JDBC reader, within the cap, with retries."""
 
 import logging
+from collections import namedtuple
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -76,7 +77,10 @@ class Connection:
 
     def rows(self, sql: str) -> list[Any]:
         """A small answer, such as a catalog's or a position. Never a table's rows."""
-        return self.attempt(lambda: self.frame(sql).collect())
+        rows = self.attempt(lambda: self.frame(sql).collect())
+        # Spark's rows search for a column's name at each access, and a catalog has many.
+        named: Any = rows and namedtuple("Row", rows[0].__fields__)
+        return [named._make(row) for row in rows]
 
     def columns(self, sql: str) -> StructType:
         """The result's metadata, with no row read."""

@@ -106,6 +106,9 @@ class Lease:
             self._require_held()
             self._commit(rows, "released" if self._is_ending.is_set() else "held")
 
+    def count_files(self) -> int:
+        return self._store.count_files()
+
     def compact(self, *, delete_where: str, keep_hours: int) -> None:
         with self._lock:
             self._require_held()

@@ -39,6 +39,7 @@ def last_sequence(store: Store) -> int:
 class Ledger:
     def __init__(self, store: Store, *, run_id: str, read_only: bool = False) -> None:
         self._store, self._run_id, self._read_only = store, run_id, read_only
+        self.commits = 0  # of this run
         self._buffer: list[Row] = []
         self._buffer_lock, self._flush_lock = threading.Lock(), threading.Lock()
         self._parsed: dict[str, tuple[str, TableState]] = {}
@@ -102,6 +103,7 @@ class Ledger:
                 rows = list(self._buffer)
             if rows and not self._read_only:
                 self._store.append(rows)
+                self.commits += 1
             with self._buffer_lock:
                 del self._buffer[: len(rows)]
 
@@ -136,6 +138,9 @@ class Ledger:
         with self._buffer_lock:
             waiting = sum(row["record"] == "run" for row in self._buffer)
         return waiting + (int(found[0]["n"]) if found else 0)
+
+    def count_files(self) -> int:
+        return self._store.count_files()
 
     def compact(self, *, keep_runs_since: datetime, keep_hours: int) -> None:
         """Drop replaced states and old runs. Events and verifications stay for ever."""

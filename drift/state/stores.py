@@ -42,6 +42,8 @@ class Store(Protocol):
 
     def append(self, rows: Sequence[Mapping[str, Any]]) -> None: ...
 
+    def count_files(self) -> int: ...
+
     def compact(self, *, delete_where: str, keep_hours: int) -> None: ...
 
 
@@ -60,6 +62,9 @@ class NoStore:
         return []
 
     def append(self, rows: Sequence[Mapping[str, Any]]) -> None: ...
+
+    def count_files(self) -> int:
+        return 0
 
     def compact(self, *, delete_where: str, keep_hours: int) -> None: ...
 
@@ -95,6 +100,11 @@ class LocalStore:
         }
         schema = pa.schema([(name, types[type_]) for name, type_ in COLUMNS.items()])
         write_deltalake(self.path, pa.Table.from_pylist(rows, schema), mode="append")
+
+    def count_files(self) -> int:
+        from deltalake import DeltaTable
+
+        return len(DeltaTable(self.path).file_uris()) if self._exists() else 0
 
     def compact(self, *, delete_where: str, keep_hours: int) -> None:
         if not self._exists():
@@ -153,6 +163,11 @@ class SparkStore:
                 raise
             return False
         return True
+
+    def count_files(self) -> int:
+        if not self._exists():
+            return 0
+        return int(self._spark.sql(f"DESCRIBE DETAIL {self._name}").collect()[0]["numFiles"])
 
     def compact(self, *, delete_where: str, keep_hours: int) -> None:
         if self._exists():

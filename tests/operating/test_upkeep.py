@@ -24,3 +24,18 @@ def test_the_control_table_compacts_itself_every_fifty_runs(tmp_path):
     reopened = Ledger(LocalStore(tmp_path), run_id="")
     assert reopened.state("T").position == {"version": 51}
     assert [event for _, event in reopened.events("T")] == [SchemaEvent("added", "n")]
+
+
+def test_a_run_that_leaves_many_files_compacts_them_at_once(tmp_path):
+    files = []
+    for run in range(2):
+        ledger, result = Ledger(LocalStore(tmp_path), run_id=str(run)), RunResult(str(run))
+        for number in range(60):
+            ledger.save(f"T{run}_{number}", TableState("lake/T"))
+            ledger.flush()
+        compact_when_due(ledger, result)
+        assert result.warnings == []
+        files.append(len(DeltaTable(tmp_path).file_uris()))
+
+    assert files == [60, 1]
+    assert len(Ledger(LocalStore(tmp_path), run_id="").states()) == 120

@@ -122,8 +122,10 @@ def test_compacting_keeps_states_events_and_the_last_success(store):
         ledger.save("t", replace(STATE, appends=number), [ADDED])
         finish(ledger, status)
 
+    assert store.count_files() == 3
     reopened(store).compact(keep_runs_since=datetime.now(UTC) + timedelta(days=1), keep_hours=0)
 
+    assert store.count_files() == 1
     ledger = reopened(store)
     runs = ledger.read(lambda name: records.recent_runs(name, 9))
     assert {each.run_id for each in runs} == {"run1", "run2"}
