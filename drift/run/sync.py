@@ -19,9 +19,10 @@ from drift.run.alerting import OnEvent, announce, announcing_failure
 from drift.run.context import GivenSettings, Patterns, Run, is_selected, open_run
 from drift.run.discovery import discover
 from drift.run.feed import Feed
+from drift.run.reloads import Request
 from drift.run.schedule import log_done, outcome_in, run_side_by_side, workers
 from drift.run.standing import tell_time_left
-from drift.run.table import Request, TableJob
+from drift.run.table import TableJob
 from drift.run.upkeep import compact_when_due
 from drift.source.cache import known_sizes
 from drift.source.connection import Connection

@@ -1,9 +1,8 @@
-"""One SQL Server table in one run: whether it is idle, what must be read of it, and why."""
+"""One SQL Server table in one run: whether it is idle, and how its rows reach the pipeline."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import UTC, datetime
-from typing import Literal
 
 from drift.batch.keys import Key
 from drift.config import TableSettings
@@ -16,31 +15,16 @@ from drift.run.context import Run
 from drift.run.delivery import Delivery, lasting_caveats
 from drift.run.feed import DatabaseAccess, Feed, with_renewal
 from drift.run.order import Advance, Order
-from drift.run.ownership import is_free
 from drift.run.pipeline import Pipeline
 from drift.run.preparing import NeedsAllRows
+from drift.run.reloads import Reload, Request, has_other_key, permit, why_reload
 from drift.run.staging import StagedLoad, discard_staging
-from drift.schema.columns import Shape
 from drift.schema.events import SchemaEvent
-from drift.schema.marks import Gap
 from drift.source.failures import SchemaMoved
 from drift.source.table import ChangesLost
 from drift.state.model import TableState
+from drift.target.locate import is_path
 from drift.target.protocol import Description, Target
-
-Request = Literal["sync", "reload", "adopt", "replay"]
-
-
-@dataclass(frozen=True)
-class Reload:
-    """Why all rows are read. `lost` obeys on_changes_lost; what nobody asked for can be held."""
-
-    reason: str
-    cause: Literal["asked", "replay", "lost", "changed", "doubt"]
-
-    @staticmethod
-    def of(gap: Gap) -> "Reload":
-        return Reload(gap.reason, "lost" if gap.certain else "doubt")
 
 
 class TableJob:
@@ -134,7 +118,7 @@ class TableJob:
         self.pipeline.require_own(found, adopt=request == "adopt")
         feed = self.feed(database)
         feed.reader.caveats(feed.last)  # Raises, before any row is read, if it cannot serve.
-        reload = self._why_reload(feed, found, request)
+        reload = why_reload(self.pipeline, feed, found, request)
         if request == "replay" and self.state.quarantined and not reload:
             reload = Reload("--replay takes discarded rows as the source now has them", "replay")
         if found and feed.last and not reload:
@@ -149,7 +133,7 @@ class TableJob:
         if reload:
             if database.cache.may_be_stale(self.table):
                 raise SchemaMoved("A reload starts from the table as it is now.")
-            self._permit(reload, feed)
+            permit(self.pipeline, reload, feed)
         feed = self._from_scratch(feed, database)
         staged = StagedLoad(self.pipeline, feed)
         if not ((reload or not found) and staged.is_called_for()):
@@ -172,7 +156,8 @@ class TableJob:
         is_read_twice = order.is_barred or order.partition_by or not feed.is_plain
         # The reload that an unconfirmed load owes would skip a stretch of a log's history.
         is_written = order.write == "merge" and not self.pipeline.run.dry_run
-        return order.is_large and is_written and not is_read_twice
+        # In a metastore's folder, the files of a broken-off load would block the next attempt.
+        return order.is_large and is_written and not is_read_twice and is_path(self.state.target)
 
     def _pour(self, feed: Feed, reload: Reload | None) -> None:
         """The types can be confirmed only after the commit, so a reload is owed until then."""
@@ -198,56 +183,6 @@ class TableJob:
             feed = Feed(database, self.table, self.settings, replace(self.state, position=None))
         _ = feed.now  # The position is taken before the first row is read.
         return feed
-
-    def _why_reload(self, feed: Feed, found: Description | None, request: Request) -> Reload | None:
-        state = self.state
-        if not state.mark:
-            if not found or is_free(found, state, self.pipeline.target):
-                return None
-            if request == "sync" and not state.reload_owed:
-                raise holds.ReloadHeld(
-                    f"The target {state.target} has rows or another writer, and the control table "
-                    "has no record of it. Nothing was written. If it is this table's, run sync "
-                    "--adopt to compare, repair and go on from there; if not, set another "
-                    "destination."
-                )
-            return Reload("the target had rows and no state", "asked")
-        if request == "reload" or state.reload_owed:
-            return Reload(state.reload_owed or "--reload was given", "asked")
-        if not found:
-            return Reload("the target was dropped", "lost" if feed.now else "doubt")
-        if feed.now is None and state.reader == feed.reader.name:
-            return None
-        if state.reader != feed.reader.name:
-            was_switched_off = self.settings.read == "auto" and state.reader != "full"
-            reason = f"the reader changed from {state.reader} to {feed.reader.name}"
-            return Reload(reason, "lost" if was_switched_off else "changed")
-        gap = feed.gap() or (
-            found.mark != state.mark and self.pipeline.target.interference(state.mark)
-        )
-        if gap:
-            return Reload.of(gap)
-        if _has_other_key(state.shape, feed.shape):
-            return Reload("the key changed", "changed")
-        return (
-            Reload("where, on_delete or a JSON column changed", "changed")
-            if state.scope != feed.scope
-            else None
-        )
-
-    def _permit(self, reload: Reload, feed: Feed) -> None:
-        if reload.cause == "lost" and self.settings.on_changes_lost == "fail":
-            raise TableError(
-                f"Changes were lost: {reload.reason}. on_changes_lost=fail: the table keeps "
-                "failing until sync --reload is run for it."
-            )
-        if reload.cause not in ("asked", "replay"):
-            holds.check_reload(
-                reload.reason,
-                rows=feed.source.count(),
-                limit=self.settings.hold_above_rows,
-                earlier=self.state.reloads if reload.cause == "lost" else (),
-            )
 
     def order(self, feed: Feed, found: Description | None) -> Order:
         selection, write = feed.source.selection, self._write_mode(feed, found)
@@ -328,7 +263,7 @@ class TableJob:
         if state.reader not in (None, feed.reader.name):
             note = f"{state.reader} became {feed.reader.name}: {feed.source.reason}"
             events.append(SchemaEvent("reader", action=feed.reader.name, note=note))
-        if _has_other_key(state.shape, feed.shape):
+        if has_other_key(state.shape, feed.shape):
             note = f"the key is now ({', '.join(feed.shape.key)})"
             events.append(SchemaEvent("key", action="reload", note=note))
         if reload and not state.mark:
@@ -340,11 +275,3 @@ class TableJob:
 
 def _loaded(state: TableState, feed: Feed, count: int) -> TableState:
     return replace(state, position=state.position and feed.reader.after_load(state.position, count))
-
-
-def _has_other_key(before: Shape | None, now: Shape) -> bool:
-    if before is None:
-        return False
-    if before.identity == now.identity:
-        return {c.column_id for c in before.key_columns} != {c.column_id for c in now.key_columns}
-    return {name.lower() for name in before.key} != {name.lower() for name in now.key}

@@ -37,6 +37,20 @@ def test_a_first_load_is_not_staged_and_survives_a_cut_connection(table, monkeyp
     assert len(t.reads()) == 2
 
 
+def test_first_loads_by_every_reader_get_by_with_one_connection(table):
+    by_number = {"read": "watermark", "watermark_column": "id"}
+    feeds = {"change_tracking": {}, "cdc": {}, "full": {}, "watermark": by_number}
+    tables = [table("iceberg", feed, **settings) for feed, settings in feeds.items()]
+    for t in tables:
+        t.create("id int PRIMARY KEY", "(1), (2)", feed=t.name)
+    settings = t.lake.settings(tables)
+    settings["source"]["max_connections"] = 1
+
+    results = drift.sync(settings, spark=t.spark).tables
+
+    assert {(r.read, r.rows_written, r.error) for r in results} == {(f, 2, None) for f in feeds}
+
+
 def test_a_first_load_that_has_checks_reads_once_and_writes_nothing_if_they_fail(table):
     t = table("iceberg", type_overrides={"n": "smallint"})
     t.create("id int PRIMARY KEY, n int", "(1, 70000)")
