@@ -34,11 +34,15 @@ _UNUSED_DAYS = 14
 _ENTRY = re.compile(r"^([^#@\s]\S*)(?: id: \d+)?$|^(@lambda-form-invoker .*)$", re.MULTILINE)
 
 
+def is_on(java: Java) -> bool:
+    # Windows has no room for the class path on a command line.
+    is_possible = os.name == "posix" and java.version >= 17
+    return is_possible and os.environ.get("DRIFT_CLASS_ARCHIVE", "").lower() != "off"
+
+
 def java_options(java: Java, class_path: Sequence[str]) -> list[str]:
     """For a JVM whose class path starts so. Starts a build if one is due, and never fails."""
-    if os.environ.get("DRIFT_CLASS_ARCHIVE", "").lower() == "off" or java.version < 17:
-        return []
-    if any(map(os.path.isdir, class_path)):  # Java archives classes from jars only.
+    if not is_on(java) or any(map(os.path.isdir, class_path)):  # Java archives only from jars.
         return []
     try:
         folder = _home() / _fingerprint(java, class_path)
@@ -76,8 +80,7 @@ def _home() -> Path:
 
 
 def _fingerprint(java: Java, class_path: Sequence[str]) -> str:
-    """Of a folder of jars, the folder's time tells: an installation makes its files anew."""
-    paths = (Path(each.removesuffix("*")).resolve() for each in (java.executable, *class_path))
+    paths = (Path(java.executable).resolve(), *map(Path, class_path))
     facts = [(str(path), path.exists() and path.stat().st_mtime_ns) for path in paths]
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
@@ -123,19 +126,16 @@ def _build(executable: str, class_path: str, place: str) -> None:
             if other.is_dir() and time.time() - other.stat().st_mtime > _UNUSED_DAYS * _DAY:
                 shutil.rmtree(other)
     draft = folder / "draft.jsa"
+    java = (
+        *(executable, "-Xmx1g", "-cp", class_path, f"-XX:SharedArchiveFile={draft}"),
+        *(f"-XX:ErrorFile={folder / _CRASH}", "-XX:-CreateCoredumpOnCrash"),
+    )
+    dump = ("-Xshare:dump", f"-XX:SharedClassListFile={folder / _ATTEMPT}")
+    # A JVM that refuses an archive goes without its own as well, and starts slower than before.
+    try_out = ("-Xshare:on", "-version")
     with (folder / "build.log").open("wb") as log:
-        subprocess.run(
-            [
-                *(executable, "-Xshare:dump", "-Xmx1g", "-cp", class_path),
-                f"-XX:SharedClassListFile={folder / _ATTEMPT}",
-                f"-XX:SharedArchiveFile={draft}",
-                f"-XX:ErrorFile={folder / _CRASH}",
-                "-XX:-CreateCoredumpOnCrash",
-            ],
-            stdout=log,
-            stderr=log,
-            check=True,
-        )
+        for step in (dump, try_out):
+            subprocess.run([*java, *step], stdout=log, stderr=log, check=True)
     draft.replace(folder / _ARCHIVE)
     (folder / _ATTEMPT).replace(folder / _ARCHIVED)
 

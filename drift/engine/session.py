@@ -156,7 +156,7 @@ def launch_conf(
     if is_local:
         # Much quicker than spark.jars, which copies every jar at every start.
         is_ours = not tuning.is_java_tuned(given, spark)
-        own = tuning.spark_class_path(spark) if is_ours else []
+        own = tuning.spark_class_path(spark, java) if is_ours else []
         extend(_CLASS_PATH, (*map(str, paths), *own), os.pathsep)
         if is_ours:
             class_path = values[_CLASS_PATH].split(os.pathsep)

@@ -64,13 +64,14 @@ def _heap_megabytes() -> int:
     return max(1024, min(8192, min(limits, default=4 << 30) >> 21))
 
 
-def spark_class_path(spark: jars.Spark) -> list[str]:
-    """Spark's own jars in its own order. Named, they come before its conf folder.
+def spark_class_path(spark: jars.Spark, java: Java) -> list[str]:
+    """Spark's own jars, so that they come before its conf folder.
 
-    A class archive holds only for a class path that starts with jars alone.
+    A class archive holds only for a class path that starts with jars alone, each of them once.
     """
-    folder = spark.home.absolute() / "jars"
-    return [*map(str, folder.glob("slf4j-api-*.jar")), str(folder / "*")]
+    found = sorted(spark.home.absolute().glob("jars/*.jar")) if class_archive.is_on(java) else []
+    # Spark's launcher, too, puts this one first.
+    return [str(jar) for jar in sorted(found, key=lambda jar: "slf4j-api" not in jar.name)]
 
 
 def is_java_tuned(given: Mapping[str, str], spark: jars.Spark) -> bool:
