@@ -10,8 +10,10 @@ from drift.batch.keys import Key, latest_per_key
 from drift.engine.extract import fixed
 from drift.engine.sql import literal, quote
 from drift.schema.columns import DELETED_AT, OP, POSITION
+from drift.schema.types import is_plain
 
 DIFFERING = "_drift_differing"
+_BROADCAST_BYTES = 32 << 20
 
 
 @dataclass(frozen=True)
@@ -23,13 +25,23 @@ class Differences:
 
     rows: DataFrame
     counts: dict[str, int]
+    size: int | None = None  # in bytes, roughly, where the types allow a guess
 
     @staticmethod
     def staged(rows: DataFrame, *, are_few: bool = False) -> "Differences":
         rows = fixed(rows).coalesce(1) if are_few else fixed(rows)
         operations = ("insert", "update", "delete", "mark", "purge")
-        found = rows.selectExpr(*(f"count_if({OP} = '{op}')" for op in operations)).collect()[0]
-        return Differences(rows, {op: n for op, n in zip(operations, found, strict=True) if n})
+        counts = (f"count_if({OP} = '{op}')" for op in operations)
+        size, *found = rows.selectExpr(_size(rows), *counts).collect()[0]
+        return Differences(
+            rows, {op: n for op, n in zip(operations, found, strict=True) if n}, size
+        )
+
+    @property
+    def for_joining(self) -> DataFrame:
+        """Spark knows no size of staged rows, and would shuffle a whole table to meet a few."""
+        is_light = self.size is not None and self.size <= _BROADCAST_BYTES
+        return F.broadcast(self.rows) if is_light else self.rows
 
     @property
     def written(self) -> int:
@@ -38,6 +50,19 @@ class Differences:
     @property
     def deleted(self) -> int:
         return self.counts.get("delete", 0) + self.counts.get("mark", 0)
+
+
+def _size(rows: DataFrame) -> str:
+    types = {name: type_ for name, type_ in rows.dtypes if name != DIFFERING}
+    if not all(map(is_plain, types.values())):
+        return "NULL"
+    lengths = (
+        f"coalesce(octet_length({quote(name)}), 0)"
+        for name, type_ in types.items()
+        if type_.startswith(("string", "binary"))
+    )
+    # As a list: a chain of hundreds of additions would overflow the parser's stack.
+    return f"sum(aggregate(array({', '.join(lengths)}), {16 * len(types)}L, (a, b) -> a + b))"
 
 
 def by_key(

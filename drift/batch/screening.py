@@ -14,6 +14,7 @@ from drift.batch.keys import Key
 from drift.engine.extract import stage
 from drift.engine.sql import quote
 from drift.schema.columns import DELETED_AT
+from drift.schema.types import is_plain
 
 _BUCKETS = 65_536
 
@@ -25,7 +26,7 @@ def disputed(
     names = [quote(name) for name in columns]
     ours, theirs = ([t for _, t in side.select(*names).dtypes] for side in (incoming, stored))
     # A hash tells neither 1.0 from 0.10, nor where in a list a NULL stands.
-    if ours != theirs or any("<" in type_ or type_ == "variant" for type_ in ours):
+    if ours != theirs or not all(map(is_plain, ours)):
         return incoming, stored
     bucket = f"pmod(xxhash64({', '.join(key.parts() or names)}), {_BUCKETS})"
     # The hash passes over a NULL, so (1, NULL) and (NULL, 1) need their flags.

@@ -247,6 +247,7 @@ class Pipeline:
                     return key.matches(one, other) + bounds
 
                 self.run.ledger.require_sole_use()
+                rows = differences.for_joining if is_large else rows
                 self.target.merge(rows, on=on, columns=columns, operations=differences.counts)
             else:
                 after = replace(after, appends=after.appends + 1)

@@ -59,3 +59,8 @@ def judge(*, stored: str, incoming: str) -> Verdict:
     if holds(stored, incoming):
         return Verdict.SAFE
     return Verdict.VALUES_DECIDE if family(stored) == family(incoming) else Verdict.INCOMPATIBLE
+
+
+def is_plain(type_: str) -> bool:
+    """Whether a value of the type holds no others."""
+    return "<" not in type_ and type_ != "variant"
