@@ -9,7 +9,10 @@ from benchmarks.bench import Bench
 from benchmarks.server import RememberingSandbox
 from drift.engine.jars import cache_folder
 
-WORKS = {work.__name__: work for work in (works.idle, works.small, works.large, works.growth)}
+WORKS = {
+    work.__name__: work
+    for work in (works.idle, works.small, works.load, works.change, works.growth)
+}
 PROFILE = {
     "wall": ("start", "source", "compare", "target", "control table", "Python"),
     "processor": ("planning", "tasks", "compiling", "collecting", "Python"),
@@ -30,6 +33,7 @@ def main() -> None:
     parser.add_argument("works", nargs="*", help=f"of {', '.join(WORKS)}; by default all")
     parser.add_argument("--scale", type=float, default=1.0, help="of rows, tables and runs")
     parser.add_argument("--format", choices=("delta", "iceberg"), action="append")
+    parser.add_argument("--repeats", type=int, default=1, help="of each timing; the median counts")
     parser.add_argument("--fixtures", type=Path, default=cache_folder() / "benchmarks")
     arguments = parser.parse_args()
     if unknown := set(arguments.works) - set(WORKS):
@@ -42,7 +46,7 @@ def main() -> None:
             RememberingSandbox(arguments.fixtures.absolute()) as box,
             tempfile.TemporaryDirectory(prefix="lakedrift-bench-") as folder,
         ):
-            bench = Bench(box, lakes=Path(folder), scratch=Path(folder))
+            bench = Bench(box, lakes=Path(folder), scratch=Path(folder), repeats=arguments.repeats)
             works.warm_up(bench, formats)
             for race in WORKS[name](bench, formats, arguments.scale):
                 ours, other = race.ours, race.other

@@ -73,25 +73,33 @@ def warm_up(bench: Bench, formats: Sequence[str]) -> None:
         return
     for database in ("Warm", "Warmer"):
         _provide(bench, database, rows=2)
-        for change in ("quantity = 1", "quantity = 2"):
-            bench.box.sql(database, f"UPDATE T0 SET {change}")
+        for quantity in (1, 2):
+            bench.box.sql(database, f"UPDATE T0 SET quantity = {quantity}")
             for f in formats:
                 bench.ours_untimed(database, f)
 
 
-def large(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
-    rows, changed = int(10_000_000 * scale), int(10_000 * scale)
-    bench, name = replace(bench, features=("deletion_vectors",)), "Large.dbo.T0"
+def load(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
+    rows, name = int(10_000_000 * scale), "Large.dbo.T0"
     tables = _provide(bench, "Large", rows=rows)
-    for load in _race(bench, f"First load of {rows:,} rows", "Large", formats, tables):
-        f = load.format
-        yield load
-        yield replace(load, against="dlt", other=bench.dlt("Large", f, "T0"))
+    for first in _race(bench, f"First load of {rows:,} rows", "Large", formats, tables):
+        f = first.format
+        yield first
+        yield replace(first, against="dlt", other=bench.dlt("Large", f, "T0"))
         require_same(
             bench.lake("ours", "Large", f) / name, bench.lake("dlt", "Large", f) / "raw/t0", f
         )
         check = bench.ours("Large", f, "verify")
-        yield Race(f"`verify` of {rows:,} rows", "our first load", f, check, load.ours)
+        yield Race(f"`verify` of {rows:,} rows", "our first load", f, check, first.ours)
+
+
+def change(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
+    rows, changed = int(10_000_000 * scale), int(10_000 * scale)
+    bench, name = replace(bench, features=("deletion_vectors",)), "Large.dbo.T0"
+    tables = _provide(bench, "Large", rows=rows)
+    for f in formats:
+        bench.ours_untimed("Large", f)
+        replace(bench, repeats=1).baseline("Large", f, tables)
     bench.box.sql("Large", f"UPDATE T0 SET quantity = -1 WHERE id > {rows - changed}")
     yield from _race(bench, f"The newest {changed:,} rows changed", "Large", formats, tables)
     if "iceberg" in formats:
@@ -145,7 +153,7 @@ def idle(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
     for f in formats:
         bench.ours_untimed("One", f, runs=10)
         bench.baseline("One", f, tables)
-        thrice = replace(bench, repeats=3)
+        thrice = replace(bench, repeats=max(3, bench.repeats))
         (one,) = _race(thrice, work, "One", [f], tables)
         yield one
         bare = replace(thrice, variables={"DRIFT_CLASS_ARCHIVE": "off"}).ours("One", f)
