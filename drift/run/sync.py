@@ -11,7 +11,6 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from drift.config import Settings, load_settings
-from drift.engine.extract import FEW_ROWS
 from drift.errors import SettingsError, TableError
 from drift.reporting.results import RunResult, TableResult
 from drift.reporting.summary import state_block
@@ -24,7 +23,7 @@ from drift.run.schedule import log_done, outcome_in, run_side_by_side, workers
 from drift.run.standing import tell_time_left
 from drift.run.table import TableJob
 from drift.run.upkeep import compact_when_due
-from drift.source.cache import known_sizes
+from drift.source.cache import are_all_small
 from drift.source.connection import Connection
 from drift.source.polling import idle_tables
 from drift.state.ledger import Ledger
@@ -59,7 +58,11 @@ def sync(
     with (
         announcing_failure(settings, spark=spark, on_event=on_event, dry_run=dry_run),
         open_run(
-            settings.output, settings.state, spark=spark, dry_run=dry_run, is_brief=_has_few_rows
+            settings.output,
+            settings.state,
+            spark=spark,
+            dry_run=dry_run,
+            is_brief=lambda ledger: are_all_small(ledger, settings.databases),
         ) as run,
     ):
         log.info("%s", state_block(settings, run.ledger.states()))
@@ -89,12 +92,6 @@ def plan(
 ) -> RunResult:
     """What `sync` would do. It reads the source, and writes nothing, not even state."""
     return sync(settings, spark=spark, tables=tables, dry_run=True)
-
-
-def _has_few_rows(ledger: Ledger) -> bool:
-    """Whether the tables were all small when they were last seen."""
-    sizes = known_sizes(ledger.documents("source_schema").values())
-    return max(sizes, default=FEW_ROWS + 1) <= FEW_ROWS
 
 
 def _sync_tables(run: Run, settings: Settings, jobs: Sequence[TableJob], request: Request) -> None:

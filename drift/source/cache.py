@@ -1,6 +1,6 @@
 """A database's table definitions, read as often as `schema_refresh_mode` says and no more."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Protocol
@@ -10,6 +10,7 @@ from pydantic_core import from_json
 
 from drift.config import Database, Resolution
 from drift.config.names import Table
+from drift.engine.extract import FEW_ROWS
 from drift.errors import TableError
 from drift.source.catalog import Definition, Entry, define, list_tables
 from drift.source.connection import Connection
@@ -126,9 +127,13 @@ class SchemaCache:
         return ".".join((self._settings.name, *table))
 
 
-def known_sizes(definitions: Iterable[str]) -> Iterator[int]:
-    """The rough row counts in stored definitions."""
-    return (from_json(stored)["entry"]["size"] for stored in definitions)
+def are_all_small(documents: Documents, databases: Iterable[Database]) -> bool:
+    """Whether these databases had none but small tables when they were last listed."""
+    listings = (documents.document("source_tables", database.name) for database in databases)
+    return all(
+        stored and all(entry["size"] <= FEW_ROWS for entry in from_json(stored)["entries"])
+        for stored in listings
+    )
 
 
 def gone(table: Table, login: str) -> TableError:
