@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from benchmarks.bench import Bench, Timing
 from benchmarks.rows import require_same
+from drift.commands.upkeep import RUNS_PER_COMPACTION
 from drift.engine import class_archive
-from drift.run.upkeep import RUNS_PER_COMPACTION
 from drift.state.ledger import Ledger
 from drift.state.stores import LocalStore
 

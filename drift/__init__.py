@@ -6,45 +6,45 @@ from typing import TYPE_CHECKING, Any
 from drift.errors import DataValidationError, DriftError, SettingsError, StartError, TableError
 
 if TYPE_CHECKING:
+    from drift.alerts.alert import Alert
+    from drift.commands.approve import approve
+    from drift.commands.doctor import doctor
+    from drift.commands.history import history
+    from drift.commands.init import init
+    from drift.commands.inspect import inspect
+    from drift.commands.maintain import maintain
+    from drift.commands.report import report
+    from drift.commands.rollback import rollback
+    from drift.commands.status import status
+    from drift.commands.sync import plan, sync
+    from drift.commands.verify import verify
+    from drift.commands.write import write
     from drift.config import Settings, load_settings
-    from drift.reporting.alerts import Alert
     from drift.reporting.results import RunResult, TableResult, TablesFailed
-    from drift.run.approve import approve
-    from drift.run.doctor import doctor
-    from drift.run.history import history
-    from drift.run.init import init
-    from drift.run.inspect import inspect
-    from drift.run.maintain import maintain
-    from drift.run.report import report
-    from drift.run.rollback import rollback
-    from drift.run.status import status
-    from drift.run.sync import plan, sync
-    from drift.run.verify import verify
-    from drift.run.write import write
     from drift.schema.events import SchemaEvent
 
 # Imported on first use, so that a command which needs no Spark does not wait for pyspark.
 _HOMES = {
-    "Alert": "drift.reporting.alerts",
+    "Alert": "drift.alerts.alert",
     "RunResult": "drift.reporting.results",
     "SchemaEvent": "drift.schema.events",
     "Settings": "drift.config",
     "TableResult": "drift.reporting.results",
     "TablesFailed": "drift.reporting.results",
     "load_settings": "drift.config",
-    "sync": "drift.run.sync",
-    "approve": "drift.run.approve",
-    "inspect": "drift.run.inspect",
-    "maintain": "drift.run.maintain",
-    "plan": "drift.run.sync",
-    "rollback": "drift.run.rollback",
-    "verify": "drift.run.verify",
-    "write": "drift.run.write",
-    "doctor": "drift.run.doctor",
-    "history": "drift.run.history",
-    "init": "drift.run.init",
-    "report": "drift.run.report",
-    "status": "drift.run.status",
+    "sync": "drift.commands.sync",
+    "approve": "drift.commands.approve",
+    "inspect": "drift.commands.inspect",
+    "maintain": "drift.commands.maintain",
+    "plan": "drift.commands.sync",
+    "rollback": "drift.commands.rollback",
+    "verify": "drift.commands.verify",
+    "write": "drift.commands.write",
+    "doctor": "drift.commands.doctor",
+    "history": "drift.commands.history",
+    "init": "drift.commands.init",
+    "report": "drift.commands.report",
+    "status": "drift.commands.status",
 }
 
 __all__ = [

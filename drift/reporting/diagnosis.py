@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from drift.reporting.markup import notebook_table
 from drift.reporting.words import counted
-from drift.source.tsql import bracket
+from drift.source.sqlserver.tsql import bracket
 
 Level = Literal["ok", "skipped", "warning", "problem"]
 _NAMES_IN_FULL = 5

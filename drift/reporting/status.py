@@ -9,7 +9,7 @@ from typing import Any, Literal
 from drift.reporting.markup import notebook_table
 from drift.reporting.words import counted, moment, span
 from drift.schema.events import Drift, SchemaEvent
-from drift.schema.marks import Position
+from drift.schema.positions import Position
 
 Health = Literal["ok", "overdue", "held", "failed"]
 

@@ -162,11 +162,11 @@ class Delivery:
         return Share(name, pipeline, order, None, extract, None, stop, mode.startswith("discard"))
 
     def _open_child(self, child: Pipeline, whole: Extract) -> Description | None:
-        found, mark, name = child.open(), child.state.mark, child.target.name
-        if found and not mark and found.properties.get(SOURCE_PROPERTY) != child.result.table:
+        found, revision, name = child.open(), child.state.revision, child.target.name
+        if found and not revision and found.properties.get(SOURCE_PROPERTY) != child.result.table:
             raise TableError(f"{name}, a child table's place, is taken. Set another destination.")
-        if mark and self._order.fetch and not whole.is_complete:
-            gap = found and found.mark != mark and child.target.interference(mark)
+        if revision and self._order.fetch and not whole.is_complete:
+            gap = found and found.revision != revision and child.target.interference(revision)
             if gap or not found:
                 raise NeedsAllRows(f"the child table {name} was changed by someone else")
         return found

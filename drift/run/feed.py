@@ -13,12 +13,12 @@ from drift.config.names import Table
 from drift.engine.extract import Extract
 from drift.run.overrides import overridden_shape, override
 from drift.schema.columns import Shape
-from drift.schema.marks import Gap, Position
-from drift.source.cache import SchemaCache
-from drift.source.connection import Connection
-from drift.source.failures import SchemaMoved
-from drift.source.survey import Survey
-from drift.source.table import SourceTable
+from drift.schema.positions import Gap, Position
+from drift.source.sqlserver.cache import SchemaCache
+from drift.source.sqlserver.connection import Connection
+from drift.source.sqlserver.failures import SchemaMoved
+from drift.source.sqlserver.survey import Survey
+from drift.source.sqlserver.table import SourceTable
 from drift.state.model import TableState
 
 _T = TypeVar("_T")

@@ -1,12 +1,12 @@
 """Whose a target is. Its properties say so, since another job has another control table."""
 
 from drift.state.model import TableState
-from drift.target.protocol import OWNER_PROPERTY, SOURCE_PROPERTY, Description, Target
+from drift.target.protocol import SOURCE_PROPERTY, WRITER_PROPERTY, Description, Target
 
 
 def other_owner(found: Description, state: TableState, table: str) -> str | None:
     """Who else writes the target, in words. None if it is this table's, or nobody's."""
-    source, owner = found.properties.get(SOURCE_PROPERTY), found.properties.get(OWNER_PROPERTY)
+    source, owner = found.properties.get(SOURCE_PROPERTY), found.properties.get(WRITER_PROPERTY)
     if source and source.lower() != table.lower():
         return source
     if state.owner and owner and owner != state.owner:
@@ -16,4 +16,4 @@ def other_owner(found: Description, state: TableState, table: str) -> str | None
 
 def is_free(found: Description, state: TableState, target: Target) -> bool:
     """Whether a target that the control table does not know may be filled without asking."""
-    return found.properties.get(OWNER_PROPERTY) in (None, state.owner) and target.read().isEmpty()
+    return found.properties.get(WRITER_PROPERTY) in (None, state.owner) and target.read().isEmpty()

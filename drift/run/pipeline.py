@@ -11,6 +11,7 @@ from drift.batch.casts import align
 from drift.batch.differences import Differences, count_live, numbered
 from drift.batch.keys import Key, span_of
 from drift.batch.reshape import as_fields
+from drift.commands.context import Run
 from drift.config import TableSettings
 from drift.config.contract import Contract
 from drift.engine.extract import Extract
@@ -19,7 +20,6 @@ from drift.errors import TableError
 from drift.reporting.results import TableResult
 from drift.run import holds
 from drift.run.comparing import Comparer, data_columns
-from drift.run.context import Run
 from drift.run.narration import describe, describe_backfill, describe_changes, explain_migration
 from drift.run.order import Order
 from drift.run.ownership import other_owner
@@ -30,7 +30,13 @@ from drift.schema.columns import DELETED_AT, OP, POSITION, Field, Shape
 from drift.schema.events import SchemaEvent
 from drift.schema.plan import Cast, Plan
 from drift.state.model import Intent, Migration, TableState
-from drift.target.protocol import KEY_PROPERTY, OWNER_PROPERTY, SOURCE_PROPERTY, Description, Target
+from drift.target.protocol import (
+    KEY_PROPERTY,
+    SOURCE_PROPERTY,
+    WRITER_PROPERTY,
+    Description,
+    Target,
+)
 
 Save = Callable[[TableState, Sequence[SchemaEvent]], None]
 
@@ -212,7 +218,7 @@ class Pipeline:
                 target.alter(plan.changes)
             else:
                 rows = prepared.extract.rows if is_replaced else prepared.stored
-                target.rewrite(as_fields(rows, plan.fields), plan.changes, basis=found.mark)
+                target.rewrite(as_fields(rows, plan.fields), plan.changes, basis=found.revision)
         result.status = "ok"
         result.columns_added += [c.column for c in plan.changes if isinstance(c, AddColumn)]
         result.columns_dropped += [c.column for c in plan.changes if isinstance(c, DropColumn)]
@@ -280,13 +286,13 @@ class Pipeline:
         return intent.tag or ""
 
     def _marked(self, state: TableState) -> TableState:
-        return replace(state, mark=self.target.mark(), intent=None)
+        return replace(state, revision=self.target.revision(), intent=None)
 
     def _properties(self, shape: Shape, state: TableState) -> dict[str, str]:
         return {
             KEY_PROPERTY: _key_text(shape),
             SOURCE_PROPERTY: self.result.table,
-            OWNER_PROPERTY: state.owner or "",
+            WRITER_PROPERTY: state.owner or "",
         }
 
     def _own_fields(self, shape: Shape, order: Order) -> list[Field]:

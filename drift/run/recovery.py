@@ -34,7 +34,7 @@ def recover(
             if dry_run:
                 raise TableError("A schema change was interrupted. The next sync finishes it.")
             target.alter(remaining)
-    return replace(intent.after, mark=target.mark()), intent.events
+    return replace(intent.after, revision=target.revision()), intent.events
 
 
 def _upgrades_made(intent: Intent, target: Target) -> tuple[SchemaEvent, ...]:

@@ -9,7 +9,7 @@ from drift.run.feed import Feed
 from drift.run.ownership import is_free
 from drift.run.pipeline import Pipeline
 from drift.schema.columns import Shape
-from drift.schema.marks import Gap
+from drift.schema.positions import Gap
 from drift.target.protocol import Description
 
 Request = Literal["sync", "reload", "adopt", "replay"]
@@ -31,7 +31,7 @@ def why_reload(
     pipeline: Pipeline, feed: Feed, found: Description | None, request: Request
 ) -> Reload | None:
     state = pipeline.state
-    if not state.mark:
+    if not state.revision:
         if not found or is_free(found, state, pipeline.target):
             return None
         if request == "sync" and not state.reload_owed:
@@ -52,7 +52,9 @@ def why_reload(
         was_switched_off = pipeline.settings.read == "auto" and state.reader != "full"
         reason = f"the reader changed from {state.reader} to {feed.reader.name}"
         return Reload(reason, "lost" if was_switched_off else "changed")
-    gap = feed.gap() or (found.mark != state.mark and pipeline.target.interference(state.mark))
+    gap = feed.gap() or (
+        found.revision != state.revision and pipeline.target.interference(state.revision)
+    )
     if gap:
         return Reload.of(gap)
     if has_other_key(state.shape, feed.shape):

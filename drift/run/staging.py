@@ -11,8 +11,8 @@ from drift.engine.sql import quote
 from drift.errors import TableError
 from drift.run.feed import Feed
 from drift.run.pipeline import Pipeline
-from drift.source.failures import SchemaMoved
-from drift.source.ranges import is_composite, predicates
+from drift.source.sqlserver.failures import SchemaMoved
+from drift.source.sqlserver.ranges import is_composite, predicates
 from drift.state.model import Load
 from drift.target.locate import digest, related_name
 from drift.target.protocol import SOURCE_PROPERTY

@@ -5,13 +5,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 
 from drift.batch.keys import Key
+from drift.commands.context import Run
 from drift.config import TableSettings
 from drift.config.names import Table
 from drift.engine.extract import FEW_ROWS, Extract
 from drift.errors import TableError
 from drift.reporting.results import TableResult
 from drift.run import holds
-from drift.run.context import Run
 from drift.run.delivery import Delivery, lasting_caveats
 from drift.run.feed import DatabaseAccess, Feed, with_renewal
 from drift.run.order import Advance, Order
@@ -20,8 +20,8 @@ from drift.run.preparing import NeedsAllRows
 from drift.run.reloads import Reload, Request, has_other_key, permit, why_reload
 from drift.run.staging import StagedLoad, discard_staging
 from drift.schema.events import SchemaEvent
-from drift.source.failures import SchemaMoved
-from drift.source.table import ChangesLost
+from drift.source.sqlserver.failures import SchemaMoved
+from drift.source.sqlserver.table import ChangesLost
 from drift.state.model import TableState
 from drift.target.locate import is_path
 from drift.target.protocol import Description, Target
@@ -60,11 +60,11 @@ class TableJob:
         state = self.state
         intents = any(each.intent for each in (state, *state.children.values()))
         is_settled = not (intents or state.pending or state.held or state.reload_owed)
-        if not (feed.reader.is_exact and feed.last and state.mark and is_settled):
+        if not (feed.reader.is_exact and feed.last and state.revision and is_settled):
             return None
         if (state.owed and self.settings.backfill) or state.digest != feed.digest or feed.gap():
             return None
-        if self.pipeline.target.has_moved(state.mark):
+        if self.pipeline.target.has_moved(state.revision):
             return None
         return feed.reader.wake_condition(feed.last)
 
@@ -197,7 +197,7 @@ class TableJob:
             json_columns=tuple(column.name for column in selection.json_columns),
             is_large=is_large,
             is_small=is_mirror and not (is_large or self.database.cache.may_be_stale(self.table)),
-            is_barred=self.is_newcomer and not (found or self.state.mark),
+            is_barred=self.is_newcomer and not (found or self.state.revision),
         )
 
     def _carry(
@@ -248,7 +248,9 @@ class TableJob:
     def _write_mode(self, feed: Feed, found: Description | None) -> str:
         before = self.state.write if found else None
         wanted: str = self.settings.write
-        if wanted == "append" and (feed.reader.is_feed or (before == "log" and feed.shape.key)):
+        if wanted == "append" and (
+            feed.reader.reports_changes or (before == "log" and feed.shape.key)
+        ):
             wanted = "log"
         if before and before != wanted:
             kinds = {"merge": "a mirror", "append": "appended rows", "log": "a change log"}
@@ -266,7 +268,7 @@ class TableJob:
         if has_other_key(state.shape, feed.shape):
             note = f"the key is now ({', '.join(feed.shape.key)})"
             events.append(SchemaEvent("key", action="reload", note=note))
-        if reload and not state.mark:
+        if reload and not state.revision:
             events.append(SchemaEvent("adopted", action="repair", note=reload.reason))
         elif reload and reload.cause not in ("doubt", "replay"):
             events.append(SchemaEvent("reloaded", action="reload", note=reload.reason))

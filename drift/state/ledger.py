@@ -90,7 +90,10 @@ class Ledger:
             }
             for event in events
         ]
-        self._add(rows + self._document_rows("state", table, _STATE.dump_json(state).decode()))
+        self._add(
+            rows
+            + self._document_rows("state", table, _STATE.dump_json(state, by_alias=True).decode())
+        )
 
     def note(self, record: str, *, detail: Mapping[str, Any] | None = None, **columns: Any) -> None:
         """Add a record of history: a run, a table's part in it, a verification."""

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 from datetime import datetime
+from typing import Annotated
+
+from pydantic import Field as Stored
 
 from drift.schema.changes import Change
 from drift.schema.columns import Column, Field, Shape
 from drift.schema.events import Drift, SchemaEvent
-from drift.schema.marks import Mark, NamedColumns, Position
+from drift.schema.positions import NamedColumns, Position, Revision
 
 
 @dataclass(frozen=True)
@@ -17,7 +20,7 @@ class TableState:
     origin: tuple[str, ...] = ()  # database, schema and table
     server: str | None = None  # where the position was taken
     owner: str | None = None  # random; the target carries it too, so another job's is known
-    mark: Mark | None = None
+    revision: Annotated[Revision | None, Stored(alias="mark")] = None
     shape: Shape | None = None  # as last synced
     retired: tuple[Column, ...] = ()
     names: NamedColumns = field(default_factory=dict)

@@ -60,7 +60,7 @@ def _inspect_delta(name: str, count: int) -> Inspection:
     import pyarrow as pa
     from pyarrow.fs import FileSystem
 
-    from drift.target.delta_log import FileLog, spelled
+    from drift.target.delta.log import FileLog, spelled
 
     if not is_path(name):
         raise DriftError(
@@ -145,7 +145,7 @@ def _open_iceberg(name: str) -> Table:
     from pyiceberg.table import StaticTable
     from pyiceberg.utils.config import Config
 
-    from drift.target.iceberg_folder import metadata_files
+    from drift.target.iceberg.folder import metadata_files
 
     if folder := local_folder(name):
         # Not by the version hint, which a crash may have left behind.

@@ -66,11 +66,11 @@ def open_target(spark: SparkSession, output: Output, name: str) -> Target:
     """The table at a path or of a catalog name, which need not exist. Nothing is read yet."""
     match output.format:
         case "delta":
-            from drift.target.delta import DeltaTarget
+            from drift.target.delta.table import DeltaTarget
 
             return DeltaTarget(spark, normalised(name), allowed=output.features)
         case "iceberg":
-            from drift.target.iceberg import IcebergTarget
+            from drift.target.iceberg.table import IcebergTarget
 
             return IcebergTarget(spark, normalised(name))
         case _:

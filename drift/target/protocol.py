@@ -8,19 +8,19 @@ from typing import TYPE_CHECKING, Protocol
 
 from drift.schema.changes import Change
 from drift.schema.columns import Field
-from drift.schema.marks import Gap, Mark
+from drift.schema.positions import Gap, Revision
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
 KEY_PROPERTY = "drift.primary_key"  # a JSON list
 SOURCE_PROPERTY = "drift.source"
-OWNER_PROPERTY = "drift.owner"
+WRITER_PROPERTY = "drift.owner"
 
 
 @dataclass(frozen=True)
 class Description:
-    mark: Mark
+    revision: Revision
     fields: tuple[Field, ...]
     properties: Mapping[str, str]
 
@@ -42,16 +42,16 @@ class Target(Protocol):
     def describe(self) -> Description | None:
         """The table as it is now, or None if there is none."""
 
-    def mark(self) -> Mark | None:
-        """The mark that `describe` would give, at no greater cost."""
+    def revision(self) -> Revision | None:
+        """The revision that `describe` would give, at no greater cost."""
 
     def count_created(self) -> int:
         """The rows of a table that nothing was written to since `create`."""
 
-    def has_moved(self, mark: Mark) -> bool:
-        """Whether the table is gone or past `mark`, where that can be told without Spark."""
+    def has_moved(self, revision: Revision) -> bool:
+        """Whether the table is gone or past `revision`, where that can be told without Spark."""
 
-    def interference(self, since: Mark) -> Gap | None:
+    def interference(self, since: Revision) -> Gap | None:
         """Certain if the table was replaced or restored; uncertain if others wrote rows."""
 
     def stored_type(self, type_: str) -> str:
@@ -81,7 +81,7 @@ class Target(Protocol):
     def alter(self, changes: Sequence[Change]) -> None:
         """Make supported changes in order, in any number of commits, upgrades first."""
 
-    def rewrite(self, rows: DataFrame, changes: Sequence[Change], *, basis: Mark) -> None:
+    def rewrite(self, rows: DataFrame, changes: Sequence[Change], *, basis: Revision) -> None:
         """Replace the rows and make the changes, upgrades first. `rows` may read this table.
 
         Keeps identity, history, properties, comments, partitioning and order, or refuses before

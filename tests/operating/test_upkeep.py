@@ -1,7 +1,7 @@
 from deltalake import DeltaTable
 
+from drift.commands.upkeep import compact_when_due
 from drift.reporting.results import RunResult
-from drift.run.upkeep import compact_when_due
 from drift.schema.events import SchemaEvent
 from drift.state.ledger import Ledger
 from drift.state.model import TableState

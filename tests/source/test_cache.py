@@ -1,7 +1,7 @@
 import json
 from types import SimpleNamespace
 
-from drift.source.cache import are_all_small
+from drift.source.sqlserver.cache import are_all_small
 from drift.state.ledger import Ledger
 from drift.state.stores import NoStore
 

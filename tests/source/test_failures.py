@@ -4,7 +4,7 @@ import pytest
 
 from drift.config import Source
 from drift.errors import StartError, TableError
-from drift.source.failures import Denied, SchemaMoved, Transient, Unreachable, explain
+from drift.source.sqlserver.failures import Denied, SchemaMoved, Transient, Unreachable, explain
 
 SOURCE = Source(host="sql.example.com", user="reader")
 NO_TLS = (

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from drift.source.gate import Gate
+from drift.source.sqlserver.gate import Gate
 
 
 @pytest.mark.parametrize(("capacity", "widest"), [(1, 1), (2, 1), (4, 3), (8, 6)])

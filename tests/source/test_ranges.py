@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from drift.config import load_settings
-from drift.source.catalog import define, list_tables
-from drift.source.connection import Connection, Server
-from drift.source.ranges import find_bounds, predicates, range_column
+from drift.source.sqlserver.catalog import define, list_tables
+from drift.source.sqlserver.connection import Connection, Server
+from drift.source.sqlserver.ranges import find_bounds, predicates, range_column
 
 BOUNDS = st.lists(st.lists(st.sampled_from("123"), min_size=1, max_size=3), min_size=1, max_size=6)
 

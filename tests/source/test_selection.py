@@ -6,9 +6,9 @@ import pytest
 
 from drift.config import TableSettings
 from drift.schema.declared import SqlType
-from drift.source.catalog import Definition, Entry, SourceColumn
-from drift.source.failures import SchemaMoved
-from drift.source.selection import select
+from drift.source.sqlserver.catalog import Definition, Entry, SourceColumn
+from drift.source.sqlserver.failures import SchemaMoved
+from drift.source.sqlserver.selection import select
 
 
 def table(text="id:1 code:2 ssn:3", *, primary=(1,), unique=(), object_id=7):

@@ -1,6 +1,6 @@
 import pytest
 
-from drift.source.readers.watermark import _ordinal
+from drift.source.sqlserver.readers.watermark import _ordinal
 
 
 @pytest.mark.parametrize("fraction", ["", ".123", ".1234567"])

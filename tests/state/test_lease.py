@@ -8,9 +8,9 @@ import pytest
 from deltalake import DeltaTable
 
 import drift
+from drift.commands.context import open_ledger
 from drift.config import State
 from drift.errors import StartError
-from drift.run.context import open_ledger
 from drift.state import lease as leases
 from drift.state.lease import TERM, Lease, LeaseLost
 from drift.state.ledger import Ledger

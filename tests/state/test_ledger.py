@@ -10,7 +10,7 @@ from drift.schema.changes import AddColumn, DropColumn, RenameColumn, RetypeColu
 from drift.schema.columns import Column, Field, Shape
 from drift.schema.declared import SqlType
 from drift.schema.events import Drift, SchemaEvent
-from drift.schema.marks import Mark, NamedColumn
+from drift.schema.positions import NamedColumn, Revision
 from drift.state import records
 from drift.state.claim import claim
 from drift.state.ledger import FORMAT_VERSION, Ledger
@@ -43,7 +43,7 @@ def test_a_state_comes_back_exactly(store):
     )
     state = replace(
         STATE,
-        mark=Mark("id", "0"),
+        revision=Revision("id", "0"),
         shape=Shape((Column("n", "int", SqlType("int"), 1),), ("n",), "7@2024"),
         names={"exclude_columns:ssn": (NamedColumn("7@2024", 3, "ssn"),)},
         position={"version": 0, "value": 2**64 - 1, "lsn": "00000000000000000010", "fork": None},

@@ -4,7 +4,7 @@ import pytest
 
 import drift
 from drift.sandbox import Sandbox
-from drift.source.survey import Survey
+from drift.source.sqlserver.survey import Survey
 from tests.support import lake
 from tests.support.sqlserver import SqlServer
 from tests.support.story import fine, kinds

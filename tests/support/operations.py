@@ -6,13 +6,13 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from drift.alerts.announce import announce
+from drift.commands.sync import note_run, note_table
 from drift.config import load_settings
 from drift.reporting.results import RunResult, TableResult
-from drift.run.alerting import announce
 from drift.run.standing import tell_time_left
-from drift.run.sync import note_run, note_table
 from drift.schema.events import Drift, SchemaEvent
-from drift.schema.marks import Mark
+from drift.schema.positions import Revision
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
 from drift.state.stores import LocalStore
@@ -101,7 +101,7 @@ class Job:
         if table.ok:
             state = replace(
                 state,
-                mark=Mark("id", "1"),
+                revision=Revision("id", "1"),
                 reader="change_tracking",
                 position={"version": self.runs},
                 retention_seconds=100 * 3600,

@@ -21,7 +21,7 @@ def every_table_is_large(monkeypatch):
 
 @pytest.mark.parametrize("fmt", ["delta", "iceberg"])
 def test_a_first_load_is_not_staged_and_survives_a_cut_connection(table, monkeypatch, fmt):
-    monkeypatch.setattr("drift.source.table.stage", lambda rows: pytest.fail("staged"))
+    monkeypatch.setattr("drift.source.sqlserver.table.stage", lambda rows: pytest.fail("staged"))
     t = table(fmt, "Poured")
     t.create("id int PRIMARY KEY, n int")
     t.sql("INSERT INTO {t} SELECT value, 7 FROM GENERATE_SERIES(1, 5000)")

@@ -6,7 +6,8 @@ from types import SimpleNamespace
 import pytest
 
 import drift
-from drift.run import schedule, staging
+from drift.commands import schedule
+from drift.run import staging
 from drift.run.table import TableJob
 from drift.state.ledger import Ledger
 from drift.state.stores import LocalStore

@@ -46,7 +46,7 @@ class Table:
             partition_by=partition_by,
             tag="first",
         )
-        return self.mark
+        return self.revision
 
     def merge(self, columns, *rows, key="id"):
         """Each row ends with its operation."""
@@ -64,8 +64,8 @@ class Table:
         return self.spark.sql(statement.replace("{catalog}", table.partition(".")[0])).collect()
 
     @property
-    def mark(self):
-        return self.target.describe().mark
+    def revision(self):
+        return self.target.describe().revision
 
     def rows(self):
         if self.output.path:

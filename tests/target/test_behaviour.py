@@ -11,7 +11,7 @@ import pytest
 from drift.engine.sql import quote
 from drift.errors import TableError
 from drift.schema.changes import AddColumn, DropColumn, RenameColumn, RetypeColumn, in_order
-from drift.schema.marks import Mark
+from drift.schema.positions import Revision
 
 slow = pytest.mark.slow
 FORMATS = ("delta", "iceberg")
@@ -33,7 +33,7 @@ def test_create_append_and_merge(make, format, catalog):
     target = table.target
     assert target.describe() is None
     assert not target.has_commit("first")
-    assert target.interference(Mark("an id", "0")).certain
+    assert target.interference(Revision("an id", "0")).certain
 
     columns = "id int, name string, note string, _drift_deleted_at timestamp"
     rows = ("1, 'a', 'kept', '2020-01-01'", "2, 'b', NULL, NULL", "3, 'c', 'x', NULL")
@@ -96,7 +96,7 @@ def test_changes_in_place_rewrite_no_file(make, format):
     assert table.rows() == [(1, "a", "b", None, None)]
     assert table.target.interference(first) is None
     assert table.target.read(first.version).columns == ["id", "a", "b", "old"]
-    assert table.target.read(table.mark.version).columns == ["id", "b", "a", "old", "Seen At"]
+    assert table.target.read(table.revision.version).columns == ["id", "b", "a", "old", "Seen At"]
 
 
 @slow
@@ -141,7 +141,7 @@ def test_rewrite_keeps_the_table_and_can_be_undone(make, format, catalog):
     )
     table.sql("ALTER TABLE {t} ALTER COLUMN flag COMMENT 'checked'")
     table.sql("ALTER TABLE {t} ALTER COLUMN old COMMENT 'it\\'s old'")
-    basis = table.mark
+    basis = table.revision
     pin = target.pin()
     changes = [
         RetypeColumn("flag", "boolean", "string"),
@@ -170,7 +170,7 @@ def test_rewrite_keeps_the_table_and_can_be_undone(make, format, catalog):
         "at": None,
     }
     after = target.describe()
-    assert (after.mark.table_id, after.properties["team"]) == (first.table_id, "sales")
+    assert (after.revision.table_id, after.properties["team"]) == (first.table_id, "sales")
     details = [tuple(row[:2]) for row in table.sql("DESCRIBE TABLE EXTENDED {t}")]
     assert details.count(("region", "string")) == 2  # as a column and as a partition
     assert ("Comment", "All orders") in details
@@ -181,7 +181,7 @@ def test_rewrite_keeps_the_table_and_can_be_undone(make, format, catalog):
     assert table.rows() == [(1, True, "x", 0, "north"), (2, False, "y", 0, "south")]
     assert list(table.types()) == ["id", "flag", "old", "gone", "region"]
     assert table.comments()["old"] == "it's old"
-    assert target.interference(after.mark).certain
+    assert target.interference(after.revision).certain
 
 
 @both
@@ -190,19 +190,19 @@ def test_refusals_write_nothing(make, format):
     target = table.target
     stale = table.create("id int, region string", "1, 'north'", partition_by=["region"])
     table.sql("INSERT INTO {t} VALUES (2, 'south')")
-    mark = table.mark
+    revision = table.revision
     gap = target.interference(stale)
     assert gap and not gap.certain
 
     with pytest.raises(TableError, match="someone else wrote"):
         target.rewrite(target.read(stale.version), [], basis=stale)
     with pytest.raises(TableError, match=r"partitioned.* by region"):
-        target.rewrite(target.read().drop("region"), [DropColumn("region")], basis=mark)
+        target.rewrite(target.read().drop("region"), [DropColumn("region")], basis=revision)
     with pytest.raises(TableError, match="cannot retype id, drop region in place"):
         target.alter([RetypeColumn("id", "int", "string"), DropColumn("region")])
     with pytest.raises(TableError, match="no column other"):
         target.append(table.frame("other int", "1"), tag="x")
-    assert table.mark == mark
+    assert table.revision == revision
 
 
 ODD = ("a]b", "it's", "VAT %", "a.b", "tick`s", "Größe", "x,y (z)")
@@ -234,7 +234,7 @@ def test_odd_names(make, format, names):
 
     rows = table.target.read()
     rows = rows.selectExpr("CAST(`a]b` AS string) AS `a]b`", *map(quote, rows.columns[1:]))
-    table.target.rewrite(rows, [RetypeColumn("a]b", "int", "string")], basis=table.mark)
+    table.target.rewrite(rows, [RetypeColumn("a]b", "int", "string")], basis=table.revision)
     assert table.rows() == [("5", *expected[1:])]
     assert list(table.types()) == [name.replace("tick`s", "n.e`w") for name in names]
 
@@ -292,15 +292,15 @@ def test_other_writers_are_noticed(make, format, catalog):
     table.create("id int", "1", "2")
 
     def after(statement):
-        mark = table.mark
+        revision = table.revision
         table.sql(statement)
-        gap = table.target.interference(mark)
+        gap = table.target.interference(revision)
         return gap and ("certain" if gap.certain else "uncertain")
 
     assert after("ALTER TABLE {t} SET TBLPROPERTIES ('a' = 'b')") is None
     assert after("ALTER TABLE {t} ADD COLUMNS (note string)") is None
-    assert table.target.read(table.mark.version).columns == ["id", "note"]
-    earlier = table.mark.version
+    assert table.target.read(table.revision.version).columns == ["id", "note"]
+    earlier = table.revision.version
     assert after("UPDATE {t} SET note = 'x'") == "uncertain"
     assert after("DELETE FROM {t} WHERE id = 1") == "uncertain"
     undo = {
@@ -338,19 +338,19 @@ def test_maintain_keeps_recent_pins_and_positions(make, format, catalog):
     table.create("id int", "0")
     pin = target.pin()
     rows = target.read().selectExpr("CAST(id AS string) AS id")
-    target.rewrite(rows, [RetypeColumn("id", "int", "string")], basis=table.mark)
+    target.rewrite(rows, [RetypeColumn("id", "int", "string")], basis=table.revision)
     for number in range(1, 5):
         target.append(table.frame("id string", f"'{number}'"), tag=f"batch {number}")
-    mark = table.mark
+    revision = table.revision
 
     assert target.maintain(keep_hours=1).startswith("compacted 5 files into 1;")
     target.check_restorable(pin)
-    assert target.interference(mark) is None
+    assert target.interference(revision) is None
 
     assert target.maintain(keep_hours=0).startswith("nothing to compact;")
     with pytest.raises(TableError, match="expired, or its files are gone"):
         target.restore(pin)
-    assert target.interference(mark) is None
+    assert target.interference(revision) is None
     assert target.has_commit("batch 4")
     assert table.rows() == [("0",), ("1",), ("2",), ("3",), ("4",)]
     if not catalog:
@@ -379,9 +379,9 @@ def test_tables_side_by_side(make, format, catalog):
         table = tables[number]
         empty = table.frame("id int", "0").limit(0)
         table.target.create(empty, properties={}, partition_by=(), tag=f"made {number}")
-        mark = table.mark
+        revision = table.revision
         table.merge("id int", f"{number}, 'insert'")
-        assert table.target.interference(mark) is None
+        assert table.target.interference(revision) is None
         return [table.target.has_commit(f"made {other}") for other in range(3)], table.rows()
 
     with ThreadPoolExecutor(3) as pool:

@@ -7,9 +7,9 @@ from deltalake import DeltaTable
 from drift.errors import TableError
 from drift.schema.changes import AddColumn, RenameColumn, RetypeColumn
 from drift.schema.columns import Field
-from drift.target.delta_features import widens
-from drift.target.delta_history import SparkLog
-from drift.target.delta_log import FileLog
+from drift.target.delta.features import widens
+from drift.target.delta.history import SparkLog
+from drift.target.delta.log import FileLog
 from drift.target.inspection import inspect_target
 
 slow = pytest.mark.slow
@@ -103,12 +103,12 @@ def test_a_rewrite_keeps_clustering_or_refuses(make, catalog):
     table.create("id int, a int", "1, 2")
     table.sql("ALTER TABLE {t} CLUSTER BY (id)")
     rows = table.target.read().selectExpr("id", "CAST(a AS string) AS a")
-    table.target.rewrite(rows, [RetypeColumn("a", "int", "string")], basis=table.mark)
+    table.target.rewrite(rows, [RetypeColumn("a", "int", "string")], basis=table.revision)
     assert table.sql("DESCRIBE DETAIL {t}")[0].clusteringColumns == ["id"]
 
     rows = table.target.read().selectExpr("id AS key", "a")
     with pytest.raises(TableError, match="clustered by id"):
-        table.target.rewrite(rows, [RenameColumn("id", "key")], basis=table.mark)
+        table.target.rewrite(rows, [RenameColumn("id", "key")], basis=table.revision)
 
 
 @slow
@@ -125,7 +125,7 @@ def test_a_log_that_was_cleaned_up(make, policy):
         Path(table.name, "_delta_log", f"{version:020}.json").unlink()
 
     state = FileLog(table.name).state()
-    assert (state.mark, state.fields) == (by_spark.mark, by_spark.fields)
+    assert (state.revision, state.fields) == (by_spark.revision, by_spark.fields)
     assert (state.properties, state.partition_by) == (by_spark.properties, ("id",))
     gap = table.target.interference(first)
     assert "no longer reaches back" in gap.reason and not gap.certain

@@ -6,8 +6,8 @@ from pyspark.sql import DataFrameWriterV2
 
 from drift.errors import TableError
 from drift.schema.changes import AddColumn, DropColumn, RenameColumn, RetypeColumn
-from drift.target.iceberg import IcebergTarget
-from drift.target.iceberg_snapshots import Snapshot, gap_in
+from drift.target.iceberg.snapshots import Snapshot, gap_in
+from drift.target.iceberg.table import IcebergTarget
 from drift.target.locate import open_target
 from tests.support import lake
 
@@ -105,7 +105,7 @@ def test_a_rewrite_and_a_restore_keep_partitioning_and_order(make, order, mode):
 
     rows = table.target.read().selectExpr("id", "`seen at`", "`a, b` AS c", "string(n) AS n")
     changes = [RenameColumn("a, b", "c"), RetypeColumn("n", "int", "string")]
-    table.target.rewrite(rows, changes, basis=table.mark)
+    table.target.rewrite(rows, changes, basis=table.revision)
     assert layout(table) == (partitions, ["identity c DESC", "truncate[10] id ASC"], mode)
     assert [row[2:] for row in table.rows()] == [("x", "5")]
 
@@ -122,7 +122,7 @@ def test_a_swap_by_rewrite_and_a_pin_after_a_change_in_place(make):
     pin = table.target.pin()
     changes = [RenameColumn("a", "t"), RenameColumn("b", "a"), RenameColumn("t", "b")]
     rows = table.target.read().selectExpr("a AS b", "b AS a", "c")
-    table.target.rewrite(rows, changes, basis=table.mark)
+    table.target.rewrite(rows, changes, basis=table.revision)
     assert lake.read_rows("iceberg", table.name) == [{"b": 1, "a": "x", "c": None}]
 
     table.target.alter([AddColumn("d", "int")])
@@ -152,4 +152,4 @@ def test_a_partition_column_keeps_its_family(make):
     rows = table.target.read().selectExpr("id", "string(part) AS part")
     with pytest.raises(TableError, match="partitioned by part, which cannot go from int to string"):
         table.target.rewrite(rows, [RetypeColumn("part", "int", "string")], basis=basis)
-    assert table.mark == basis
+    assert table.revision == basis

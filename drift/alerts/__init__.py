@@ -1,0 +1,1 @@
+"""What to announce, to whom, and what has been sent."""

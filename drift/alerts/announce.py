@@ -1,0 +1,224 @@
+"""Announcing a run. Alerts are stored before they are sent, so none is lost with its run."""
+
+from __future__ import annotations
+
+import logging
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from drift.alerts.alert import Alert, Subject, as_wanted
+from drift.alerts.memory import Memory, Owed, recall, remember, take_in
+from drift.alerts.routes import deliver, routes
+from drift.commands.context import new_run_id, open_ledger
+from drift.config import Settings, TableSettings
+from drift.config.notifications import Filter
+from drift.engine.failures import stack_of, summarise
+from drift.errors import DriftError, SettingsError
+from drift.reporting.results import RunResult, TableResult
+from drift.reporting.retention import Expiry
+from drift.run.standing import THE_RUN, Standing, configured, covered, is_group, origin_of
+from drift.schema.events import SchemaEvent
+from drift.state.ledger import Ledger
+from drift.state.stores import NoStore
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+log = logging.getLogger("drift")
+OnEvent = Callable[[Alert], Any]
+_CALLBACK = "on_event"
+
+
+def announce(
+    ledger: Ledger,
+    result: RunResult,
+    *,
+    settings: Settings | None = None,
+    table_settings: TableSettings | None = None,
+    on_event: OnEvent | None = None,
+) -> None:
+    """Send what is news, and what earlier runs still owe. Trouble becomes a warning.
+
+    Call it after `note_run`, with no flush between: a run on record counts as announced.
+    `table_settings` gives the owner and the layer where there are no `settings`.
+    """
+    if result.dry_run or not (on_event or (settings and settings.notifications)):
+        return
+    try:
+        announcer = _Announcer(ledger, result, settings, table_settings)
+        announcer.take_in_run()
+        announcer.send(on_event)
+    except Exception as error:
+        log.debug("%s", stack_of(error))
+        result.warnings.append(f"alerts were not sent: {summarise(error)}")
+
+
+@contextmanager
+def announcing_failure(
+    settings: Settings, *, spark: SparkSession | None, on_event: OnEvent | None, dry_run: bool
+) -> Iterator[None]:
+    """Record and announce a run that ends in an error, and let the error go on."""
+    try:
+        yield
+    except Exception as error:
+        # Bad usage is for the person at the keyboard.
+        if not (dry_run or isinstance(error, SettingsError)):
+            message = str(error) if isinstance(error, DriftError) else summarise(error)
+            failure = TableResult(THE_RUN, status="failed", error=settings.redact(message))
+            result = RunResult(new_run_id(), [failure])
+            with suppress(Exception):
+                _announce_failure(result, settings, spark, on_event)
+            for warning in result.warnings:
+                log.warning("warning: %s", warning)
+        raise
+
+
+def _announce_failure(
+    result: RunResult, settings: Settings, spark: SparkSession | None, on_event: OnEvent | None
+) -> None:
+    with ExitStack() as stack:
+        try:
+            ledger = stack.enter_context(
+                open_ledger(settings.state, spark=spark, run_id=result.run_id, writes=True)
+            )
+        except DriftError:
+            # With nowhere to remember it, every such run is announced.
+            ledger = Ledger(NoStore(), run_id=result.run_id)
+        if not ledger.is_empty:
+            ledger.note("run", status="not_started", message=result.tables[0].error)
+        announce(ledger, result, settings=settings, on_event=on_event)
+
+
+class _Announcer:
+    def __init__(
+        self,
+        ledger: Ledger,
+        result: RunResult,
+        settings: Settings | None,
+        table_settings: TableSettings | None,
+    ) -> None:
+        self._ledger, self._result, self._now = ledger, result, datetime.now(UTC)
+        self._settings, self._table_settings = settings, table_settings
+        self._standing, self._outcomes = Standing(ledger), {t.table: t for t in result.tables}
+        self._memories = {
+            name: memory.without_stale(self._now)
+            for name, memory in recall(ledger).items()
+            if self._is_ours(name)
+        }
+
+    def take_in_run(self) -> None:
+        changes: dict[str, dict[SchemaEvent, None]] = defaultdict(dict)
+        for each in self._ledger.unannounced():
+            changes[each.source_table][each.event] = None
+        for name, table in self._outcomes.items():
+            state = None if table.ok else self._ledger.state(name)
+            self._memories[name] = take_in(
+                self._memories.get(name, Memory()),
+                table,
+                changes=[self._redacted(event) for event in changes[name]],
+                pending=state.pending if state else (),
+                expiry=None if table.ok else self._expiry(name),
+                run_id=self._result.run_id,
+                now=self._now,
+            )
+        # A failure of the run, a database or a pattern ends when a table under it is reached.
+        for name, memory in self._memories.items():
+            if memory.causes and name not in self._outcomes and covered(name, self._outcomes):
+                self._memories[name] = replace(memory, causes=(), reminders=0)
+        self._store()
+
+    def send(self, on_event: OnEvent | None) -> None:
+        owed = [each for memory in self._memories.values() for each in memory.owed]
+        if not owed:
+            return
+        messages = {
+            route: alerts
+            for route in routes(self._settings.notifications if self._settings else ())
+            if (alerts := self._owed_to(route.id, route.entries, owed))
+        }
+        failures = deliver(messages, run_id=self._result.run_id)
+        sent: dict[str, list[str]] = defaultdict(list)
+        missed: set[str] = set()
+        for route, alerts in messages.items():
+            if route in failures:
+                self._warn(route.label, failures[route])
+                missed.update(alert.id for alert in alerts)
+            else:
+                for alert in alerts:
+                    sent[alert.id].append(route.id)
+        for alert in self._owed_to(_CALLBACK, [Filter()], owed) if on_event else ():
+            try:
+                _ = on_event and on_event(alert)
+                sent[alert.id].append(_CALLBACK)
+            except Exception as error:
+                self._warn(_CALLBACK, summarise(error))
+                missed.add(alert.id)
+        for name, memory in self._memories.items():
+            left = (each for each in memory.owed if each.alert.id in missed)
+            still = tuple(Owed(each.alert, (*each.sent, *sent[each.alert.id])) for each in left)
+            self._memories[name] = replace(memory, owed=still)
+        self._store()
+
+    def _owed_to(self, route: str, filters: Sequence[Filter], owed: Sequence[Owed]) -> list[Alert]:
+        wanted = []
+        for each in owed:
+            alert, name = each.alert, each.alert.table or THE_RUN
+            if subject := self._subjects.get(name):
+                alert = replace(alert, owner=subject.owner, layer=subject.layer)
+            about = [self._subjects[table] for table in covered(name, self._subjects)]
+            if route not in each.sent:
+                wanted.append(as_wanted(alert, about or ([subject] if subject else []), filters))
+        return [alert for alert in wanted if alert]
+
+    @cached_property
+    def _subjects(self) -> dict[str, Subject]:
+        """The tables that this job is known to serve."""
+        names = filter(self._is_ours, {*self._ledger.documents("state"), *self._memories})
+        origins = {
+            name: origin_of(name, self._ledger, self._settings)
+            for name in names
+            if not is_group(name)
+        }
+        found = configured(self._settings, origins.values()) if self._settings else {}
+        return {
+            name: Subject(origin, own.owner, own.layer) if own else Subject(origin)
+            for name, origin in origins.items()
+            for own in [found.get(origin, self._table_settings)]
+            if own or name in self._memories
+        }
+
+    def _expiry(self, name: str) -> Expiry | None:
+        """For a failure that stops many tables, that of the one with the least time."""
+        names = covered(name, self._subjects) if is_group(name) else [name]
+        expiries = filter(None, map(self._standing.expiry, names))
+        return min(expiries, key=lambda expiry: expiry.at, default=None)
+
+    def _is_ours(self, name: str) -> bool:
+        """Jobs may share a control table, and each has its own routes."""
+        if name in self._outcomes or self._settings is None:
+            return name in self._outcomes
+        return name == THE_RUN or name.startswith(
+            tuple(f"{database.name}." for database in self._settings.databases)
+        )
+
+    def _redacted(self, event: SchemaEvent) -> SchemaEvent:
+        if self._settings and event.note:
+            return replace(event, note=self._settings.redact(event.note))
+        return event
+
+    def _warn(self, label: str, why: str) -> None:
+        warning = f"{label} did not take its alert ({why}); the next run tries again"
+        if warning not in self._result.warnings:
+            self._result.warnings.append(warning)
+
+    def _store(self) -> None:
+        for name, memory in self._memories.items():
+            remember(self._ledger, name, memory)
+        # A control table that cannot be written must not keep that very news from going out.
+        with suppress(Exception):
+            self._ledger.flush()

@@ -1,0 +1,100 @@
+"""What was announced about a table, what is still owed, and so what is news."""
+
+import hashlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
+from uuid import uuid4
+
+from pydantic import TypeAdapter
+
+from drift.alerts.alert import Alert, AlertKind
+from drift.reporting.results import TableResult
+from drift.reporting.retention import SENTENCE_START, Expiry
+from drift.run.standing import THE_RUN
+from drift.schema.events import Drift, SchemaEvent
+from drift.state.ledger import Ledger
+
+_OWED_FOR, _MOST_KEPT = timedelta(days=14), 20
+
+
+@dataclass(frozen=True)
+class Owed:
+    alert: Alert
+    sent: tuple[str, ...] = ()  # the ids of the routes that have it
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Stored as JSON: only add fields."""
+
+    causes: tuple[str, ...] = ()  # announced since the last success
+    reminders: int = 0
+    owed: tuple[Owed, ...] = ()
+
+    def owing(self, alert: Alert) -> "Memory":
+        return replace(self, owed=(*self.owed, Owed(alert))[-_MOST_KEPT:])
+
+    def without_stale(self, now: datetime) -> "Memory":
+        return replace(self, owed=tuple(o for o in self.owed if now - o.alert.at < _OWED_FOR))
+
+
+_MEMORY = TypeAdapter(Memory)
+
+
+def recall(ledger: Ledger) -> dict[str, Memory]:
+    return {name: _MEMORY.validate_json(text) for name, text in ledger.documents("alerts").items()}
+
+
+def remember(ledger: Ledger, table: str, memory: Memory) -> None:
+    if memory != Memory() or ledger.document("alerts", table):
+        ledger.save_document("alerts", table, _MEMORY.dump_json(memory).decode())
+
+
+def take_in(
+    memory: Memory,
+    table: TableResult,
+    *,
+    changes: Sequence[SchemaEvent],
+    pending: Sequence[Drift],
+    expiry: Expiry | None,
+    run_id: str,
+    now: datetime,
+) -> Memory:
+    """The memory after this outcome. Whatever in it is news makes one more alert that is owed."""
+    kind: AlertKind | None = "schema_change" if changes else None
+    message = None
+    if table.ok:
+        memory = replace(memory, causes=(), reminders=0)
+    else:
+        message = (table.error or table.status).partition(f"\n{SENTENCE_START}")[0]
+        cause, due = _cause(message, pending), expiry.reminders_due(now) if expiry else 0
+        if cause not in memory.causes:
+            stopped: AlertKind = "held" if table.status == "held" else "failed"
+            kind = "not_started" if table.table == THE_RUN else stopped
+            memory = replace(memory, causes=(*memory.causes, cause)[-_MOST_KEPT:])
+        elif due > memory.reminders:
+            kind = "expiring"
+        memory = replace(memory, reminders=max(due, memory.reminders))
+        message += f"\n{expiry.sentence(now)}" if expiry else ""
+    if kind is None:
+        return memory
+    alert = Alert(
+        uuid4().hex,
+        kind,
+        run_id,
+        now,
+        table=table.table or None,
+        status=table.status,
+        message=message,
+        schema_update=tuple(changes),
+        expires_at=expiry.at if expiry else None,
+    )
+    return memory.owing(alert)
+
+
+def _cause(message: str, pending: Sequence[Drift]) -> str:
+    """Counts, times and ids differ from run to run while the cause stays the same."""
+    gist = re.sub(r"\S*\d\S*(?: days?,)?\s*", "", message)
+    return hashlib.sha256(repr((gist, sorted(map(str, pending)))).encode()).hexdigest()[:12]

@@ -1,0 +1,49 @@
+"""Letting through exactly what stopped a table."""
+
+from __future__ import annotations
+
+import getpass
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from drift.commands.context import GivenSettings, find_table, new_run_id, open_ledger
+from drift.config import load_settings
+from drift.errors import TableError
+from drift.reporting.results import Decision
+from drift.schema.events import SchemaEvent
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+
+def approve(
+    settings: GivenSettings,
+    table: str,
+    *,
+    spark: SparkSession | None = None,
+    reason: str | None = None,
+    by: str | None = None,
+    confirm: Callable[[str], bool] | None = None,
+) -> Decision:
+    """Record the approval; the next sync acts on it. `confirm` is shown it, and may decline."""
+    settings = load_settings(settings)
+    with open_ledger(settings.state, spark=spark, run_id=new_run_id(), writes=True) as ledger:
+        name, state = find_table(ledger, table)
+        if not (state.pending or state.held):
+            raise TableError(f"{name} has nothing that waits for approval.")
+        shown = [*map(str, state.pending), *([state.held] if state.held else [])]
+        text = "\n  ".join([f"Approve for the next run of {name}:", *shown])
+        if confirm and not confirm(text):
+            return Decision(name, done=False, message=text)
+        note = f"by {by or getpass.getuser()}" + (f": {reason}" if reason else "")
+        events = [
+            SchemaEvent("approved", d.column, d.source_type, d.target_type, "approve", note)
+            for d in state.pending
+        ]
+        state = replace(state, approved=state.pending)
+        if state.held:
+            events.append(SchemaEvent("approved", action="reload", note=note))
+            state = replace(state, held=None, reload_owed="it was approved")
+        ledger.save(name, state, events)
+        return Decision(name, done=True, message=text)

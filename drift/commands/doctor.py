@@ -1,0 +1,168 @@
+"""Finding, in one pass and without writing, all that would stop a sync."""
+
+from __future__ import annotations
+
+import os
+import socket
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from drift.alerts.routes import routes, unusable
+from drift.commands.context import GivenSettings, Patterns, Run, is_verbose, open_ledger
+from drift.config import Settings, Source, load_settings
+from drift.engine import jars
+from drift.engine.failures import summarise
+from drift.engine.java import find_java
+from drift.engine.session import open_session
+from drift.errors import DriftError, SettingsError, StartError
+from drift.reporting.diagnosis import Diagnosis, Finding
+from drift.reporting.summary import state_block
+from drift.state.ledger import Ledger
+from drift.state.stores import NoStore
+from drift.target.locate import local_folder
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+
+def doctor(
+    settings: GivenSettings, *, spark: SparkSession | None = None, tables: Patterns = None
+) -> Diagnosis:
+    """A problem is in the result, not raised. Only bad settings raise."""
+    settings = load_settings(settings)
+    iceberg = settings.output.format == "iceberg"
+    findings = [] if spark or _has_a_host() else list(_machine(iceberg=iceberg))
+    session = None
+    with ExitStack() as stack:
+        if _are_fine(findings):
+            try:
+                session = stack.enter_context(
+                    open_session(spark, iceberg=iceberg, verbose=is_verbose())
+                )
+                findings.append(Finding("spark", "ok", f"Spark {session.version}"))
+            except StartError as error:
+                findings.append(Finding("spark", "problem", str(error)))
+        ledger = Ledger(NoStore(), run_id="", read_only=True)
+        block = f"State: {settings.state.path or settings.state.table} (not read)"
+        if session or local_folder(settings.state.path or ""):
+            try:
+                ledger = stack.enter_context(open_ledger(settings.state, spark=session))
+                block = state_block(settings, ledger.states())
+            except StartError as error:
+                findings.append(Finding("state", "problem", str(error)))
+        findings += _place("state", settings.state.path or settings.state.table or "", session)
+        can_start = _are_fine(findings)
+        output = settings.output
+        findings += _place(
+            "output", output.path or f"{output.catalog}.{output.schema_name}.t", session
+        )
+        findings += _alerts(settings)
+        if session:
+            # It imports pyspark, whose absence is one of the things to diagnose.
+            from drift.commands.doctor_source import examine
+
+            try:
+                findings += examine(
+                    Run("", session, ledger, dry_run=True, output=output), settings, tables
+                )
+            except SettingsError:
+                raise
+            except DriftError as error:
+                findings.append(Finding("connection", "problem", str(error)))
+                can_start = False
+        else:
+            findings += _network(settings.source)
+    redacted = (replace(each, message=settings.redact(each.message)) for each in findings)
+    return Diagnosis(block, tuple(redacted), can_start)
+
+
+def _are_fine(findings: list[Finding]) -> bool:
+    return all(finding.status != "problem" for finding in findings)
+
+
+def _has_a_host() -> bool:
+    """Whether Spark is already there, with a Java and jars that others chose."""
+    if {"PYSPARK_GATEWAY_PORT", "SPARK_REMOTE", "DATABRICKS_RUNTIME_VERSION"} & os.environ.keys():
+        return True
+    sql = sys.modules.get("pyspark.sql")
+    return bool(sql and sql.SparkSession.getActiveSession())
+
+
+def _machine(*, iceberg: bool) -> Iterator[Finding]:
+    try:
+        installed = jars.installed_spark()
+        wanted = jars.coordinates_for(installed, iceberg=iceberg)
+    except StartError as error:
+        yield Finding("spark", "problem", str(error))
+        return
+    try:
+        java = find_java(installed.version)
+        yield Finding("java", "ok", f"Java {java.version} at {java.executable}")
+    except StartError as error:
+        yield Finding("java", "problem", str(error))
+        if not os.environ.get("DRIFT_JARS"):
+            yield Finding("jars", "skipped", "Downloading them needs Java.")
+            return
+    try:
+        jars.resolve(wanted)
+        yield Finding("jars", "ok", ", ".join(each.partition(":")[2] for each in wanted))
+    except StartError as error:
+        yield Finding("jars", "problem", str(error))
+
+
+def _place(check: str, name: str, spark: SparkSession | None) -> Iterator[Finding]:
+    """`name` is a path, or a table in a catalog."""
+    if folder := local_folder(name):
+        nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
+        if not nearest.is_dir():
+            yield Finding(check, "problem", f"{nearest} is a file. Name another {check}.path.")
+        elif not os.access(nearest, os.W_OK | os.X_OK):
+            yield Finding(check, "problem", f"This user may not write to {nearest}.")
+        else:
+            yield Finding(check, "ok", f"{folder} can be written")
+        return
+    if spark is None:
+        yield Finding(check, "skipped", "Reaching it needs Spark.")
+        return
+    from drift.engine.delta import delta_table_exists
+    from drift.engine.sql import qualified, quote
+
+    place = name if "/" in name else name.rpartition(".")[0] or "default"
+    try:
+        if "/" in name:
+            delta_table_exists(spark, f"delta.{quote(name)}")
+        else:
+            spark.sql(f"SHOW TABLES IN {qualified(place)}").limit(1).collect()
+        yield Finding(check, "ok", f"{place} can be read; only a sync shows that it can be written")
+    except Exception as error:
+        advice = "Check that it exists, and this job's access to it."
+        yield Finding(check, "problem", f"Cannot read {place}: {summarise(error)}. {advice}")
+
+
+def _alerts(settings: Settings) -> Iterator[Finding]:
+    for route in routes(settings.notifications):
+        if why := unusable(route.entries[0]):
+            yield Finding("alerts", "problem", f"{route.label} cannot be used: {why}.")
+        else:
+            yield Finding("alerts", "ok", f"{route.label} is well formed; nothing was sent")
+
+
+def _network(source: Source) -> Iterator[Finding]:
+    """All that can be asked of SQL Server without the driver."""
+    host, _, instance = source.host.partition("\\")
+    if source.port or not instance:
+        port = source.port or 1433
+        try:
+            socket.create_connection((host.strip("[]"), port), source.login_timeout or 30).close()
+            yield Finding("network", "ok", f"{host}:{port} accepts connections")
+        except OSError as error:
+            yield Finding(
+                "network",
+                "problem",
+                f"Cannot reach {host}:{port}: {error.strerror or 'no answer'}. Check source.host "
+                "and source.port, the firewall, and that the server runs and accepts TCP.",
+            )
+    yield Finding("connection", "skipped", "The login, TLS, grants and tables need Spark.")

@@ -1,0 +1,228 @@
+"""The doctor's questions to SQL Server: the login, and each table's grants, feed and key."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from datetime import timedelta
+from functools import partial
+
+from drift.commands.context import Patterns, Run
+from drift.commands.discovery import discover
+from drift.commands.schedule import workers
+from drift.config import Settings
+from drift.engine.failures import summarise
+from drift.errors import DriftError, TableError
+from drift.reporting.diagnosis import Finding
+from drift.reporting.results import TableResult
+from drift.reporting.words import counted, span
+from drift.run.feed import Feed
+from drift.run.standing import is_group, origin_of
+from drift.run.table import TableJob
+from drift.source.sqlserver.connection import Connection
+from drift.source.sqlserver.failures import Denied
+from drift.source.sqlserver.tsql import all_of, bracket, text
+
+# A table that stops on Friday evening should last until Monday.
+_WEEKEND = timedelta(days=3)
+_A_WEEK = "(CHANGE_RETENTION = 7 DAYS)"
+
+
+def examine(run: Run, settings: Settings, patterns: Patterns) -> list[Finding]:
+    found = discover(run, settings, patterns, refresh=True)
+    connections = {job.database.connection for job in found.jobs}
+    untracked = {each.database for each in connections if _lacks_tracking(each)}
+    with ThreadPoolExecutor(workers(settings)) as pool:
+        per_table = list(pool.map(lambda job: _Examination(job, untracked).run(), found.jobs))
+    user = settings.source.user
+    findings = [
+        Finding(
+            "connection",
+            "ok",
+            f"logged in to {settings.source.host}{f' as {user}' if user else ''}",
+        ),
+        *(_not_found(failure, run, settings) for failure in found.failures),
+        *(Finding("settings", "warning", warning) for warning in found.warnings),
+        *(finding for findings in per_table for finding in findings),
+    ]
+    if ready := sum(all(each.status != "problem" for each in table) for table in per_table):
+        findings.append(Finding("tables", "ok", f"{counted(ready, 'table')} can be synced"))
+    return findings
+
+
+def _lacks_tracking(connection: Connection) -> bool:
+    with suppress(TableError):
+        return not connection.rows(
+            "SELECT database_id FROM sys.change_tracking_databases WHERE database_id = DB_ID()"
+        )
+    return True
+
+
+def _not_found(failure: TableResult, run: Run, settings: Settings) -> Finding:
+    database, *table = origin_of(failure.table, run.ledger, settings)
+    message = (failure.error or "").removeprefix(f"Error extracting {failure.table}: ")
+    login = bracket(settings.source.user or "your login")
+    sql: tuple[str, ...] = ()
+    if len(table) == 1:
+        sql = (f"CREATE USER {login} FOR LOGIN {login}",) if "CREATE USER" in message else ()
+    elif not is_group(failure.table):
+        # Only a DBA can tell a table that is missing from one that is hidden.
+        name = ".".join(map(bracket, table))
+        sql = (f"IF OBJECT_ID({text(name)}) IS NOT NULL GRANT SELECT ON {name} TO {login}",)
+    elif not is_group(table[0]):
+        sql = (f"GRANT SELECT ON SCHEMA::{bracket(table[0])} TO {login}",)
+    return Finding("grants", "problem", message, failure.table, database, sql)
+
+
+class _Examination:
+    """One table. A check that fails does not keep the others from running."""
+
+    def __init__(self, job: TableJob, untracked: set[str]) -> None:
+        self._job, self._connection = job, job.database.connection
+        self._name, self._login = ".".join(map(bracket, job.table)), bracket(self._connection.login)
+        self._is_database_tracked = self._connection.database not in untracked
+        self._finding = partial(Finding, table=job.result.table, database=self._connection.database)
+
+    def run(self) -> list[Finding]:
+        findings = self._guarded("target", self._target)
+        try:
+            feed = self._job.feed()
+        except Denied:
+            return [*findings, self._cdc_denied()]
+        except TableError as error:
+            return [*findings, self._finding("columns", "problem", str(error))]
+        for check, ask in (("grants", self._grants), ("tracking", self._feed), ("keys", self._key)):
+            findings += self._guarded(check, partial(ask, feed))
+        return findings
+
+    def _guarded(self, check: str, ask: Callable[[], Iterator[Finding]]) -> list[Finding]:
+        findings: list[Finding] = []
+        try:
+            findings.extend(ask())
+        except Exception as error:
+            message = str(error) if isinstance(error, DriftError) else summarise(error)
+            findings.append(self._finding(check, "problem", message))
+        return findings
+
+    def _target(self) -> Iterator[Finding]:
+        state, target = self._job.state, self._job.pipeline.target
+        if state.held:
+            yield self._finding("state", "problem", state.held)
+        if state.pending:
+            drifts = ", ".join(map(str, state.pending))
+            yield self._finding("state", "warning", f"Pending drift: {drifts}. See drift plan.")
+        found = target.describe()
+        if state.revision and not found:
+            yield self._finding("target", "warning", "The target is gone, so it will be reloaded.")
+        is_foreign = found and not (state.revision or state.intent or state.reload_owed)
+        if is_foreign and not target.read().isEmpty():
+            message = (
+                "The target has rows that the control table has no record of. Run sync --adopt, "
+                "or set another destination."
+            )
+            yield self._finding("target", "problem", message)
+
+    def _grants(self, feed: Feed) -> Iterator[Finding]:
+        columns, settings = feed.source.selection.columns, self._job.settings
+        names = ", ".join(bracket(column.name) for column in columns)
+        try:
+            rows = f"SELECT {names} FROM {self._name}{all_of(settings.where)}"
+            self._connection.columns(f"SELECT 1 AS one FROM ({rows}) AS t")
+        except Denied:
+            sql = (f"GRANT SELECT ON {self._name} TO {self._login}",)
+            yield self._finding("grants", "problem", "The login may not read it.", sql=sql)
+        masked = ", ".join(feed.source.selection.masked)
+        if masked and not settings.allow_masked:
+            message = f"{masked}: masked, so the table fails unless the login has UNMASK."
+            yield self._finding(
+                "grants", "warning", message, sql=(f"GRANT UNMASK TO {self._login}",)
+            )
+
+    def _feed(self, feed: Feed) -> Iterator[Finding]:
+        reader, survey, entry = feed.reader, self._job.database.survey, feed.source.entry
+        if reader.name == "change_tracking":
+            tracking = survey.tracking(entry.object_id)
+            if tracking is None:
+                message = "read is change_tracking, and Change Tracking is off for it."
+                yield self._finding("tracking", "problem", message, sql=self._to_track())
+                return
+            if tracking.oldest is None:
+                message = "The login lacks VIEW CHANGE TRACKING on it."
+                yield self._finding("grants", "problem", message, sql=self._to_track()[-1:])
+            yield from self._retention(tracking.retention)
+            if tracking.oldest is None:
+                return
+        try:
+            if reader.name == "cdc" and not (entry.has_cdc and survey.capture(entry.object_id)):
+                message = "read is cdc, and CDC is off for it."
+                yield self._finding("tracking", "problem", message, sql=self._to_capture())
+                return
+            if reader.name == "cdc" and feed.now:
+                self._connection.rows(
+                    f"SELECT CASE WHEN {reader.wake_condition(feed.now)} THEN 1 ELSE 0 END AS woken"
+                )
+        except Denied:
+            yield self._cdc_denied()
+            return
+        if feed.now and (gap := feed.gap()) and gap.certain:
+            fails = self._job.settings.on_changes_lost == "fail"
+            message = f"Changes were lost, as {gap.reason}. It takes a reload."
+            yield self._finding("retention", "problem" if fails else "warning", message)
+        for caveat in reader.caveats(feed.last):
+            yield self._finding("tracking", "warning", caveat)
+        if reader.name == "full" and self._job.settings.read == "auto" and feed.shape.key:
+            has_primary_key = reader.definition.primary_key
+            sql = (
+                self._to_track() if has_primary_key and not survey.tracking(entry.object_id) else ()
+            )
+            message = f"Every run reads all rows: {feed.source.reason}."
+            yield self._finding("tracking", "warning", message, sql=sql)
+
+    def _retention(self, retention: timedelta | None) -> Iterator[Finding]:
+        if retention and retention < _WEEKEND:
+            database = self._connection.database
+            message = (
+                f"{database} keeps changes for {span(retention)}, so a table that stops on a "
+                "Friday needs a reload by Monday."
+            )
+            sql = f"ALTER DATABASE {bracket(database)} SET CHANGE_TRACKING {_A_WEEK}"
+            yield self._finding("retention", "warning", message, sql=(sql,))
+
+    def _key(self, feed: Feed) -> Iterator[Finding]:
+        selection = feed.source.selection
+        if not selection.key and self._job.settings.write == "merge":
+            message = (
+                "It has no key, so any change replaces all rows. Set primary_key, if it has one."
+            )
+            yield self._finding("keys", "warning", message)
+        if selection.key and not selection.is_key_indexed:
+            names = ", ".join(bracket(column.name) for column in selection.key)
+            if self._connection.rows(
+                f"SELECT TOP 1 1 AS found FROM {self._name}{all_of(self._job.settings.where)} "
+                f"GROUP BY {names} HAVING COUNT_BIG(*) > 1"
+            ):
+                message = f"primary_key ({names}) is not unique. Name columns that are."
+                yield self._finding("keys", "problem", message)
+
+    def _cdc_denied(self) -> Finding:
+        sql = (f"GRANT SELECT ON SCHEMA::cdc TO {self._login}",)
+        return self._finding("grants", "problem", "The login may not read CDC's tables.", sql=sql)
+
+    def _to_track(self) -> tuple[str, ...]:
+        database = (
+            f"ALTER DATABASE {bracket(self._connection.database)} SET CHANGE_TRACKING = ON "
+            f"{_A_WEEK}"
+        )
+        return (
+            *(() if self._is_database_tracked else (database,)),
+            f"ALTER TABLE {self._name} ENABLE CHANGE_TRACKING",
+            f"GRANT VIEW CHANGE TRACKING ON {self._name} TO {self._login}",
+        )
+
+    def _to_capture(self) -> tuple[str, ...]:
+        schema, table = map(text, self._job.table)
+        return (
+            "EXEC sys.sp_cdc_enable_db",
+            f"EXEC sys.sp_cdc_enable_table @source_schema = {schema}, @source_name = {table}, "
+            "@role_name = NULL",
+            f"GRANT SELECT ON SCHEMA::cdc TO {self._login}",
+        )

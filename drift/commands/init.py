@@ -1,0 +1,166 @@
+"""A first settings file, from a look at the server."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from drift.commands.context import Patterns, is_selected, is_verbose
+from drift.config import load_settings
+from drift.config.secrets import looks_secret
+from drift.engine.session import open_session
+from drift.errors import SettingsError, StartError, TableError
+from drift.reporting.words import counted
+from drift.source.sqlserver.catalog import Entry, list_tables
+from drift.source.sqlserver.connection import Connection, Server
+from drift.source.sqlserver.failures import Denied
+from drift.source.sqlserver.survey import read_tracking
+from drift.source.sqlserver.tsql import bracket
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_POLICY = """\
+# notifications:
+#   - url: ${env:SLACK_URL}  # any Apprise URL; or webhook: for JSON
+data_retrieval:
+  # When a column's type no longer fits: fail, coerce_to_target or migrate_target.
+  on_schema_drift_action: migrate_target
+  # fail_once stops the table for one run first. require_approval waits for drift approve.
+  on_schema_drift_action_handling: fail_once
+  databases:"""
+
+
+@dataclass(frozen=True)
+class Initialised:
+    path: str
+    databases: dict[str, int]  # how many tables each has selected
+
+
+def init(
+    path: str | os.PathLike[str] = "drift.yaml",
+    *,
+    host: str,
+    port: int | None = None,
+    user: str | None = None,
+    password: str | None = None,
+    options: Mapping[str, Any] | None = None,
+    databases: str | Sequence[str] = (),
+    tables: Patterns = None,
+    lake: str = "./lake",
+    format: str = "delta",
+    force: bool = False,
+    spark: SparkSession | None = None,
+) -> Initialised:
+    """With no `databases`, it takes all that the login can read.
+
+    No secret is written. `password` is by default `${env:SQL_PASSWORD}`, and the file refers to
+    that variable also when the password is given as it is.
+    """
+    file = Path(path).absolute()
+    if file.exists() and not force:
+        raise SettingsError([f"{file} exists. Name another file, or add --force."])
+    password = password or ("${env:SQL_PASSWORD}" if user else None)
+    login = {"host": host, "port": port, "user": user, "password": password}
+    output = {"format": format, "path": lake}
+    anything = {"databases": [{"name": "master", "tables": "*"}]}
+    source = load_settings(
+        {"source": login | {"options": options}, "output": output, "data_retrieval": anything}
+    ).source
+    names = [databases] if isinstance(databases, str) else list(dict.fromkeys(databases))
+    with open_session(spark, iceberg=False, verbose=is_verbose()) as session:
+        try:
+            found = dict(_look(Server(session, source), names, tables))
+        except StartError as error:
+            if "source.options" not in str(error):
+                raise
+            raise StartError(f"{error} For init, that is --option KEY=VALUE.") from error
+    if not found:
+        raise StartError(
+            f"The login sees no table{' that matches --tables' if tables else ''}, so no file was "
+            "written. It needs SELECT on the tables, as in: GRANT SELECT ON SCHEMA::dbo TO "
+            f"{bracket(user or 'your login')}"
+        )
+    lines = [
+        "# Written by drift init. Check it with drift doctor, then run drift plan and drift sync.",
+        "source:",
+        *_pairs(login | {"password": password and _kept_out(password, "PASSWORD")}, "  "),
+        *(["  options:", *_pairs(_without_secrets(options), "    ")] if options else []),
+        "output:",
+        f"  format: {format.lower()}  # delta or iceberg",
+        f"  path: {_scalar(lake)}  # a URI, or a folder from this file; or catalog: and schema:",
+        _POLICY,
+    ]
+    for name, (entries, tracked) in found.items():
+        lines += [f"    - name: {_scalar(_part(name))}", "      tables:"]
+        lines += _table_lines(entries, tracked, by_name=bool(tables))
+    try:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    except OSError as error:
+        raise SettingsError([f"Cannot write {file}: {error.strerror}."]) from error
+    return Initialised(str(file), {name: len(entries) for name, (entries, _) in found.items()})
+
+
+def _look(
+    server: Server, named: Sequence[str], patterns: Patterns
+) -> Iterator[tuple[str, tuple[list[Entry], set[int]]]]:
+    everything = "SELECT name FROM sys.databases WHERE database_id > 4"
+    for name in named or sorted(row.name for row in Connection(server, "master").rows(everything)):
+        connection = Connection(server, name)
+        try:
+            entries = list_tables(connection)
+            tracked = set(read_tracking(connection))
+        except TableError as error:
+            if named or not isinstance(error, Denied):
+                raise StartError(str(error)) from error
+            continue
+        if entries := [e for e in entries if is_selected(patterns, (name, e.schema, e.name))]:
+            yield name, (entries, tracked)
+
+
+def _table_lines(entries: Sequence[Entry], tracked: set[int], *, by_name: bool) -> Iterator[str]:
+    groups: dict[str, Counter[str]] = {}
+    for entry in entries:
+        name = f"{_part(entry.schema)}.{_part(entry.name) if by_name else '*'}"
+        feed = "by CDC" if entry.has_cdc else "read in full each run"
+        way = "by Change Tracking" if entry.object_id in tracked else feed
+        groups.setdefault(name, Counter())[way] += 1
+    for name, ways in groups.items():
+        tally = ", ".join(f"{count:,} {way}" for way, count in sorted(ways.items()))
+        note = next(iter(ways)) if by_name else f"{counted(ways.total(), 'table')}: {tally}"
+        yield f"        - {_scalar(name)}  # {note}"
+
+
+def _part(name: str) -> str:
+    return name if re.fullmatch(r"\w+", name) else bracket(name)
+
+
+def _kept_out(secret: str, name: str) -> str:
+    is_reference = re.fullmatch(r"\$\{\w+:[^}]+\}", secret)
+    return secret if is_reference else f"${{env:SQL_{name}}}"
+
+
+def _without_secrets(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: _kept_out(str(value), re.sub(r"\W", "_", key).upper()) if looks_secret(key) else value
+        for key, value in options.items()
+    }
+
+
+def _pairs(values: Mapping[str, Any], indent: str) -> Iterator[str]:
+    given = ((key, value) for key, value in values.items() if value is not None)
+    return (f"{indent}{_scalar(key)}: {_scalar(value)}" for key, value in given)
+
+
+def _scalar(value: Any) -> str:
+    if isinstance(value, str) and re.fullmatch(r"[\w./$][\w./*${}\\-]*(:[\w./{}-]+)?", value):
+        return value
+    # JSON is YAML, too.
+    return json.dumps(value, ensure_ascii=False)

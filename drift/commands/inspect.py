@@ -1,0 +1,13 @@
+"""A look at one target, with no JVM."""
+
+from drift.commands.context import GivenSettings, find_table, open_ledger
+from drift.config import load_settings
+from drift.target.inspection import Inspection, inspect_target
+
+
+def inspect(settings: GivenSettings, table: str, *, rows: int = 5) -> Inspection:
+    """The target's columns, their history and a few rows."""
+    settings = load_settings(settings)
+    with open_ledger(settings.state) as ledger:
+        _, state = find_table(ledger, table)
+    return inspect_target(settings.output, state.target, rows=rows)

@@ -1,0 +1,33 @@
+"""Places in a source and in a target, which the state keeps without looking inside."""
+
+from dataclasses import dataclass
+
+Position = dict[str, str | int | None]
+
+
+@dataclass(frozen=True)
+class Revision:
+    """One version of one target table."""
+
+    table_id: str
+    version: str
+
+
+@dataclass(frozen=True)
+class Gap:
+    """Why a table cannot go on from its position. If not `certain`, it is compared quietly."""
+
+    reason: str
+    certain: bool = True
+
+
+@dataclass(frozen=True)
+class NamedColumn:
+    """A column that a name in the settings stood for, so that a rename cannot escape it."""
+
+    identity: str
+    column_id: int
+    name: str
+
+
+NamedColumns = dict[str, tuple[NamedColumn, ...]]

@@ -1,0 +1,1 @@
+"""SQL Server as a source: connections, the catalog and its cache, types, readers."""

@@ -1,0 +1,145 @@
+"""A database's table definitions, read as often as `schema_refresh_mode` says and no more."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from typing import Protocol
+
+from pydantic import TypeAdapter
+from pydantic_core import from_json
+
+from drift.config import Database, Resolution
+from drift.config.names import Table
+from drift.engine.extract import FEW_ROWS
+from drift.errors import TableError
+from drift.source.sqlserver.catalog import Definition, Entry, define, list_tables
+from drift.source.sqlserver.connection import Connection
+from drift.source.sqlserver.tsql import bracket
+
+
+class Documents(Protocol):
+    def document(self, record: str, table: str) -> str | None: ...
+
+    def save_document(self, record: str, table: str, detail: str) -> None: ...
+
+
+@dataclass(frozen=True)
+class _Listing:
+    entries: tuple[Entry, ...]
+    refreshed: datetime | None  # kept only under an interval, which alone needs it
+
+
+_LISTING, _DEFINITION = TypeAdapter(_Listing), TypeAdapter(Definition)
+
+
+class SchemaCache:
+    def __init__(self, connection: Connection, settings: Database, documents: Documents) -> None:
+        self._connection, self._settings, self._documents = connection, settings, documents
+        self._entries: dict[Table, Entry] = {}
+        self._definitions: dict[Table, Definition] = {}
+        self._fresh: set[Table] = set()
+        self._is_due = self._is_listed = False
+
+    def resolve(self, *, relist: bool) -> Resolution:
+        """The tables that the settings select. A name that the cache lacks is looked up."""
+        settings, now = self._settings, datetime.now(UTC)
+        mode = settings.schema_refresh_mode
+        stored = self._documents.document("source_tables", settings.name)
+        listing = _LISTING.validate_json(stored) if stored else None
+        refreshed = listing.refreshed if listing else None
+        self._is_due = listing is None or settings.refresh_due(
+            refreshed or datetime(2000, 1, 1, tzinfo=UTC), now
+        )
+        if listing and not (relist or self._is_due or mode == "table_changed"):
+            resolution = self._resolve(listing.entries)
+            if not resolution.unmatched:
+                return resolution
+        entries = tuple(list_tables(self._connection))
+        self._is_listed = True
+        if self._is_due:
+            refreshed = now if mode[0].isdigit() else None
+        self._listing = _Listing(entries, refreshed)
+        return self._resolve(entries)
+
+    def load(self, tables: Iterable[Table], *, force: Collection[Table]) -> None:
+        """Have a definition for each table that still exists."""
+        outdated = []
+        for table in tables:
+            stored = self._documents.document("source_schema", self._name(table))
+            cached = _DEFINITION.validate_json(stored) if stored else None
+            entry = self._entries[table]
+            if cached and self._settings.schema_refresh_mode == "table_changed":
+                is_same = replace(cached.entry, size=entry.size, has_cdc=entry.has_cdc) == entry
+                cached = replace(cached, entry=entry) if is_same else None
+            if cached and not (self._is_due or table in force):
+                self._definitions[table] = cached
+            else:
+                outdated.append(table)
+        if self._is_listed:
+            self._keep(self._entries[table] for table in outdated)
+        elif len(outdated) == 1:
+            self._keep(list_tables(self._connection, outdated[0]))
+        elif wanted := set(outdated):
+            entries = list_tables(self._connection)
+            self._keep(entry for entry in entries if (entry.schema, entry.name) in wanted)
+
+    def save_listing(self, *, is_whole_run: bool) -> None:
+        """A run of some tables must not restart the interval of the others."""
+        if self._is_listed:
+            listing = self._listing
+            if self._is_due and not is_whole_run:
+                listing = replace(listing, refreshed=None)
+            self._documents.save_document(
+                "source_tables", self._settings.name, _LISTING.dump_json(listing).decode()
+            )
+
+    def definition(self, table: Table) -> Definition:
+        if table not in self._definitions:
+            raise gone(table, self._connection.login)
+        return self._definitions[table]
+
+    def is_fresh(self, table: Table) -> bool:
+        """Whether the table's columns were read in this run."""
+        return table in self._fresh
+
+    def may_be_stale(self, table: Table) -> bool:
+        return not self.is_fresh(table) and self._settings.schema_refresh_mode != "table_changed"
+
+    def refresh(self, table: Table) -> None:
+        self._definitions.pop(table, None)
+        self._fresh.add(table)
+        self._keep(list_tables(self._connection, table))
+
+    def _resolve(self, entries: Iterable[Entry]) -> Resolution:
+        self._entries = {(entry.schema, entry.name): entry for entry in entries}
+        return self._settings.resolve(list(self._entries))
+
+    def _keep(self, entries: Iterable[Entry]) -> None:
+        for definition in define(self._connection, list(entries)):
+            table = definition.entry.schema, definition.entry.name
+            self._definitions[table] = definition
+            self._fresh.add(table)
+            self._documents.save_document(
+                "source_schema", self._name(table), _DEFINITION.dump_json(definition).decode()
+            )
+
+    def _name(self, table: Table) -> str:
+        return ".".join((self._settings.name, *table))
+
+
+def are_all_small(documents: Documents, databases: Iterable[Database]) -> bool:
+    """Whether these databases had none but small tables when they were last listed."""
+    listings = (documents.document("source_tables", database.name) for database in databases)
+    return all(
+        stored and all(entry["size"] <= FEW_ROWS for entry in from_json(stored)["entries"])
+        for stored in listings
+    )
+
+
+def gone(table: Table, login: str) -> TableError:
+    name = ".".join(map(bracket, table))
+    return TableError(
+        "The table is gone: dropped or not visible to this login. Its target is untouched. If it "
+        f"exists: GRANT SELECT ON {name} TO {bracket(login)}. If not, take it out "
+        "of tables or list it in exclude_tables."
+    )

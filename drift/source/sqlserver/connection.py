@@ -1,0 +1,115 @@
+"""Every query to SQL Server: through Spark's JDBC reader, within the cap, with retries."""
+
+import logging
+from collections import namedtuple
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql.types import StructType
+from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
+
+from drift.config import Source
+from drift.errors import StartError
+from drift.source.sqlserver.failures import Transient, Unreachable, explain
+from drift.source.sqlserver.gate import Gate
+
+APPLICATION = "lakedrift"
+log = logging.getLogger("drift")
+_T = TypeVar("_T")
+
+
+class Server:
+    def __init__(self, spark: SparkSession, source: Source) -> None:
+        self.spark, self.source = spark, source
+        self.gate = Gate(source.max_connections)
+        self.has_answered = False
+
+    def options(self, database: str) -> dict[str, str]:
+        """As properties, not in the URL: no character of a name or password needs escaping."""
+        source = self.source
+        host, _, instance = source.host.partition("\\")
+        ours = {
+            "serverName": host.strip("[]"),
+            "instanceName": instance,
+            "portNumber": source.port,
+            "databaseName": database,
+            "user": source.user,
+            "password": source.password and source.password.get_secret_value(),
+            "applicationName": APPLICATION,
+            # To the driver, 0 means its own default.
+            "loginTimeout": source.login_timeout or 65535,
+            "lockTimeout": source.lock_timeout * 1000 or -1,
+            "queryTimeout": source.query_timeout,
+            "socketTimeout": source.query_timeout and (source.query_timeout + 60) * 1000,
+        }
+        theirs = {key.lower() for key in source.options}
+        return (
+            {key: str(value) for key, value in ours.items() if value and key.lower() not in theirs}
+            | source.options
+            | {
+                "driver": "com.microsoft.sqlserver.jdbc.SQLServerDriver",
+                # Spark writes text without the N prefix.
+                "pushDownPredicate": "false",
+            }
+        )
+
+
+class Connection:
+    """The way to one database. It holds nothing open."""
+
+    def __init__(self, server: Server, database: str) -> None:
+        self.server, self.database = server, database
+        self._options = server.options(database)
+
+    @property
+    def login(self) -> str:
+        return self.server.source.user or "your login"
+
+    def frame(self, sql: str, predicates: Sequence[str] = ()) -> DataFrame:
+        """Lazy rows, one partition per predicate. Use them only inside `attempt`."""
+        return self.server.spark.read.jdbc(
+            "jdbc:sqlserver://",
+            f"({sql}) AS q",
+            predicates=list(predicates) or None,  # type: ignore[arg-type]
+            properties=self._options,
+        )
+
+    def rows(self, sql: str) -> list[Any]:
+        """A small answer, such as a catalog's or a position. Never a table's rows."""
+        rows = self.attempt(lambda: self.frame(sql).collect())
+        # Spark's rows search for a column's name at each access, and a catalog has many.
+        named: Any = rows and namedtuple("Row", rows[0].__fields__)
+        return [named._make(row) for row in rows]
+
+    def columns(self, sql: str) -> StructType:
+        """The result's metadata, with no row read."""
+        return self.attempt(lambda: self.frame(sql).schema)
+
+    def attempt(self, work: Callable[[], _T], *, connections: int = 1) -> _T:
+        server = self.server
+
+        def once() -> _T:
+            try:
+                with server.gate.connections(connections):
+                    answer = work()
+            except Exception as error:
+                problem = explain(error, server.source, self.database)
+                if isinstance(problem, Unreachable) and not server.has_answered:
+                    raise StartError(str(problem)) from error
+                raise problem from error
+            server.has_answered = True
+            return answer
+
+        return Retrying(
+            retry=retry_if_exception(lambda error: isinstance(error, Transient)),
+            stop=stop_after_attempt(server.source.retries + 1),
+            wait=wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.5),
+            before_sleep=lambda tried: log.warning(
+                "%s: a query met a passing failure; retry %d of %d",
+                self.database,
+                tried.attempt_number,
+                server.source.retries,
+            ),
+            reraise=True,
+        )(once)

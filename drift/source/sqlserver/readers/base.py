@@ -1,0 +1,93 @@
+"""What every reader is, and the reader that simply takes the whole table."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import timedelta
+
+from drift.config import TableSettings
+from drift.schema.positions import Gap, Position
+from drift.source.sqlserver.catalog import Definition, SourceColumn
+from drift.source.sqlserver.connection import Connection
+from drift.source.sqlserver.selection import Selection
+from drift.source.sqlserver.survey import Survey
+
+RESTORED = Gap("the database was restored to an earlier point")
+CLEANED_UP = Gap("SQL Server cleaned up changes that had not been read")
+
+
+@dataclass(frozen=True)
+class Query:
+    """A SELECT whose list is still open, so that all readers share one type mapping."""
+
+    values: Mapping[str, str]  # column name -> T-SQL
+    rest: str  # from FROM on
+    own: Mapping[str, str] = field(default_factory=dict)  # the operation and the position
+    predicates: Sequence[str] = ()
+
+
+@dataclass
+class Reader:
+    connection: Connection
+    survey: Survey
+    definition: Definition
+    selection: Selection
+    settings: TableSettings
+
+    name = "full"
+    reports_changes = False  # tells of each change, deletes included
+    is_exact = False  # sends only rows that did change
+    keeps_history = False  # sends every change, not each key's last
+
+    @property
+    def table(self) -> str:
+        return self.definition.entry.sql_name
+
+    @property
+    def has_primary_key(self) -> bool:
+        return {c.column_id for c in self.selection.key} == set(self.definition.primary_key)
+
+    @property
+    def retention(self) -> timedelta | None:
+        """How long SQL Server keeps changes that were not read."""
+        return None
+
+    def columns(self, last: Position | None) -> tuple[SourceColumn, ...]:
+        """Those of the selected columns that this reader can keep up to date."""
+        return self.selection.columns
+
+    def caveats(self, last: Position | None) -> list[str]:
+        return []
+
+    def next_position(self, last: Position | None) -> Position | None:
+        """Taken before any row is read. None: there is no way but to read all rows."""
+        return None
+
+    def after_load(self, position: Position, count: int) -> Position:
+        """The position to keep after a read of all rows."""
+        return position
+
+    def gap(self, last: Position, now: Position) -> Gap | None:
+        return None
+
+    def wake_condition(self, last: Position) -> str | None:
+        """T-SQL that is false only if nothing changed. None: only a read can tell."""
+        return None
+
+    def changes(self, last: Position, now: Position) -> list[Query]:
+        raise NotImplementedError
+
+    def confirm(self, last: Position) -> Gap | None:
+        """Asked after the read, since cleanup raises no error in a query that it overtakes.
+
+        For a feed, it is a gap too if the table's name has become another's.
+        """
+        return None
+
+    def label(self, position: Position) -> str:
+        """The position as text that sorts."""
+        return ""
+
+
+def was_restored(last: Position, now: Position) -> bool:
+    """A restored database's counter can overtake the saved one again; its fork tells anyway."""
+    return bool(last.get("fork") and now.get("fork") and last["fork"] != now["fork"])

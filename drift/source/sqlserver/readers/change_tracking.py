@@ -1,0 +1,140 @@
+"""Change Tracking names the keys that changed; the table itself says what became of them."""
+
+from datetime import timedelta
+from functools import cached_property
+
+from drift.errors import TableError
+from drift.schema.columns import OP, POSITION
+from drift.schema.positions import Gap, Position
+from drift.source.sqlserver.failures import Denied, SchemaMoved
+from drift.source.sqlserver.readers.base import CLEANED_UP, RESTORED, Query, Reader, was_restored
+from drift.source.sqlserver.survey import Tracking, read_tracking
+from drift.source.sqlserver.tsql import all_of, bracket
+
+_RESET = Gap("the table was truncated, or its Change Tracking was switched off and on")
+
+
+class ChangeTracking(Reader):
+    name = "change_tracking"
+    reports_changes = is_exact = True
+
+    @cached_property
+    def _tracking(self) -> Tracking:
+        tracking = self.survey.tracking(self.definition.entry.object_id)
+        if tracking is None or tracking.version is None:
+            raise SchemaMoved(
+                "Change Tracking is off for this table. Choose another read, or run: ALTER "
+                f"DATABASE {bracket(self.connection.database)} SET CHANGE_TRACKING = ON; "
+                f"ALTER TABLE {self.table} ENABLE CHANGE_TRACKING"
+            )
+        if tracking.oldest is None:
+            raise Denied(
+                f"The login may not see this table's changes. Set read: full, or run: GRANT VIEW "
+                f"CHANGE TRACKING ON {self.table} TO {bracket(self.connection.login)}"
+            )
+        if not self.has_primary_key:
+            raise TableError(
+                "Change Tracking names rows by the table's own primary key. Select that key and "
+                "remove primary_key from the settings, or choose another read."
+            )
+        return tracking
+
+    @property
+    def retention(self) -> timedelta | None:
+        return self._tracking.retention
+
+    def next_position(self, last: Position | None) -> Position:
+        tracking = self._tracking
+        now: Position = {
+            "version": tracking.version,
+            "begin": tracking.begin,
+            "enabled": tracking.enabled,
+            "fork": self.survey.fork(),
+        }
+        if last and "rows" in last and last["version"] == now["version"]:
+            now["rows"] = last["rows"]
+        return now
+
+    def after_load(self, position: Position, count: int) -> Position:
+        # A reset sets `begin` to the current version. While the two are equal, only a count tells.
+        return {**position, "rows": count} if position["begin"] == position["version"] else position
+
+    def gap(self, last: Position, now: Position) -> Gap | None:
+        return RESTORED if was_restored(last, now) else _gap(last, self._tracking)
+
+    def wake_condition(self, last: Position) -> str:
+        changed = f"EXISTS (SELECT 1 FROM {self._changes_since(last)})"
+        if "rows" not in last:
+            return changed
+        count = f"SELECT COUNT_BIG(*) FROM {self.table}{all_of(self.settings.where)}"
+        return f"{changed} OR ({count}) <> {int(last['rows'] or 0)}"
+
+    def changes(self, last: Position, now: Position) -> list[Query]:
+        key = [bracket(column.name) for column in self.selection.key]
+        values = {column.name: f"t.{bracket(column.name)}" for column in self.selection.columns}
+        for column, name in zip(self.selection.key, key, strict=True):
+            # The table has the key's current spelling, which the feed may not.
+            values[column.name] = f"COALESCE(t.{name}, ct.{name})"
+        own = {
+            OP: f"CASE WHEN t.{key[0]} IS NULL THEN N'delete' ELSE N'update' END",
+            POSITION: "ct.SYS_CHANGE_VERSION",
+        }
+        return [
+            Query(
+                values,
+                f"FROM {self._changes_since(last)} LEFT JOIN {self._rows} ON {self._on}",
+                own,
+            )
+        ]
+
+    def confirm(self, last: Position) -> Gap | None:
+        entry = self.definition.entry
+        tracking = read_tracking(self.connection, entry).get(entry.object_id)
+        gap = _gap(last, tracking) if tracking else _RESET
+        return gap or (self._audit(last) if "rows" in last else None)
+
+    def label(self, position: Position) -> str:
+        return f"{int(position['version'] or 0):019d}"
+
+    def _audit(self, last: Position) -> Gap | None:
+        """Each row that was loaded is either still there untouched, or in the feed."""
+        untouched, changed, updated = self.connection.rows(
+            f"SELECT (SELECT COUNT_BIG(*) FROM {self._rows} WHERE NOT EXISTS "
+            f"(SELECT 1 FROM {self._changes_since(last)} WHERE {self._on})) AS untouched, "
+            f"(SELECT COUNT_BIG(*) FROM {self._changes_since(last)}) AS changed, "
+            f"(SELECT COUNT_BIG(*) FROM {self._changes_since(last)} "
+            "WHERE ct.SYS_CHANGE_OPERATION = N'U') AS updated"
+        )[0]
+        loaded = int(last["rows"] or 0)
+        if not untouched <= loaded <= untouched + changed:
+            return _RESET
+        if loaded and not (untouched or updated):
+            return Gap("none of the loaded rows is left, as after a truncate", certain=False)
+        return None
+
+    def _changes_since(self, last: Position) -> str:
+        return f"CHANGETABLE(CHANGES {self.table}, {int(last['version'] or 0)}) AS ct"
+
+    @property
+    def _rows(self) -> str:
+        if not self.settings.where:
+            return f"{self.table} AS t"
+        names = ", ".join(bracket(column.name) for column in self.selection.columns)
+        return f"(SELECT {names} FROM {self.table}{all_of(self.settings.where)}) AS t"
+
+    @property
+    def _on(self) -> str:
+        names = (bracket(column.name) for column in self.selection.key)
+        return " AND ".join(f"t.{name} = ct.{name}" for name in names)
+
+
+def _gap(last: Position, tracking: Tracking) -> Gap | None:
+    version = int(last["version"] or 0)
+    if tracking.version is None or tracking.oldest is None:
+        return _RESET
+    if version > tracking.version:
+        return RESTORED
+    was_enabled_again = last["enabled"] and tracking.enabled and last["enabled"] != tracking.enabled
+    if last["begin"] != tracking.begin or was_enabled_again:
+        return _RESET
+    return CLEANED_UP if version < tracking.oldest else None

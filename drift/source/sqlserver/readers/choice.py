@@ -1,0 +1,34 @@
+"""Which reader a table gets, and why."""
+
+from drift.source.sqlserver.readers.base import Reader
+from drift.source.sqlserver.readers.cdc import Cdc
+from drift.source.sqlserver.readers.change_tracking import ChangeTracking
+from drift.source.sqlserver.readers.watermark import RisingValue, Rowversion
+
+
+def choose(full: Reader) -> tuple[Reader, str]:
+    """A reader that the settings name is taken without a question about any other."""
+    parts = (full.connection, full.survey, full.definition, full.selection, full.settings)
+    entry, selection, settings = full.definition.entry, full.selection, full.settings
+    if settings.read != "auto":
+        is_rowversion = selection.watermark and selection.watermark.declared.name == "rowversion"
+        named = {
+            "full": Reader,
+            "change_tracking": ChangeTracking,
+            "cdc": Cdc,
+            "watermark": Rowversion if is_rowversion else RisingValue,
+        }
+        return named[settings.read](*parts), "named in the settings"
+    if not selection.key:
+        return full, "the table has no primary key and no unique index"
+    tracking = ChangeTracking(*parts)
+    is_tracked = full.survey.tracking(entry.object_id) is not None
+    if is_tracked and tracking.has_primary_key:
+        return tracking, "Change Tracking is on"
+    why = "Change Tracking has another key" if is_tracked else "Change Tracking is off"
+    if entry.has_cdc and full.survey.capture(entry.object_id):
+        return Cdc(*parts), f"{why}, and CDC is on"
+    has_rowversion = any(column.declared.name == "rowversion" for column in selection.columns)
+    if has_rowversion and settings.on_delete == "ignore":
+        return Rowversion(*parts), f"{why} and CDC is off; it has a rowversion, and ignores deletes"
+    return full, f"{why} and CDC is off"

@@ -1,0 +1,147 @@
+"""Readers that go by a column whose value rises whenever its row changes."""
+
+from datetime import datetime, timedelta
+
+from drift.errors import TableError
+from drift.schema.declared import DECIMALS, INTEGERS
+from drift.schema.positions import Gap, Position
+from drift.source.sqlserver.catalog import SourceColumn
+from drift.source.sqlserver.readers.base import RESTORED, Query, Reader, was_restored
+from drift.source.sqlserver.tsql import all_of, binary, bracket, text
+from drift.source.sqlserver.types import TEMPORAL, encode
+
+DEFAULT_LOOKBACK = timedelta(minutes=15)
+_EARLIEST = datetime(1900, 1, 1)  # that every date type can hold
+
+
+class Watermark(Reader):
+    name = "watermark"
+
+    @property
+    def column(self) -> SourceColumn:
+        rowversions = (c for c in self.selection.columns if c.declared.name == "rowversion")
+        return self.selection.watermark or next(rowversions)
+
+    @property
+    def _signature(self) -> str:
+        return f"{self.column.column_id} {self.column.declared}"
+
+    def caveats(self, last: Position | None) -> list[str]:
+        return [
+            "a watermark cannot see deletes, a truncate or the old row of a changed key; "
+            "drift verify --repair finds them"
+        ]
+
+    def gap(self, last: Position, now: Position) -> Gap | None:
+        if was_restored(last, now):
+            return RESTORED
+        if last["column"] != now["column"]:
+            return Gap("the watermark is another column or has another type", certain=False)
+        return None
+
+    def _position(self, value: str | int | None) -> Position:
+        if not self.selection.key and self.settings.write == "merge":
+            raise TableError(
+                "A watermark needs a key to merge by. Set primary_key, write: append or read: full."
+            )
+        return {"value": value, "column": self._signature, "fork": self.survey.fork()}
+
+    def _rows(self, condition: str | None) -> list[Query]:
+        values = {column.name: bracket(column.name) for column in self.selection.columns}
+        return [Query(values, f"FROM {self.table}{all_of(condition, self.settings.where)}")]
+
+
+class Rowversion(Watermark):
+    """Exact: no row below MIN_ACTIVE_ROWVERSION() is still to be committed."""
+
+    is_exact = True
+
+    def next_position(self, last: Position | None) -> Position:
+        return self._position(self.survey.rowversion())
+
+    def gap(self, last: Position, now: Position) -> Gap | None:
+        gap = super().gap(last, now)
+        return gap or (RESTORED if int(now["value"] or 0) < int(last["value"] or 0) else None)
+
+    def wake_condition(self, last: Position) -> str:
+        return f"EXISTS (SELECT 1 FROM {self.table} WHERE {self._since(last)})"
+
+    def changes(self, last: Position, now: Position) -> list[Query]:
+        return self._rows(self._since(last))
+
+    def _since(self, last: Position) -> str:
+        # No upper bound: a row that is read early is only read again.
+        return f"{bracket(self.column.name)} >= {binary(int(last['value'] or 0).to_bytes(8))}"
+
+
+class RisingValue(Watermark):
+    """A time or a number. Ties, NULLs and the lookback are read again, and compared."""
+
+    @property
+    def _is_time(self) -> bool:
+        return self.column.declared.name in TEMPORAL - {"time"}
+
+    @property
+    def _lookback(self) -> timedelta | int:
+        given, declared = self.settings.lookback, self.column.declared
+        is_whole = declared.name in INTEGERS or (declared.name in DECIMALS and not declared.scale)
+        if not (self._is_time or is_whole):
+            raise TableError(
+                f"The watermark_column {self.column.name} is {declared}. Choose a rowversion, a "
+                "date and time, or an integer."
+            )
+        if given and isinstance(given, timedelta) != self._is_time:
+            wanted = "a duration such as 15min" if self._is_time else "a plain number"
+            raise TableError(f"{self.column.name} is {declared}, so lookback must be {wanted}.")
+        if self._is_time:
+            return DEFAULT_LOOKBACK if given is None else given or timedelta(0)
+        return given or 0
+
+    def caveats(self, last: Position | None) -> list[str]:
+        late = f"a row that commits more than the lookback ({self._lookback}) late is missed"
+        return [*super().caveats(last), late]
+
+    def next_position(self, last: Position | None) -> Position:
+        name = bracket(self.column.name)
+        # One row dated in the future must not carry the watermark past all others. The column's
+        # zone is not known, so the earlier clock counts.
+        past = self._is_time and f"{name} <= SYSDATETIME() AND {name} <= SYSUTCDATETIME()"
+        highest = self.connection.rows(
+            f"SELECT {encode(f'MAX({name})', self.column.declared)} AS highest FROM {self.table}"
+            + all_of(past or None, self.settings.where)
+        )[0].highest
+        return self._position(highest if self._is_time or highest is None else int(highest))
+
+    def gap(self, last: Position, now: Position) -> Gap | None:
+        gap = super().gap(last, now)
+        if gap or last["value"] is None:
+            return gap
+        if now["value"] is None or _ordinal(now["value"]) < _ordinal(last["value"]):
+            return Gap("the watermark's highest value has fallen", certain=False)
+        return None
+
+    def changes(self, last: Position, now: Position) -> list[Query]:
+        bound, name = self._bound(last["value"]), bracket(self.column.name)
+        return self._rows(bound and f"{name} >= {bound} OR {name} IS NULL")
+
+    def _bound(self, value: str | int | None) -> str | None:
+        lookback, declared = self._lookback, self.column.declared
+        if value is None:
+            return None
+        if isinstance(lookback, int):
+            return str(int(value) - lookback)
+        # Cut to what every type holds exactly, so that no rounding lifts the bound past a row.
+        moment = datetime.fromisoformat(str(value)[:19])
+        if moment - _EARLIEST < lookback:
+            return None
+        length = {"date": 10, "smalldatetime": 16}.get(declared.name, 19)
+        zone = str(value)[-7:] if declared.name == "datetimeoffset" else ""
+        return f"CONVERT({declared}, {text(str(moment - lookback)[:length] + zone)}, 121)"
+
+
+def _ordinal(value: str | int) -> float:
+    if isinstance(value, int):
+        return value
+    moment = datetime.fromisoformat(value.replace(" +", "+").replace(" -", "-"))
+    offset = moment.utcoffset() or timedelta(0)
+    return (moment.replace(tzinfo=None) - _EARLIEST - offset).total_seconds()

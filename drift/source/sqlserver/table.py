@@ -1,0 +1,247 @@
+"""Reading one table: all rows, its changes or a few columns, staged and with checked types."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from functools import reduce
+from typing import TypeVar
+
+from pyspark.sql import DataFrame
+
+from drift.config import TableSettings
+from drift.engine.extract import Coverage, Extract, stage
+from drift.engine.sql import quote
+from drift.errors import TableError
+from drift.schema.columns import OP, POSITION, Column, Shape
+from drift.schema.positions import Gap, NamedColumns, Position
+from drift.source.sqlserver.catalog import Definition, SourceColumn
+from drift.source.sqlserver.connection import Connection
+from drift.source.sqlserver.failures import Denied, SchemaMoved
+from drift.source.sqlserver.ranges import SMALLEST_RANGE, find_bounds, predicates, range_column
+from drift.source.sqlserver.readers.base import Query, Reader
+from drift.source.sqlserver.readers.choice import choose
+from drift.source.sqlserver.selection import select
+from drift.source.sqlserver.survey import Survey
+from drift.source.sqlserver.tsql import all_of, bracket, text
+from drift.source.sqlserver.types import OPAQUE, decode, encode, lake_type, observe, spark_types
+
+_T = TypeVar("_T")
+
+
+class ChangesLost(TableError):
+    """Found out during a read, whose rows must therefore not be used."""
+
+    def __init__(self, gap: Gap) -> None:
+        self.gap = gap
+        super().__init__(gap.reason)
+
+
+class SourceTable:
+    def __init__(
+        self,
+        connection: Connection,
+        survey: Survey,
+        definition: Definition,
+        settings: TableSettings,
+        remembered: NamedColumns,
+    ) -> None:
+        self._connection, self._settings = connection, settings
+        self.entry = definition.entry
+        self.widest = connection.server.gate.widest
+        self.selection = select(definition, settings, remembered)
+        self.reader, self.reason = choose(
+            Reader(connection, survey, definition, self.selection, settings)
+        )
+
+    def shape(self, columns: Sequence[SourceColumn]) -> Shape:
+        """Before `type_overrides`, but for times that are wanted as text: those keep all digits."""
+        overrides = self.selection.overrides
+        return Shape(
+            tuple(
+                Column(
+                    column.name,
+                    lake_type(column.declared, as_text=overrides.get(column.name) == "string"),
+                    column.declared,
+                    column.column_id,
+                )
+                for column in columns
+            ),
+            key=tuple(column.name for column in self.selection.key),
+            identity=self.entry.identity,
+        )
+
+    def count(self) -> int:
+        return int(self._connection.rows(f"SELECT COUNT_BIG(*) AS n {self._from()}")[0].n)
+
+    def read_all(self) -> Extract:
+        return self._read_table(self.reader.columns(None))
+
+    def pour_all(self, use: Callable[[Extract], _T]) -> _T:
+        """Hand over all rows unstaged, with a rough count. `use` may run one action on them.
+
+        It is called again after a passing failure. What it made holds only if this returns.
+        """
+        columns = self.reader.columns(None)
+        query = self._query(columns, "", self._ranges())
+
+        def pour(shape: Shape) -> _T:
+            return use(Extract(self._frame(shape, query), shape, self.entry.size, "complete"))
+
+        return self._checked(columns, [query], pour)
+
+    def read_columns(self, names: Collection[str], *, if_filled: bool) -> Extract | None:
+        """The key and these columns. `if_filled` leaves out the rows where all of them are NULL."""
+        filled = " OR ".join(f"{bracket(name)} IS NOT NULL" for name in names) if if_filled else ""
+        if filled and not self._connection.rows(f"SELECT TOP 1 1 AS found {self._from(filled)}"):
+            return None
+        key = self.selection.key
+        columns = [c for c in self.selection.columns if c in key or c.name in names]
+        return self._read_table(columns, filled)
+
+    def read_changes(self, last: Position, now: Position) -> Extract:
+        reader = self.reader
+        coverage: Coverage = "history" if reader.keeps_history else "changes"
+        extract = self._read(reader.columns(last), reader.changes(last, now), coverage)
+        gap, is_same = reader.confirm(last), f"SELECT 1 AS one WHERE {self.entry.has_its_name}"
+        if (gap or not reader.reports_changes) and not self._connection.rows(is_same):
+            raise SchemaMoved("The table was replaced while it was read. The next run reloads it.")
+        if gap:
+            raise ChangesLost(gap)
+        return extract
+
+    def bounds(self, count: int) -> list[str]:
+        """Without an index on the key, each range would be a scan of the whole table."""
+        if not self.selection.is_key_indexed:
+            return []
+        return find_bounds(self._connection, self.entry, self.selection.key, count)
+
+    def read_ranges(self, ranges: Sequence[str]) -> Extract:
+        """The rows in some of the ranges; all rows if there are none."""
+        columns = self.reader.columns(None)
+        return self._read(columns, [self._query(columns, "", ranges)], "changes")
+
+    def _read_table(self, columns: Sequence[SourceColumn], condition: str = "") -> Extract:
+        query = self._query(columns, condition, self._ranges())
+        return self._read(columns, [query], "changes" if condition else "complete")
+
+    def _ranges(self) -> list[str]:
+        return predicates(self.bounds(min(self.widest, self.entry.size // SMALLEST_RANGE)))
+
+    def _query(
+        self, columns: Sequence[SourceColumn], condition: str, ranges: Sequence[str]
+    ) -> Query:
+        key = self.selection.key if ranges else ()
+        own = {range_column(i): bracket(column.name) for i, column in enumerate(key)}
+        return Query({c.name: bracket(c.name) for c in columns}, self._from(condition), own, ranges)
+
+    def _read(
+        self, columns: Sequence[SourceColumn], queries: Sequence[Query], coverage: Coverage
+    ) -> Extract:
+        def read(shape: Shape) -> Extract:
+            # One by one: a union would run its parts side by side, past the cap.
+            parts = [stage(self._frame(shape, query)) for query in queries]
+            rows = reduce(lambda left, right: left.union(right), (rows for rows, _ in parts))
+            return Extract(rows, shape, sum(count for _, count in parts), coverage)
+
+        return self._checked(columns, queries, read)
+
+    def _checked(
+        self, columns: Sequence[SourceColumn], queries: Sequence[Query], read: Callable[[Shape], _T]
+    ) -> _T:
+        self._check_masks()
+        self._check_key()
+        columns = self._observe(columns)
+        shape = self.shape(columns)
+        widest = max(len(query.predicates) or 1 for query in queries)
+        outcome = self._connection.attempt(lambda: read(shape), connections=widest)
+        if self._observe(columns) != columns:
+            raise SchemaMoved("A column changed its type while it was read. Run again.")
+        return outcome
+
+    def _frame(self, shape: Shape, query: Query) -> DataFrame:
+        # Numbered aliases keep users' names out of the SQL that Spark writes.
+        sent = {f"c{i}": column for i, column in enumerate(shape.columns)}
+        selected = [
+            f"{encode(query.values[column.name], column.declared)} AS {alias}"
+            for alias, column in sent.items()
+            if column.declared and column.name in query.values
+        ]
+        selected += [f"{value} AS {alias}" for alias, value in query.own.items()]
+        rows = self._connection.frame(
+            f"SELECT {', '.join(selected)} {query.rest}", query.predicates
+        )
+        # It is one partition anyway. Told so, Spark counts and sorts it with no shuffle.
+        rows = rows if query.predicates else rows.coalesce(1)
+        arrived = dict(rows.dtypes)
+        values = []
+        for alias, column in sent.items():
+            if alias in arrived and not _is_expected(arrived[alias], column):
+                raise SchemaMoved(
+                    f"{column.name} arrives as {arrived[alias]}, not as its table declares it. "
+                    "Under CDC, capture has yet to reach the type change. The next run tries again."
+                )
+            value = alias if alias in arrived else "CAST(NULL AS string)"
+            is_key = column.name in shape.key
+            decoded = decode(value, name=column.name, type_=column.type, is_key=is_key)
+            values.append(f"{decoded} AS {quote(column.name)}")
+        return rows.selectExpr(*values, *(name for name in (OP, POSITION) if name in query.own))
+
+    def _observe(self, columns: Sequence[SourceColumn]) -> list[SourceColumn]:
+        """The columns with the types that the server gives them now, with no catalog query."""
+        probed = [column for column in columns if column.declared.name not in OPAQUE]
+        if not probed:
+            return list(columns)
+        names = ", ".join(f"{bracket(column.name)} AS c{i}" for i, column in enumerate(probed))
+        fields = self._connection.columns(f"SELECT {names} FROM {self.entry.sql_name}")
+        found = {c: observe(c.declared, field) for c, field in zip(probed, fields, strict=True)}
+        if any(found.get(c, c.declared) != c.declared for c in self.selection.key):
+            # Only the catalog tells the collation, by which keys are matched.
+            raise SchemaMoved("A key column changed its type while it was read. Run again.")
+        return [replace(c, declared=found.get(c, c.declared)) for c in columns]
+
+    def _check_key(self) -> None:
+        if self.selection.is_key_indexed or not self.selection.key:
+            return
+        names = ", ".join(bracket(column.name) for column in self.selection.key)
+        repeated = self._connection.rows(
+            f"SELECT COUNT_BIG(*) AS n FROM (SELECT 1 AS one {self._from()} GROUP BY {names} "
+            "HAVING COUNT_BIG(*) > 1) AS repeated"
+        )[0].n
+        if repeated:
+            raise TableError(
+                f"primary_key ({names}) is not unique: {repeated:,} of its values occur more than "
+                "once. Nothing was written. Name columns that are unique, or remove the setting."
+            )
+
+    def _check_masks(self) -> None:
+        masked = self.selection.masked
+        if masked and not self._settings.allow_masked and not self._may_unmask(masked):
+            raise Denied(
+                f"This login sees {', '.join(masked)} masked, so the lake would get false values. "
+                f"Run in {self._connection.database}: GRANT UNMASK TO "
+                f"{bracket(self._connection.login)}; or exclude it with the computed columns, or "
+                "set allow_masked: true."
+            )
+
+    def _may_unmask(self, names: Sequence[str]) -> bool:
+        table = text(self.entry.sql_name)
+        # From SQL Server 2022 the grant may be for single columns. Older servers answer NULL.
+        each = " AND ".join(
+            f"HAS_PERMS_BY_NAME({table}, 'OBJECT', 'UNMASK', {text(name)}, 'COLUMN') = 1"
+            for name in names
+        )
+        return bool(
+            self._connection.rows(
+                "SELECT CASE WHEN "
+                "HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'UNMASK') = 1 "
+                f"OR ({each}) THEN 1 ELSE 0 END AS allowed"
+            )[0].allowed
+        )
+
+    def _from(self, condition: str = "") -> str:
+        return f"FROM {self.entry.sql_name}{all_of(self._settings.where, condition)}"
+
+
+def _is_expected(arrived: str, column: Column) -> bool:
+    if column.declared is None or encode("", column.declared):
+        return arrived == "string"
+    return arrived in spark_types(column.declared)

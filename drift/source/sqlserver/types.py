@@ -1,0 +1,106 @@
+"""The one mapping from SQL Server's types to the lake's. docs/reading.md shows it as a table."""
+
+from pyspark.sql.types import StructField
+
+from drift.engine.failures import refusal
+from drift.schema.declared import DATE_AND_TIME, DECIMALS, WITH_FRACTION, SqlType
+from drift.schema.types import decimal_parts
+from drift.source.sqlserver.failures import SchemaMoved
+
+_LAKE_TYPES = {
+    "bit": "boolean",
+    "tinyint": "smallint",  # unsigned in SQL Server
+    "smallint": "smallint",
+    "int": "int",
+    "bigint": "bigint",
+    "real": "float",
+    "float": "double",
+    "money": "decimal(19,4)",
+    "smallmoney": "decimal(10,4)",
+    "date": "date",
+    **dict.fromkeys(DATE_AND_TIME, "timestamp_ntz"),
+    **dict.fromkeys(("time", "datetimeoffset", "uniqueidentifier", "xml"), "string"),
+    **dict.fromkeys(("char", "varchar", "text", "nchar", "nvarchar", "ntext"), "string"),
+    **dict.fromkeys(("sql_variant", "json", "vector"), "string"),
+}
+# The driver would build these in the JVM's time zone and calendar.
+TEMPORAL = DATE_AND_TIME | WITH_FRACTION | {"date"}
+# Spark refuses even to describe these.
+OPAQUE = frozenset({"sql_variant", "json", "vector"})
+_VARIANT_FORMS = (
+    ("'binary', 'varbinary'", "varbinary(8000)", 1),
+    ("'float', 'real'", "float", 3),
+    ("'money', 'smallmoney'", "money", 2),
+    ("'date'", "date", 23),
+    ("'time'", "time(7)", 121),
+    ("'datetime', 'smalldatetime'", "datetime", 121),
+    ("'datetime2'", "datetime2(7)", 121),
+    ("'datetimeoffset'", "datetimeoffset(7)", 121),
+)
+
+
+def lake_type(declared: SqlType, *, as_text: bool = False) -> str:
+    """All that is not listed is bytes: binaries, rowversion and the CLR types."""
+    if as_text and declared.name in TEMPORAL:
+        return "string"
+    if declared.name in DECIMALS:
+        return f"decimal({declared.precision},{declared.scale})"
+    return _LAKE_TYPES.get(declared.name, "binary")
+
+
+def encode(value: str, declared: SqlType) -> str:
+    """The T-SQL that sends a value in a form which reaches Spark unharmed."""
+    if declared.name in TEMPORAL:
+        return f"CONVERT(varchar(8000), {value}, 121)"
+    if declared.name == "char":
+        # Spark would pad it again, counting characters where SQL Server counted bytes.
+        return f"CONVERT(varchar(8000), {value})"
+    if declared.name == "sql_variant":
+        base = f"CONVERT(nvarchar(128), SQL_VARIANT_PROPERTY({value}, 'BaseType'))"
+        forms = " ".join(
+            f"WHEN {base} IN ({bases}) "
+            f"THEN CONVERT(nvarchar(max), CONVERT({via}, {value}), {style})"
+            for bases, via, style in _VARIANT_FORMS
+        )
+        return f"{base} + N':' + CASE {forms} ELSE CONVERT(nvarchar(max), {value}) END"
+    return f"CONVERT(nvarchar(max), {value})" if declared.name in OPAQUE else value
+
+
+def decode(value: str, *, name: str, type_: str, is_key: bool) -> str:
+    """The Spark SQL that gives an encoded value its lake type."""
+    if type_ not in ("date", "timestamp_ntz"):
+        return f"CAST({value} AS {type_})"
+    moved = refusal(f"{name} no longer holds dates. Run with --reload to read its type again.")
+    parsed = f"coalesce(try_cast({value} AS {type_}), IF({value} IS NULL, NULL, {moved}))"
+    if not is_key:
+        return parsed
+    too_fine = refusal(
+        f"The key column {name} uses a seventh digit of the second, which a lake timestamp lacks, "
+        f"so two rows could become one. Set type_overrides: {{{name}: string}}."
+    )
+    return f"IF(substring({value}, 27, 1) NOT IN ('', '0'), {too_fine}, {parsed})"
+
+
+def spark_types(declared: SqlType) -> set[str]:
+    """What Spark 3.5 or 4 makes of the type when it is selected as it is."""
+    if declared.name in TEMPORAL - {"date"}:
+        return {"timestamp", "string"} if declared.name == "datetimeoffset" else {"timestamp"}
+    return {"smallint", "int"} if declared.name == "tinyint" else {lake_type(declared)}
+
+
+def observe(believed: SqlType, field: StructField) -> SqlType:
+    """The type by a result's metadata; `believed`, which tells more, if both read the same."""
+    seen = field.dataType.simpleString()
+    name = field.metadata.get("jdbcClientType")
+    if name is None:  # Before Spark 4, the metadata does not name the server's type.
+        if seen in spark_types(believed):
+            return believed
+        raise SchemaMoved("A column changed its type while it was read. The next run tries again.")
+    name = "rowversion" if name == "timestamp" else name.lower().removesuffix(" identity")
+    precision, scale = (name in DECIMALS and decimal_parts(seen)) or (None, None)
+    if name in WITH_FRACTION:
+        scale = field.metadata.get("scale")
+    found = SqlType(name, precision=precision, scale=scale)
+    if (lake_type(found), encode("", found)) == (lake_type(believed), encode("", believed)):
+        return believed
+    return found

@@ -1,0 +1,275 @@
+"""A Delta Lake table, by path or by catalog name."""
+
+import json
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import assert_never
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
+
+from drift.engine.sql import literal, qualified, quote
+from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn, trace
+from drift.schema.columns import Field
+from drift.schema.positions import Gap, Revision
+from drift.target import statements
+from drift.target.delta.features import Feature, lacking, switches, widens
+from drift.target.delta.history import OURS, SparkLog, gap_in, writes_rows
+from drift.target.delta.log import FileLog, Log, State
+from drift.target.delta.upkeep import maintain
+from drift.target.locate import is_path, local_folder
+from drift.target.protocol import Description
+from drift.target.spark_table import (
+    SparkTable,
+    as_stored,
+    comments_of,
+    fields_of,
+    inherited_comments,
+    partition_column,
+    successors,
+)
+
+_FIRST_COMMIT = "drift.first_commit"  # a creation takes no userMetadata
+_PENDING_CLUSTERING = "drift.owed_clustering"  # an overwrite clears it, until a further commit
+_OCCUPIED = ("DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION", "TABLE_OR_VIEW_ALREADY_EXISTS")
+
+
+class DeltaTarget(SparkTable):
+    def __init__(self, spark: SparkSession, name: str, *, allowed: Collection[str]) -> None:
+        super().__init__(spark, name)
+        self._allowed = allowed
+        folder = local_folder(name)
+        self._log: Log = FileLog(str(folder)) if folder else SparkLog(spark, self._table)
+        self._seen: State | None = None
+
+    @property
+    def _table(self) -> str:
+        return f"delta.{quote(self._name)}" if is_path(self._name) else qualified(self._name)
+
+    @property
+    def advice_after_migration(self) -> str:
+        return "Streaming readers of this table must be restarted, with a new checkpoint."
+
+    def _forget(self) -> None:
+        self._seen = None
+
+    def _look(self) -> State | None:
+        self._seen = self._log.state()
+        return self._seen
+
+    def _existing(self) -> State:
+        if (state := self._look()) is None:
+            raise self._missing()
+        return state
+
+    def describe(self) -> Description | None:
+        state = self._look()
+        return Description(state.revision, state.fields, state.properties) if state else None
+
+    def revision(self) -> Revision | None:
+        state = self._look()
+        return state.revision if state else None
+
+    def count_created(self) -> int:
+        # Even a count from the statistics takes Spark several jobs.
+        newest = next(self._log.commits(), None)
+        written = newest.metrics.get("numOutputRows") if newest else None
+        return self.read().count() if written is None else int(written)
+
+    def has_moved(self, revision: Revision) -> bool:
+        return isinstance(self._log, FileLog) and self.revision() != revision
+
+    def interference(self, since: Revision) -> Gap | None:
+        state = self._look()
+        if state is None:
+            return Gap("the target was dropped")
+        if state.revision == since:
+            return None
+        if state.revision.table_id != since.table_id:
+            return Gap("the target was replaced by another table")
+        if (expected := state.version - int(since.version)) < 0:
+            return Gap("the target was put back to an older copy")
+        return gap_in(list(self._log.commits(after=int(since.version))), expected=expected)
+
+    def stored_type(self, type_: str) -> str:
+        return type_
+
+    def read(self, version: str | None = None) -> DataFrame:
+        if version is None:
+            return self._spark.table(self._table)
+        return self._spark.sql(f"SELECT * FROM {self._table} VERSION AS OF {int(version)}")
+
+    def supports(self, change: Change) -> bool:
+        if isinstance(change, AddColumn):
+            return True
+        state = self._seen or self._look()
+        can_map = "column_mapping" in self._allowed or Feature.COLUMN_MAPPING.is_on(state)
+        can_widen = "type_widening" in self._allowed or Feature.TYPE_WIDENING.is_on(state)
+        partitions = [name.lower() for name in state.partition_by] if state else []
+        match change:
+            case RenameColumn():
+                return can_map
+            case DropColumn():
+                return can_map and change.column.lower() not in partitions
+            case RetypeColumn():
+                return (
+                    can_widen
+                    and change.column.lower() not in partitions
+                    and widens(stored=change.stored, to=change.type, spark_major=self._spark_major)
+                )
+            case _:
+                assert_never(change)
+
+    @cached_property
+    def _spark_major(self) -> int:
+        return int(self._spark.version.split(".")[0])
+
+    def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
+        state = self._seen or self._look()
+        # One change that needs a rewrite takes the others along, and they need no feature then.
+        in_place = changes if state and all(map(self.supports, changes)) else ()
+        features = lacking(state, fields=fields, in_place=in_place, allowed=self._allowed)
+        return tuple(feature.words for feature in features)
+
+    def _upgrade(self, state: State, fields: Sequence[Field], in_place: Sequence[Change]) -> None:
+        features = lacking(state, fields=fields, in_place=in_place, allowed=self._allowed)
+        self.set_properties(switches(features))
+
+    def create(
+        self,
+        rows: DataFrame,
+        *,
+        properties: Mapping[str, str],
+        partition_by: Sequence[str],
+        tag: str,
+    ) -> None:
+        if self._look():
+            raise self._refusal("the table exists already", "Run the sync again.")
+        if odd := [name for name in partition_by if "." in name or "`" in name]:
+            raise self._refusal(
+                f"Delta cannot merge into a table that is partitioned by {', '.join(odd)}",
+                "In partition_by, name columns with no dot or backtick.",
+            )
+        self._create_namespace()
+        features = lacking(None, fields=fields_of(rows), in_place=(), allowed=self._allowed)
+        # Some platforms switch deletion vectors on unless they are told not to.
+        settings = {Feature.DELETION_VECTORS.key: "false", **switches(features), **properties}
+        writer = as_stored(rows, comments_of(rows)).writeTo(self._table).using("delta")
+        for key, value in (settings | {_FIRST_COMMIT: tag}).items():
+            writer = writer.tableProperty(key, value)
+        if partition_by:
+            writer = writer.partitionedBy(*(partition_column(name) for name in partition_by))
+        with self._writing():
+            try:
+                writer.create()
+            except AnalysisException as error:
+                # A folder with files and no commit is what a killed first attempt leaves.
+                has_orphans = any(code in str(error) for code in _OCCUPIED)
+                if not has_orphans or not is_path(self._name) or self._look():
+                    raise
+                writer.createOrReplace()
+
+    def alter(self, changes: Sequence[Change]) -> None:
+        if not changes:
+            return
+        state = self._existing()
+        self._require_support(changes)
+        with self._writing():
+            self._upgrade(state, tuple(trace(state.fields, changes)), changes)
+            for statement in statements.alterations(self._table, changes):
+                self._spark.sql(statement)
+
+    def rewrite(self, rows: DataFrame, changes: Sequence[Change], *, basis: Revision) -> None:
+        state = self._existing()
+        if state.revision.table_id != basis.table_id or state.version < int(basis.version):
+            raise self._written_meanwhile()
+        if state.revision != basis and self._row_commits(after=int(basis.version)):
+            raise self._written_meanwhile()
+        becomes = successors(state.fields, changes, rows)
+        clustering = self._clustering(state)
+        self._require_layout(state, clustering, becomes)
+        comments = inherited_comments(self.read(), becomes)
+        with self._writing():
+            self._upgrade(state, fields_of(rows), ())
+            if clustering:
+                self.set_properties({_PENDING_CLUSTERING: json.dumps(clustering)})
+            writer = as_stored(rows, comments).write.mode("overwrite")
+            writer = writer.options(overwriteSchema="true", partitionOverwriteMode="static")
+            if state.partition_by:
+                writer = writer.partitionBy(*(becomes[name].name for name in state.partition_by))
+            self._save(writer, "rewrite")
+            self._restate_clustering(clustering)
+        # Delta sees a conflict only from the start of the write, a moment after the check above.
+        if self._row_commits(after=state.version) > 1:
+            raise self._overwritten()
+
+    def _row_commits(self, *, after: int) -> int:
+        return sum(map(writes_rows, self._log.commits(after=after)))
+
+    def _require_layout(
+        self, state: State, clustering: Sequence[str], becomes: Mapping[str, Field]
+    ) -> None:
+        if computed := [name for name in state.computed if name in becomes]:
+            raise self._refusal(
+                f"a rewrite would lose the expression or default of {', '.join(computed)}",
+                "Drop that column or its default, and run again.",
+            )
+        if lost := [name for name in state.partition_by if name not in becomes]:
+            raise self._refusal(
+                f"it is partitioned by {', '.join(lost)}, which would be dropped",
+                "Keep the column, or drop the table and load it again.",
+            )
+        kept = [name for name, field in becomes.items() if field.name == name]
+        if lost := [name for name in clustering if name not in kept]:
+            raise self._refusal(
+                f"it is clustered by {', '.join(lost)}, which a rewrite cannot keep",
+                "Change its clustering with ALTER TABLE ... CLUSTER BY, and run again.",
+            )
+
+    def _clustering(self, state: State) -> list[str]:
+        if "clustering" not in state.features:
+            return []
+        detail = self._spark.sql(f"DESCRIBE DETAIL {self._table}").collect()[0]
+        plain = {quote(field.name): field.name for field in state.fields}
+        names = [plain.get(name, name) for name in detail["clusteringColumns"]]
+        return names or json.loads(state.properties.get(_PENDING_CLUSTERING, "[]"))
+
+    def _restate_clustering(self, columns: Sequence[str]) -> None:
+        if columns:
+            alter = f"ALTER TABLE {self._table}"
+            self._spark.sql(f"{alter} CLUSTER BY ({', '.join(map(quote, columns))})")
+            self._spark.sql(f"{alter} UNSET TBLPROPERTIES ({literal(_PENDING_CLUSTERING)})")
+
+    def _append(self, rows: DataFrame, tag: str) -> None:
+        self._save(rows.write.mode("append"), tag)
+
+    def _save(self, writer: DataFrameWriter, tag: str) -> None:
+        writer = writer.format("delta").option("userMetadata", OURS + tag)
+        if is_path(self._name):
+            writer.save(self._name)
+        else:
+            writer.saveAsTable(self._table)
+
+    def has_commit(self, tag: str) -> bool:
+        if (state := self._seen or self._look()) is None:
+            return False
+        if state.properties.get(_FIRST_COMMIT) == tag:
+            return True
+        return any(commit.note == OURS + tag for commit in self._log.commits())
+
+    def pin(self) -> str:
+        return self._existing().revision.version
+
+    def restore(self, version: str) -> None:
+        self.check_restorable(version)
+        with self._writing():
+            self._spark.sql(f"RESTORE TABLE {self._table} TO VERSION AS OF {int(version)}")
+
+    def maintain(self, *, keep_hours: int) -> str:
+        state = self._existing()
+        with self._writing():
+            if _PENDING_CLUSTERING in state.properties:
+                self._restate_clustering(self._clustering(state))
+            return maintain(
+                self._spark, table=self._table, properties=state.properties, keep_hours=keep_hours
+            )

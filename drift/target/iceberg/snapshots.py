@@ -1,0 +1,66 @@
+"""What an Iceberg table's snapshots mean for a position."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from drift.schema.positions import Gap
+
+NO_SNAPSHOT = "none"
+
+# Keys of a snapshot's summary.
+TAG = "drift.commit"
+FOLLOWS = "drift.follows"  # a replace has no parent, so ours name the snapshot before them
+LAYOUT = "drift.layout"
+
+SCHEMA_ONLY = "schema"  # the tag of an empty snapshot that records the table's columns
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    id: str
+    parent: str | None
+    millis: int
+    operation: str
+    summary: Mapping[str, str]
+
+    @property
+    def previous(self) -> str:
+        return self.parent or self.summary.get(FOLLOWS, NO_SNAPSHOT)
+
+    @property
+    def writes_rows(self) -> bool:
+        # Iceberg's `replace` is a compaction.
+        return self.operation != "replace" and self.summary.get(TAG) != SCHEMA_ONLY
+
+
+def lineage(snapshots: Sequence[Snapshot], *, current: str, since: str) -> list[Snapshot]:
+    """From `current` back to just after `since`, or as far as it goes."""
+    by_id = {snapshot.id: snapshot for snapshot in snapshots}
+    chain = []
+    while current != since and current in by_id:
+        chain.append(by_id[current])
+        current = chain[-1].previous
+    return chain
+
+
+def gap_in(snapshots: Sequence[Snapshot], *, current: str, since: str) -> Gap | None:
+    chain = lineage(snapshots, current=current, since=since)
+    reached = chain[-1].previous if chain else current
+    if reached != since:
+        marked = next((snapshot for snapshot in snapshots if snapshot.id == since), None)
+        went_back = marked and any(snapshot.millis < marked.millis for snapshot in chain)
+        if went_back or reached == NO_SNAPSHOT:
+            return Gap("the target was replaced or restored")
+        return Gap("the target's snapshots no longer reach back to the last sync", certain=False)
+    for snapshot in chain:
+        # A MERGE cannot be labelled, so this may be our own, from a run that ended early.
+        if snapshot.writes_rows and TAG not in snapshot.summary:
+            what = f"{snapshot.operation}, snapshot {snapshot.id}"
+            return Gap(f"the target was written after the last sync ({what})", certain=False)
+    return None
+
+
+def rows_written(snapshots: Sequence[Snapshot], *, current: str, since: str) -> bool:
+    chain = lineage(snapshots, current=current, since=since)
+    reached = chain[-1].previous if chain else current
+    return reached != since or any(snapshot.writes_rows for snapshot in chain)

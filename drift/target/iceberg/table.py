@@ -1,0 +1,363 @@
+"""An Apache Iceberg table, by path or by catalog name."""
+
+import re
+import time
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import assert_never
+from uuid import uuid4
+
+from pyspark.errors import AnalysisException
+from pyspark.sql import DataFrame, SparkSession
+
+from drift.engine.delta import is_missing_table
+from drift.engine.sql import literal, qualified, quote
+from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn
+from drift.schema.columns import Field, named
+from drift.schema.positions import Gap, Revision
+from drift.schema.types import decimal_parts
+from drift.target import statements
+from drift.target.iceberg import folder as iceberg_folder
+from drift.target.iceberg.layout import Layout
+from drift.target.iceberg.snapshots import (
+    FOLLOWS,
+    LAYOUT,
+    NO_SNAPSHOT,
+    SCHEMA_ONLY,
+    TAG,
+    Snapshot,
+    gap_in,
+    rows_written,
+)
+from drift.target.iceberg.upkeep import EXPIRED_TAG, PIN_PREFIX, maintain
+from drift.target.locate import is_path, local_folder
+from drift.target.protocol import Description
+from drift.target.spark_table import (
+    SparkTable,
+    as_stored,
+    comments_of,
+    fields_of,
+    inherited_comments,
+    partition_column,
+    successors,
+)
+
+# Spark does not show a table's UUID, so the tables that we create carry one of their own.
+_ID = "drift.table_id"
+_NO_ID = "iceberg"
+# A sort order takes a commit of its own after a replace. Until then it is kept here.
+_PENDING_ORDER = "drift.owed_order"
+_DISTRIBUTION = "write.distribution-mode"
+
+
+class IcebergTarget(SparkTable):
+    def __init__(self, spark: SparkSession, name: str) -> None:
+        super().__init__(spark, name)
+        self._folder = local_folder(name)
+        self._seen: Description | None = None
+
+    @cached_property
+    def _table(self) -> str:
+        if not is_path(self._name):
+            return qualified(self._name)
+        path = f"file:{self._folder}" if self._name.startswith("file:") else self._name
+        return ".".join(iceberg_folder.add_catalog(self._spark, path))
+
+    @property
+    def advice_after_migration(self) -> str:
+        return (
+            "Readers that cache this table must refresh it "
+            "(Snowflake: ALTER ICEBERG TABLE ... REFRESH), and streaming readers must restart."
+        )
+
+    def _forget(self) -> None:
+        self._seen = None
+
+    def describe(self) -> Description | None:
+        self._seen = None
+        if self._folder:
+            if not iceberg_folder.metadata_files(self._folder):
+                return None
+            iceberg_folder.repair_hint(self._folder)
+        try:
+            if not is_path(self._name):
+                # Catalogs cache a table for half a minute unless they are told not to.
+                self._spark.sql(f"REFRESH TABLE {self._table}")
+            shown = self._spark.sql(f"SHOW TBLPROPERTIES {self._table}").collect()
+        except AnalysisException as error:
+            if is_missing_table(error):
+                return None
+            raise
+        properties = {key: value for key, value in shown}  # noqa: C416
+        version = properties.pop("current-snapshot-id", NO_SNAPSHOT)
+        revision = Revision(properties.get(_ID, _NO_ID), version)
+        self._seen = Description(revision, fields_of(self.read()), properties)
+        return self._seen
+
+    def _existing(self) -> Description:
+        if (now := self.describe()) is None:
+            raise self._missing()
+        return now
+
+    def revision(self) -> Revision | None:
+        if self._folder is None:
+            now = self.describe()
+            return now.revision if now else None
+        if not (files := iceberg_folder.metadata_files(self._folder)):
+            return None
+        metadata = iceberg_folder.read_metadata(files[max(files)])
+        snapshot = metadata.get("current-snapshot-id")
+        version = NO_SNAPSHOT if snapshot in (None, -1) else str(snapshot)
+        return Revision(metadata.get("properties", {}).get(_ID, _NO_ID), version)
+
+    def count_created(self) -> int:
+        return self.read().count()
+
+    def has_moved(self, revision: Revision) -> bool:
+        return self._folder is not None and self.revision() != revision
+
+    def interference(self, since: Revision) -> Gap | None:
+        if self._folder and not self.has_moved(since):
+            return None
+        now = self.describe()
+        if now is None:
+            return Gap("the target was dropped")
+        if now.revision == since:
+            return None
+        if now.revision.table_id != since.table_id:
+            return Gap("the target was replaced by another table")
+        return gap_in(self._snapshots(), current=now.revision.version, since=since.version)
+
+    def _snapshots(self) -> list[Snapshot]:
+        """Oldest first."""
+        rows = self._spark.sql(
+            "SELECT CAST(snapshot_id AS string), CAST(parent_id AS string), "
+            f"unix_millis(committed_at), operation, summary FROM {self._table}.snapshots"
+        )
+        return sorted((Snapshot(*row) for row in rows.collect()), key=lambda s: s.millis)
+
+    def _layout(self, now: Description) -> Layout:
+        described = self._spark.sql(f"DESCRIBE TABLE {self._table}").collect()
+        columns = [field.name for field in now.fields]
+        layout = Layout.parse(described, now.properties.get("sort-order", ""), columns)
+        if not layout.order and (pending := now.properties.get(_PENDING_ORDER)):
+            return Layout(layout.partitions, Layout.from_json(pending).order)
+        return layout
+
+    def stored_type(self, type_: str) -> str:
+        return re.sub(r"(?<![^<,:])(tinyint|smallint)(?![^>,])", "int", type_)
+
+    def read(self, version: str | None = None) -> DataFrame:
+        if version is None:
+            return self._spark.table(self._table)
+        if version == NO_SNAPSHOT:
+            return self.read().limit(0)
+        pinned = self._spark.sql(f"SELECT * FROM {self._table} VERSION AS OF {literal(version)}")
+        now = self._seen or self._existing()
+        # A snapshot has the columns of its time, and someone may have altered them since.
+        if version == now.revision.version and fields_of(pinned) != now.fields:
+            return self.read()
+        return pinned
+
+    def supports(self, change: Change) -> bool:
+        match change:
+            case AddColumn() | RenameColumn():
+                return True
+            case DropColumn():
+                now = self.describe()
+                needed = self._layout(now).columns if now else []
+                return change.column.lower() not in map(str.lower, needed)
+            case RetypeColumn():
+                old, new = decimal_parts(change.stored), decimal_parts(change.type)
+                if old and new:
+                    return new[0] > old[0] and new[1] == old[1]
+                return (change.stored, change.type) in (("int", "bigint"), ("float", "double"))
+            case _:
+                assert_never(change)
+
+    def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
+        return ()
+
+    def create(
+        self,
+        rows: DataFrame,
+        *,
+        properties: Mapping[str, str],
+        partition_by: Sequence[str],
+        tag: str,
+    ) -> None:
+        if self.describe():
+            raise self._refusal("the table exists already", "Run the sync again.")
+        self._create_namespace()
+        settings = {
+            "format-version": "2",
+            "write.metadata.delete-after-commit.enabled": "true",
+            **properties,
+            _ID: str(uuid4()),
+        }
+        writer = as_stored(rows, comments_of(rows)).writeTo(self._table).using("iceberg")
+        writer = writer.option(f"snapshot-property.{TAG}", tag)
+        for key, value in settings.items():
+            writer = writer.tableProperty(key, value)
+        if partition_by:
+            writer = writer.partitionedBy(*(partition_column(name) for name in partition_by))
+        with self._writing():
+            writer.create()
+
+    def alter(self, changes: Sequence[Change]) -> None:
+        if not changes:
+            return
+        self._require_support(changes)
+        with self._writing():
+            for statement in statements.alterations(self._table, changes):
+                self._spark.sql(statement)
+            # Altering makes no snapshot, so the revisions before and after would be the same.
+            self._commit_nothing({TAG: SCHEMA_ONLY})
+
+    def rewrite(self, rows: DataFrame, changes: Sequence[Change], *, basis: Revision) -> None:
+        file_number = self._file_number()
+        now = self._existing()
+        if now.revision.table_id != basis.table_id or (
+            now.revision != basis
+            and rows_written(self._snapshots(), current=now.revision.version, since=basis.version)
+        ):
+            raise self._written_meanwhile()
+        becomes = successors(now.fields, changes, rows)
+        layout = self._layout(now)
+        if lost := [name for name in layout.columns if name not in becomes]:
+            raise self._refusal(
+                f"it is partitioned or sorted by {', '.join(lost)}, which would be dropped",
+                "Change its partitioning or order with ALTER TABLE, and run again.",
+            )
+        self._require_partition_types(layout, now.fields, fields_of(rows))
+        comments = inherited_comments(self.read(), becomes)
+        layout = layout.renamed({name: field.name for name, field in becomes.items()})
+        summary = {TAG: "rewrite", FOLLOWS: now.revision.version}
+        self._replace(as_stored(rows, comments), layout, summary, now, file_number)
+
+    def _require_partition_types(
+        self, layout: Layout, before: Sequence[Field], after: Sequence[Field]
+    ) -> None:
+        """Iceberg would read the old partition values as the new type, and never expire them."""
+        for name in (term.column for term in layout.partitions if not term.transform):
+            old, new = named(before, name), named(after, name)
+            if not old or not new or old.type == new.type:
+                continue
+            if not self.supports(RetypeColumn(name, old.type, new.type)):
+                raise self._refusal(
+                    f"it is partitioned by {name}, which cannot go from {old.type} to {new.type}",
+                    "Use coerce_to_target for this table, or drop it and load it again.",
+                )
+
+    def _replace(
+        self,
+        rows: DataFrame,
+        layout: Layout,
+        summary: Mapping[str, str],
+        now: Description,
+        file_number: int | None,
+    ) -> None:
+        if odd := [term.sql for term in layout.partitions if not term.can_partition]:
+            raise self._refusal(
+                f"a rewrite cannot keep its partitioning by {', '.join(odd)}",
+                "Remove that with ALTER TABLE ... DROP PARTITION FIELD, and run again.",
+            )
+        if "identifier-fields" in now.properties:
+            raise self._refusal(
+                "a rewrite cannot keep its identifier fields",
+                "Remove them with ALTER TABLE ... DROP IDENTIFIER FIELDS, and run again.",
+            )
+        writer = rows.writeTo(self._table).using("iceberg").options(**_options(summary))
+        if layout.partitions:
+            writer = writer.partitionedBy(*(term.as_partition() for term in layout.partitions))
+        if layout.order:
+            writer = writer.tableProperty(_PENDING_ORDER, layout.to_json())
+        with self._writing():
+            writer.replace()
+            # A replace checks for no conflict, and erases a rival's snapshot. Only the number of
+            # the metadata file shows that there was one.
+            was_alone = file_number is None or self._file_number() == file_number + 1
+            self._restate_order(layout, now.properties)
+            if not was_alone:
+                self._commit_nothing({})  # unlabelled, so that the next run compares the table
+                raise self._overwritten()
+
+    def _file_number(self) -> int | None:
+        if self._folder:
+            return max(iceberg_folder.metadata_files(self._folder), default=None)
+        self._existing()
+        files = self._spark.sql(f"SELECT file FROM {self._table}.metadata_log_entries").collect()
+        found = re.search(r"/v?(\d+)(-[^/]*|\.gz)?\.metadata\.json$", files[-1][0])
+        return int(found[1]) if found else None
+
+    def _restate_order(self, layout: Layout, properties: Mapping[str, str]) -> None:
+        if not layout.order:
+            return
+        # The statement also sets the distribution mode, unless the order is a local one.
+        manner = {"range": "", "hash": "DISTRIBUTED BY PARTITION LOCALLY"}.get(
+            properties.get(_DISTRIBUTION, ""), "LOCALLY"
+        )
+        terms = ", ".join(term.sql for term in layout.order)
+        self._spark.sql(f"ALTER TABLE {self._table} WRITE {manner} ORDERED BY {terms}")
+        self._spark.sql(
+            f"ALTER TABLE {self._table} UNSET TBLPROPERTIES ({literal(_PENDING_ORDER)})"
+        )
+
+    def _append(self, rows: DataFrame, tag: str) -> None:
+        rows.writeTo(self._table).options(**_options({TAG: tag})).append()
+
+    def _commit_nothing(self, summary: Mapping[str, str]) -> None:
+        self.read().limit(0).writeTo(self._table).options(**_options(summary)).append()
+
+    def has_commit(self, tag: str) -> bool:
+        if (now := self.describe()) is None:
+            return False
+        return now.properties.get(EXPIRED_TAG) == tag or any(
+            snapshot.summary.get(TAG) == tag for snapshot in self._snapshots()
+        )
+
+    def pin(self) -> str:
+        layout = self._layout(self._existing())
+        pin = f"{PIN_PREFIX}{time.time_ns() // 1_000_000}"
+        with self._writing():
+            # The newest snapshot may be older than the columns, and has no note of the layout.
+            self._commit_nothing({TAG: SCHEMA_ONLY, LAYOUT: layout.to_json()})
+            self._spark.sql(f"ALTER TABLE {self._table} CREATE TAG {quote(pin)}")
+        return pin
+
+    def check_restorable(self, version: str) -> None:
+        self._existing()
+        super().check_restorable(version)
+
+    def restore(self, version: str) -> None:
+        # Iceberg's own rollback moves the rows back and leaves the schema.
+        self.check_restorable(version)
+        file_number = self._file_number()
+        now = self._existing()
+        noted = self._spark.sql(
+            f"SELECT summary[{literal(LAYOUT)}] FROM {self._table}.snapshots "
+            f"JOIN {self._table}.refs USING (snapshot_id) WHERE name = {literal(version)}"
+        ).collect()
+        layout = Layout.from_json(noted[0][0]) if noted and noted[0][0] else self._layout(now)
+        rows = self.read(version)
+        rows = as_stored(rows, comments_of(rows))
+        self._replace(rows, layout, {TAG: "restore"}, now, file_number)
+
+    def maintain(self, *, keep_hours: int) -> str:
+        now = self._existing()
+        with self._writing():
+            if _PENDING_ORDER in now.properties:
+                self._restate_order(self._layout(now), now.properties)
+            in_catalog = is_path(self._name) or self._name.count(".") > 1
+            catalog = self._table.partition("`.`")[0] + "`." if in_catalog else ""
+            return maintain(
+                self._spark,
+                table=self._table,
+                procedures=f"{catalog}system",
+                snapshots=self._snapshots,
+                keep_hours=keep_hours,
+            )
+
+
+def _options(summary: Mapping[str, str]) -> dict[str, str]:
+    return {f"snapshot-property.{key}": value for key, value in summary.items()}
