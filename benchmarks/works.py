@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from benchmarks.bench import Bench, Timing
 from benchmarks.rows import require_same
-from drift.commands.upkeep import RUNS_PER_COMPACTION
+from drift.commands.finishing import RUNS_PER_COMPACTION
 from drift.engine import class_archive
 from drift.state.ledger import Ledger
 from drift.state.stores import LocalStore

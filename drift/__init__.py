@@ -20,7 +20,8 @@ if TYPE_CHECKING:
     from drift.commands.verify import verify
     from drift.commands.write import write
     from drift.config import Settings, load_settings
-    from drift.reporting.results import RunResult, TableResult, TablesFailed
+    from drift.reporting.results import RunResult, TablesFailed
+    from drift.reporting.table_result import TableResult
     from drift.schema.events import SchemaEvent
 
 # Imported on first use, so that a command which needs no Spark does not wait for pyspark.
@@ -29,7 +30,7 @@ _HOMES = {
     "RunResult": "drift.reporting.results",
     "SchemaEvent": "drift.schema.events",
     "Settings": "drift.config",
-    "TableResult": "drift.reporting.results",
+    "TableResult": "drift.reporting.table_result",
     "TablesFailed": "drift.reporting.results",
     "load_settings": "drift.config",
     "sync": "drift.commands.sync",

@@ -23,6 +23,10 @@ class TableError(DriftError):
     """One table stops and keeps its position; the others go on."""
 
 
+class SchemaMoved(TableError):
+    """The table is not as its definition says. Another look at the catalog may mend that."""
+
+
 class TableHeld(TableError):
     """One table waits for a person's decision."""
 

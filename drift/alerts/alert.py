@@ -9,8 +9,7 @@ from typing import Any, Literal
 
 from drift.config import matches
 from drift.config.notifications import Filter
-from drift.reporting.summary import printable
-from drift.reporting.words import counted
+from drift.reporting.words import counted, printable
 from drift.schema.events import SchemaEvent
 
 AlertKind = Literal["not_started", "expiring", "held", "failed", "schema_change"]

@@ -12,18 +12,20 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from drift.alerts.alert import Alert, Subject, as_wanted
-from drift.alerts.memory import Memory, Owed, recall, remember, take_in
+from drift.alerts.memory import Memory, Unsent, recall, remember, take_in
 from drift.alerts.routes import deliver, routes
-from drift.commands.context import new_run_id, open_ledger
 from drift.config import Settings, TableSettings
 from drift.config.notifications import Filter
 from drift.engine.failures import stack_of, summarise
 from drift.errors import DriftError, SettingsError
-from drift.reporting.results import RunResult, TableResult
+from drift.reporting.last_runs import LastRuns
+from drift.reporting.results import RunResult
 from drift.reporting.retention import Expiry
-from drift.run.standing import THE_RUN, Standing, configured, covered, is_group, origin_of
+from drift.reporting.table_names import THE_RUN, configured, covered, is_group, origin_of
+from drift.reporting.table_result import TableResult
 from drift.schema.events import SchemaEvent
 from drift.state.ledger import Ledger
+from drift.state.opening import new_run_id, open_ledger
 from drift.state.stores import NoStore
 
 if TYPE_CHECKING:
@@ -42,7 +44,7 @@ def announce(
     table_settings: TableSettings | None = None,
     on_event: OnEvent | None = None,
 ) -> None:
-    """Send what is news, and what earlier runs still owe. Trouble becomes a warning.
+    """Send what is news, and what earlier runs could not send. Trouble becomes a warning.
 
     Call it after `note_run`, with no flush between: a run on record counts as announced.
     `table_settings` gives the owner and the layer where there are no `settings`.
@@ -104,7 +106,7 @@ class _Announcer:
     ) -> None:
         self._ledger, self._result, self._now = ledger, result, datetime.now(UTC)
         self._settings, self._table_settings = settings, table_settings
-        self._standing, self._outcomes = Standing(ledger), {t.table: t for t in result.tables}
+        self._runs, self._outcomes = LastRuns(ledger), {t.table: t for t in result.tables}
         self._memories = {
             name: memory.without_stale(self._now)
             for name, memory in recall(ledger).items()
@@ -133,13 +135,13 @@ class _Announcer:
         self._store()
 
     def send(self, on_event: OnEvent | None) -> None:
-        owed = [each for memory in self._memories.values() for each in memory.owed]
-        if not owed:
+        unsent = [each for memory in self._memories.values() for each in memory.unsent]
+        if not unsent:
             return
         messages = {
             route: alerts
             for route in routes(self._settings.notifications if self._settings else ())
-            if (alerts := self._owed_to(route.id, route.entries, owed))
+            if (alerts := self._unsent_to(route.id, route.entries, unsent))
         }
         failures = deliver(messages, run_id=self._result.run_id)
         sent: dict[str, list[str]] = defaultdict(list)
@@ -151,7 +153,7 @@ class _Announcer:
             else:
                 for alert in alerts:
                     sent[alert.id].append(route.id)
-        for alert in self._owed_to(_CALLBACK, [Filter()], owed) if on_event else ():
+        for alert in self._unsent_to(_CALLBACK, [Filter()], unsent) if on_event else ():
             try:
                 _ = on_event and on_event(alert)
                 sent[alert.id].append(_CALLBACK)
@@ -159,14 +161,16 @@ class _Announcer:
                 self._warn(_CALLBACK, summarise(error))
                 missed.add(alert.id)
         for name, memory in self._memories.items():
-            left = (each for each in memory.owed if each.alert.id in missed)
-            still = tuple(Owed(each.alert, (*each.sent, *sent[each.alert.id])) for each in left)
-            self._memories[name] = replace(memory, owed=still)
+            left = (each for each in memory.unsent if each.alert.id in missed)
+            still = tuple(Unsent(each.alert, (*each.sent, *sent[each.alert.id])) for each in left)
+            self._memories[name] = replace(memory, unsent=still)
         self._store()
 
-    def _owed_to(self, route: str, filters: Sequence[Filter], owed: Sequence[Owed]) -> list[Alert]:
+    def _unsent_to(
+        self, route: str, filters: Sequence[Filter], unsent: Sequence[Unsent]
+    ) -> list[Alert]:
         wanted = []
-        for each in owed:
+        for each in unsent:
             alert, name = each.alert, each.alert.table or THE_RUN
             if subject := self._subjects.get(name):
                 alert = replace(alert, owner=subject.owner, layer=subject.layer)
@@ -195,7 +199,7 @@ class _Announcer:
     def _expiry(self, name: str) -> Expiry | None:
         """For a failure that stops many tables, that of the one with the least time."""
         names = covered(name, self._subjects) if is_group(name) else [name]
-        expiries = filter(None, map(self._standing.expiry, names))
+        expiries = filter(None, map(self._runs.expiry, names))
         return min(expiries, key=lambda expiry: expiry.at, default=None)
 
     def _is_ours(self, name: str) -> bool:

@@ -1,26 +1,28 @@
-"""What was announced about a table, what is still owed, and so what is news."""
+"""What was announced about a table, what is still to send, and so what is news."""
 
 import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from typing import Annotated
 from uuid import uuid4
 
+from pydantic import Field as Stored
 from pydantic import TypeAdapter
 
 from drift.alerts.alert import Alert, AlertKind
-from drift.reporting.results import TableResult
 from drift.reporting.retention import SENTENCE_START, Expiry
-from drift.run.standing import THE_RUN
+from drift.reporting.table_names import THE_RUN
+from drift.reporting.table_result import TableResult
 from drift.schema.events import Drift, SchemaEvent
 from drift.state.ledger import Ledger
 
-_OWED_FOR, _MOST_KEPT = timedelta(days=14), 20
+_TRIED_FOR, _MOST_KEPT = timedelta(days=14), 20
 
 
 @dataclass(frozen=True)
-class Owed:
+class Unsent:
     alert: Alert
     sent: tuple[str, ...] = ()  # the ids of the routes that have it
 
@@ -31,13 +33,13 @@ class Memory:
 
     causes: tuple[str, ...] = ()  # announced since the last success
     reminders: int = 0
-    owed: tuple[Owed, ...] = ()
+    unsent: Annotated[tuple[Unsent, ...], Stored(alias="owed")] = ()
 
-    def owing(self, alert: Alert) -> "Memory":
-        return replace(self, owed=(*self.owed, Owed(alert))[-_MOST_KEPT:])
+    def sending(self, alert: Alert) -> "Memory":
+        return replace(self, unsent=(*self.unsent, Unsent(alert))[-_MOST_KEPT:])
 
     def without_stale(self, now: datetime) -> "Memory":
-        return replace(self, owed=tuple(o for o in self.owed if now - o.alert.at < _OWED_FOR))
+        return replace(self, unsent=tuple(o for o in self.unsent if now - o.alert.at < _TRIED_FOR))
 
 
 _MEMORY = TypeAdapter(Memory)
@@ -49,7 +51,7 @@ def recall(ledger: Ledger) -> dict[str, Memory]:
 
 def remember(ledger: Ledger, table: str, memory: Memory) -> None:
     if memory != Memory() or ledger.document("alerts", table):
-        ledger.save_document("alerts", table, _MEMORY.dump_json(memory).decode())
+        ledger.save_document("alerts", table, _MEMORY.dump_json(memory, by_alias=True).decode())
 
 
 def take_in(
@@ -62,7 +64,7 @@ def take_in(
     run_id: str,
     now: datetime,
 ) -> Memory:
-    """The memory after this outcome. Whatever in it is news makes one more alert that is owed."""
+    """The memory after this outcome. Whatever in it is news makes one more alert to send."""
     kind: AlertKind | None = "schema_change" if changes else None
     message = None
     if table.ok:
@@ -91,7 +93,7 @@ def take_in(
         schema_update=tuple(changes),
         expires_at=expiry.at if expiry else None,
     )
-    return memory.owing(alert)
+    return memory.sending(alert)
 
 
 def _cause(message: str, pending: Sequence[Drift]) -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from drift.batch.keys import Key, latest_per_key
+from drift.batch.keys import Key
 from drift.engine.extract import fixed
 from drift.engine.sql import literal, quote
 from drift.schema.columns import DELETED_AT, OP, POSITION
@@ -130,27 +130,9 @@ def by_value(incoming: DataFrame, stored: DataFrame, *, columns: Sequence[str]) 
     )
 
 
-def log_image(log: DataFrame, key: Key) -> DataFrame:
-    """The table that a change log adds up to."""
-    return latest_per_key(log, key).where(f"{OP} <> 'delete'").drop(OP, POSITION)
+def data_columns(rows: DataFrame) -> list[str]:
+    return [name for name in rows.columns if name not in (OP, POSITION, DIFFERING)]
 
 
-def without_unknown_deletes(changes: DataFrame, image: DataFrame, key: Key) -> DataFrame:
-    """A row outside `where` arrives as a delete, and its key has no place in the log."""
-    names = [quote(name) for name in key.names]
-    live = changes.where(f"{OP} <> 'delete'")
-    known = image.select(*names).union(live.select(*names)).alias("k")
-    deletes = changes.where(f"{OP} = 'delete'").alias("d")
-    return live.union(deletes.join(known, F.expr(key.matches("d", "k")), "left_semi"))
-
-
-def numbered(rows: DataFrame, append: int) -> DataFrame:
-    """The append's number leads, so that the order holds across a restore or another reader."""
-    position = f"concat('{append:010d}:', {POSITION}) AS {POSITION}"
-    return rows.selectExpr(
-        *(position if name == POSITION else quote(name) for name in rows.columns)
-    )
-
-
-def count_live(rows: DataFrame) -> int:
-    return (rows.where(f"{DELETED_AT} IS NULL") if DELETED_AT in rows.columns else rows).count()
+def live(rows: DataFrame) -> DataFrame:
+    return rows.where(f"{DELETED_AT} IS NULL") if DELETED_AT in rows.columns else rows

@@ -15,6 +15,7 @@ from drift.schema.columns import INDEX, OP, ORIGINAL
 from drift.schema.plan import Cast
 
 # Spark's default would cut times to the millisecond.
+WAITING = "status = 'waiting'"  # of an entry in the quarantine
 JSON_OPTIONS = {
     "timestampFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX",
     "timestampNTZFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSS",
@@ -139,3 +140,8 @@ def _entries(rows: DataFrame, offences: Sequence[tuple[Offence, str]]) -> DataFr
 
 def _as_text(name: str, type_: str) -> str:
     return convert(quote(name), source=type_, target="string").value
+
+
+def count_rows(entries: DataFrame) -> int:
+    """A row may have several entries in the quarantine."""
+    return entries.select("row_id").distinct().count()

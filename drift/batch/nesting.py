@@ -19,8 +19,8 @@ _CARRIED = (OP, POSITION, ORIGINAL)
 
 
 @dataclass(frozen=True)
-class Part:
-    """One table's share of a batch. The table itself has the name ''."""
+class Flat:
+    """One table's rows of a batch. The table itself has the name ''."""
 
     name: str
     extract: Extract
@@ -62,14 +62,14 @@ class Flattener:
     max_depth: int
     known: Mapping[str, Shape]  # by part, as last synced
 
-    def flatten(self, extract: Extract) -> list[Part]:
+    def flatten(self, extract: Extract) -> list[Flat]:
         """The table first, and each child after its parent."""
         shape, types = extract.shape, {f.name: f.dataType for f in extract.rows.schema}
         opened = [
             c.name for c in shape.columns if c.name in self.json_columns or _is_open(types[c.name])
         ]
         if not opened:
-            return [Part("", extract)]
+            return [Flat("", extract)]
         if in_key := [name for name in opened if name in shape.key]:
             raise TableError(f"The key column {in_key[0]} must hold plain values.")
         table = _Table("", extract.rows, shape.key_columns, self.known.get(""))
@@ -83,7 +83,7 @@ class Flattener:
         root = self._part(table, extract, roots=opened)
         return [root, *self._children(table, extract)]
 
-    def _children(self, parent: _Table, extract: Extract) -> Iterator[Part]:
+    def _children(self, parent: _Table, extract: Extract) -> Iterator[Flat]:
         for path, items, depth in parent.lists:
             if not parent.key:
                 raise TableError(
@@ -158,7 +158,7 @@ class Flattener:
                 items = f"try_variant_get({value}, '$', 'array<variant>')"
                 table.lists.append((path, items, depth + len(below)))
 
-    def _part(self, table: _Table, whole: Extract, *, roots: Collection[str] | None) -> Part:
+    def _part(self, table: _Table, whole: Extract, *, roots: Collection[str] | None) -> Flat:
         columns = list(table.columns)
         # A field that a document lacks is NULL in it, and must not keep an older value.
         for old in table.known.columns if table.known else ():
@@ -184,7 +184,7 @@ class Flattener:
         key = tuple(column.name for column in table.key)
         shape = Shape(tuple(column for column, _ in columns), key, whole.shape.identity)
         extract = replace(whole, rows=rows, shape=shape, count=count)
-        return Part(table.name, extract, tuple(table.offences))
+        return Flat(table.name, extract, tuple(table.offences))
 
     @property
     def _too_deep(self) -> str:

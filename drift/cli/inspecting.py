@@ -8,7 +8,7 @@ import typer
 
 import drift
 from drift.cli.common import Config, Json, Table, Verbose, as_text, show
-from drift.reporting.summary import printable
+from drift.reporting.words import printable
 from drift.schema.columns import Field
 
 app = typer.Typer()

@@ -11,7 +11,7 @@ import typer
 from drift.cli import demo, inspecting, operating, syncing
 from drift.engine.failures import stack_of, summarise
 from drift.errors import DriftError, SettingsError, TableError
-from drift.reporting.summary import printable
+from drift.reporting.words import printable
 
 app = typer.Typer(
     help="Keep SQL Server tables in Delta Lake or Apache Iceberg while their schemas change.",

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import getpass
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from drift.commands.context import GivenSettings, find_table, new_run_id, open_ledger
+from drift.commands.context import GivenSettings, find_table
 from drift.config import load_settings
 from drift.errors import TableError
 from drift.reporting.results import Decision
-from drift.schema.events import SchemaEvent
+from drift.state.opening import new_run_id, open_ledger
+from drift.state.table_store import TableStore
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -37,13 +37,5 @@ def approve(
         if confirm and not confirm(text):
             return Decision(name, done=False, message=text)
         note = f"by {by or getpass.getuser()}" + (f": {reason}" if reason else "")
-        events = [
-            SchemaEvent("approved", d.column, d.source_type, d.target_type, "approve", note)
-            for d in state.pending
-        ]
-        state = replace(state, approved=state.pending)
-        if state.held:
-            events.append(SchemaEvent("approved", action="reload", note=note))
-            state = replace(state, held=None, reload_owed="it was approved")
-        ledger.save(name, state, events)
+        TableStore(ledger, name, state).approve(note)
         return Decision(name, done=True, message=text)

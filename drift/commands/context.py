@@ -2,54 +2,26 @@
 
 from __future__ import annotations
 
-import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
-from uuid import uuid4
 
 from drift.config import Output, Settings, State, matches
 from drift.config.section import nearest
-from drift.engine.failures import summarise
 from drift.engine.session import open_session
-from drift.errors import DriftError, SettingsError, StartError
-from drift.state.claim import claim
-from drift.state.lease import Lease
-from drift.state.ledger import Ledger, last_sequence
+from drift.errors import SettingsError
+from drift.state.ledger import Ledger
 from drift.state.model import TableState
-from drift.state.stores import LocalStore, SparkStore, Store, local_path
-from drift.target.locate import open_target
-from drift.target.protocol import Target
+from drift.state.opening import new_run_id, open_ledger
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
 
-log = logging.getLogger("drift")
+    from drift.replication.table import Run
+
 GivenSettings = str | os.PathLike[str] | Mapping[str, Any] | Settings
 Patterns = str | Sequence[str] | None
-
-
-@dataclass(frozen=True)
-class Run:
-    id: str
-    spark: SparkSession
-    ledger: Ledger
-    dry_run: bool
-    output: Output
-
-    def target(self, name: str) -> Target:
-        return open_target(self.spark, self.output, name)
-
-
-def new_run_id() -> str:
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%S}-{uuid4().hex[:8]}"
-
-
-def is_verbose() -> bool:
-    return log.isEnabledFor(logging.DEBUG)
 
 
 @contextmanager
@@ -60,66 +32,20 @@ def open_run(
     spark: SparkSession | None,
     dry_run: bool = False,
     wait_seconds: int = 0,
-    is_brief: Callable[[Ledger], bool] = lambda ledger: False,
 ) -> Iterator[Run]:
-    run_id = new_run_id()
+    # They import pyspark, which the commands that only read the control table do without.
+    from drift.replication.executor import Executor
+    from drift.replication.preview import Preview
+    from drift.replication.table import Run
+
+    run_id, executor = new_run_id(), Preview if dry_run else Executor
     with (
         open_ledger(
             state, spark=spark, run_id=run_id, writes=not dry_run, wait_seconds=wait_seconds
         ) as ledger,
-        open_session(
-            spark,
-            iceberg=output.format == "iceberg",
-            verbose=is_verbose(),
-            brief=spark is None and is_brief(ledger),
-        ) as session,
+        open_session(spark, iceberg=output.format == "iceberg") as session,
     ):
-        yield Run(run_id, session, ledger, dry_run, output)
-
-
-@contextmanager
-def open_ledger(
-    state: State,
-    *,
-    spark: SparkSession | None = None,
-    run_id: str = "",
-    writes: bool = False,
-    wait_seconds: int = 0,
-) -> Iterator[Ledger]:
-    """Starts Spark only for a control table that is not on a local path."""
-    path = local_path(state.path) if state.path else None
-    place, lease = state.path or state.table or "", None
-    with ExitStack() as stack:
-        try:
-            store: Store
-            if path:
-                store = LocalStore(path)
-                if writes:
-                    stack.enter_context(claim(path, run_id=run_id, wait_seconds=wait_seconds))
-            else:
-                spark = stack.enter_context(
-                    open_session(spark, iceberg=False, verbose=is_verbose())
-                )
-                store = SparkStore(spark, path=state.path, table=state.table)
-                if writes:
-                    last_sequence(store)  # A newer format must not get so much as a lease.
-                    store = lease = Lease(store, place=place, run_id=run_id)
-                    lease.take(wait_seconds=wait_seconds)
-                    stack.callback(lease.release)
-            ledger = Ledger(store, run_id=run_id, read_only=not writes)
-        except DriftError:
-            raise
-        except Exception as error:
-            raise StartError(
-                f"Cannot open the control table {place}: {summarise(error)}. "
-                "Check the state setting, and this job's access to that place."
-            ) from error
-        try:
-            yield ledger
-        finally:
-            if lease:
-                lease.end_with_next_commit()
-            ledger.flush()
+        yield Run(run_id, session, ledger, output, executor)
 
 
 def is_selected(patterns: Patterns, origin: Sequence[str]) -> bool:

@@ -4,46 +4,64 @@ import json
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from drift.commands.context import Patterns, Run, is_selected
+from drift.commands.context import Patterns, is_selected
 from drift.config import Database, Resolution, Settings, Unmatched
-from drift.config.names import Table
 from drift.errors import SettingsError, TableError
-from drift.reporting.results import TableResult
-from drift.run.feed import DatabaseAccess
-from drift.run.table import TableJob
+from drift.replication.table import Run, Table
+from drift.reporting.table_result import TableResult
 from drift.source.sqlserver.cache import SchemaCache, gone
 from drift.source.sqlserver.connection import Connection, Server
+from drift.source.sqlserver.source import SqlServerSource
 from drift.source.sqlserver.survey import Survey
 from drift.state.ledger import Ledger
-from drift.target.locate import target_name
+from drift.target.locate import normalised, target_name
+
+
+class Job(NamedTuple):
+    table: Table
+    source: SqlServerSource
 
 
 @dataclass
 class Discovery:
-    jobs: list[TableJob] = field(default_factory=list)
+    kind: type[TableResult]  # of each job's result
+    jobs: list[Job] = field(default_factory=list)
     failures: list[TableResult] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def results(self) -> list[TableResult]:
+        results = (*self.failures, *(job.table.result for job in self.jobs))
+        return sorted(results, key=lambda result: result.table)
 
     def fail(self, table: str, message: object) -> None:
         error = f"Error extracting {table}: {message}"
         self.failures.append(TableResult(table, status="failed", error=error))
 
 
-def discover(run: Run, settings: Settings, patterns: Patterns, *, refresh: bool) -> Discovery:
-    server, found = Server(run.spark, settings.source), Discovery()
-    owners: dict[str, set[str]] = defaultdict(set)
+def discover(
+    run: Run,
+    settings: Settings,
+    patterns: Patterns,
+    *,
+    refresh: bool,
+    kind: type[TableResult] = TableResult,
+) -> Discovery:
+    server, found = Server(run.spark, settings.source), Discovery(kind)
+    writers: dict[str, set[str]] = defaultdict(set)
     for database in settings.databases:
         try:
             for table, target in _discover(
                 run, server, settings, database, patterns, refresh, found
             ):
-                owners[target.lower()].add(table)
+                writers[target.lower()].add(table)
         except TableError as error:
             found.fail(f"{database.name}.*", error)
     if shared := [
         f"{' and '.join(sorted(tables))} would share the target {target}. Give one a destination."
-        for target, tables in owners.items()
+        for target, tables in writers.items()
         if len(tables) > 1
     ]:
         raise SettingsError(shared)
@@ -65,26 +83,23 @@ def _discover(
     """Add the database's jobs, and yield each of its tables with its target, selected or not."""
     connection = Connection(server, database.name)
     cache = SchemaCache(connection, database, run.ledger)
-    access = DatabaseAccess(connection, cache, Survey(connection))
-    resolution = cache.resolve(relist=refresh)
-    jobs = []
-    for table, table_settings in resolution.tables.items():
-        origin = (database.name, *table)
-        name = target_name(settings.output, origin, table_settings.destination)
-        yield ".".join(origin), name
+    resolution, survey = cache.resolve(relist=refresh), Survey(connection)
+    tables = {}
+    for name, table_settings in resolution.tables.items():
+        origin = (database.name, *name)
+        target = target_name(settings.output, origin, table_settings.destination)
+        yield ".".join(origin), target
         if is_selected(patterns, origin):
-            target = run.target(name)
-            jobs.append(TableJob(run, access, table, table_settings, target))
-    cache.load(
-        (job.table for job in jobs),
-        force={job.table for job in jobs if refresh or job.state.pending},
-    )
+            result = found.kind(".".join(origin), normalised(target))
+            tables[name] = run.table(result, origin, table_settings)
+    cache.load(tables, force={name for name, t in tables.items() if refresh or t.state.pending})
     cache.save_listing(is_whole_run=not patterns)
     admitted = _admitted(run.ledger, database.name, resolution)
-    for job in jobs:
-        found_by = job.settings.patterns
-        job.is_newcomer = bool(found_by) and not any(job.table in admitted[p] for p in found_by)
-    found.jobs += jobs
+    for name, each in tables.items():
+        found_by = each.settings.patterns
+        is_new = bool(found_by) and not any(name in admitted[pattern] for pattern in found_by)
+        source = SqlServerSource(connection, cache, survey, name, each.settings, each.state, is_new)
+        found.jobs.append(Job(each, source))
 
     # A table that a pattern used to find must not drop out of the run in silence.
     known = [
@@ -109,7 +124,9 @@ def _discover(
     ]
 
 
-def _admitted(ledger: Ledger, database: str, resolution: Resolution) -> dict[str, set[Table]]:
+def _admitted(
+    ledger: Ledger, database: str, resolution: Resolution
+) -> dict[str, set[tuple[str, str]]]:
     """The tables that each pattern found when it was first used."""
     known = json.loads(ledger.document("admitted", database) or "{}")
     new = defaultdict(list)

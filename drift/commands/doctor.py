@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from drift.alerts.routes import routes, unusable
-from drift.commands.context import GivenSettings, Patterns, Run, is_verbose, open_ledger
+from drift.commands.context import GivenSettings, Patterns
 from drift.config import Settings, Source, load_settings
 from drift.engine import jars
 from drift.engine.failures import summarise
@@ -21,6 +21,7 @@ from drift.errors import DriftError, SettingsError, StartError
 from drift.reporting.diagnosis import Diagnosis, Finding
 from drift.reporting.summary import state_block
 from drift.state.ledger import Ledger
+from drift.state.opening import open_ledger
 from drift.state.stores import NoStore
 from drift.target.locate import local_folder
 
@@ -39,9 +40,7 @@ def doctor(
     with ExitStack() as stack:
         if _are_fine(findings):
             try:
-                session = stack.enter_context(
-                    open_session(spark, iceberg=iceberg, verbose=is_verbose())
-                )
+                session = stack.enter_context(open_session(spark, iceberg=iceberg))
                 findings.append(Finding("spark", "ok", f"Spark {session.version}"))
             except StartError as error:
                 findings.append(Finding("spark", "problem", str(error)))
@@ -65,9 +64,7 @@ def doctor(
             from drift.commands.doctor_source import examine
 
             try:
-                findings += examine(
-                    Run("", session, ledger, dry_run=True, output=output), settings, tables
-                )
+                findings += examine(session, ledger, settings, tables)
             except SettingsError:
                 raise
             except DriftError as error:

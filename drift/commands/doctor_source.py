@@ -1,4 +1,4 @@
-"""The doctor's questions to SQL Server: the login, and each table's grants, feed and key."""
+"""The doctor's questions to SQL Server: the login, and each table's grants, reader and key."""
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -6,30 +6,36 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
-from drift.commands.context import Patterns, Run
-from drift.commands.discovery import discover
+from pyspark.sql import SparkSession
+
+from drift.commands.context import Patterns
+from drift.commands.discovery import Job, discover
 from drift.commands.schedule import workers
 from drift.config import Settings
 from drift.engine.failures import summarise
 from drift.errors import DriftError, TableError
+from drift.replication.preview import Preview
+from drift.replication.table import Run
 from drift.reporting.diagnosis import Finding
-from drift.reporting.results import TableResult
+from drift.reporting.table_names import is_group, origin_of
+from drift.reporting.table_result import TableResult
 from drift.reporting.words import counted, span
-from drift.run.feed import Feed
-from drift.run.standing import is_group, origin_of
-from drift.run.table import TableJob
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.tsql import all_of, bracket, text
+from drift.state.ledger import Ledger
 
 # A table that stops on Friday evening should last until Monday.
 _WEEKEND = timedelta(days=3)
 _A_WEEK = "(CHANGE_RETENTION = 7 DAYS)"
 
 
-def examine(run: Run, settings: Settings, patterns: Patterns) -> list[Finding]:
+def examine(
+    spark: SparkSession, ledger: Ledger, settings: Settings, patterns: Patterns
+) -> list[Finding]:
+    run = Run("", spark, ledger, settings.output, Preview)
     found = discover(run, settings, patterns, refresh=True)
-    connections = {job.database.connection for job in found.jobs}
+    connections = {job.source.connection for job in found.jobs}
     untracked = {each.database for each in connections if _lacks_tracking(each)}
     with ThreadPoolExecutor(workers(settings)) as pool:
         per_table = list(pool.map(lambda job: _Examination(job, untracked).run(), found.jobs))
@@ -76,22 +82,31 @@ def _not_found(failure: TableResult, run: Run, settings: Settings) -> Finding:
 class _Examination:
     """One table. A check that fails does not keep the others from running."""
 
-    def __init__(self, job: TableJob, untracked: set[str]) -> None:
-        self._job, self._connection = job, job.database.connection
-        self._name, self._login = ".".join(map(bracket, job.table)), bracket(self._connection.login)
+    def __init__(self, job: Job, untracked: set[str]) -> None:
+        (self._table, self._source), self._connection = job, job.source.connection
+        self._name, self._login = (
+            ".".join(map(bracket, job.source.name)),
+            bracket(self._connection.login),
+        )
         self._is_database_tracked = self._connection.database not in untracked
-        self._finding = partial(Finding, table=job.result.table, database=self._connection.database)
+        self._finding = partial(
+            Finding, table=job.table.result.table, database=self._connection.database
+        )
 
     def run(self) -> list[Finding]:
         findings = self._guarded("target", self._target)
         try:
-            feed = self._job.feed()
+            self._source = self._table.look_at(self._source)
         except Denied:
             return [*findings, self._cdc_denied()]
         except TableError as error:
             return [*findings, self._finding("columns", "problem", str(error))]
-        for check, ask in (("grants", self._grants), ("tracking", self._feed), ("keys", self._key)):
-            findings += self._guarded(check, partial(ask, feed))
+        for check, ask in (
+            ("grants", self._grants),
+            ("tracking", self._reader),
+            ("keys", self._key),
+        ):
+            findings += self._guarded(check, ask)
         return findings
 
     def _guarded(self, check: str, ask: Callable[[], Iterator[Finding]]) -> list[Finding]:
@@ -104,7 +119,7 @@ class _Examination:
         return findings
 
     def _target(self) -> Iterator[Finding]:
-        state, target = self._job.state, self._job.pipeline.target
+        state, target = self._table.state, self._table.target
         if state.held:
             yield self._finding("state", "problem", state.held)
         if state.pending:
@@ -113,7 +128,7 @@ class _Examination:
         found = target.describe()
         if state.revision and not found:
             yield self._finding("target", "warning", "The target is gone, so it will be reloaded.")
-        is_foreign = found and not (state.revision or state.intent or state.reload_owed)
+        is_foreign = found and not (state.revision or state.intent or state.reload_due)
         if is_foreign and not target.read().isEmpty():
             message = (
                 "The target has rows that the control table has no record of. Run sync --adopt, "
@@ -121,8 +136,8 @@ class _Examination:
             )
             yield self._finding("target", "problem", message)
 
-    def _grants(self, feed: Feed) -> Iterator[Finding]:
-        columns, settings = feed.source.selection.columns, self._job.settings
+    def _grants(self) -> Iterator[Finding]:
+        columns, settings = self._source.table.selection.columns, self._table.settings
         names = ", ".join(bracket(column.name) for column in columns)
         try:
             rows = f"SELECT {names} FROM {self._name}{all_of(settings.where)}"
@@ -130,15 +145,16 @@ class _Examination:
         except Denied:
             sql = (f"GRANT SELECT ON {self._name} TO {self._login}",)
             yield self._finding("grants", "problem", "The login may not read it.", sql=sql)
-        masked = ", ".join(feed.source.selection.masked)
+        masked = ", ".join(self._source.table.selection.masked)
         if masked and not settings.allow_masked:
             message = f"{masked}: masked, so the table fails unless the login has UNMASK."
             yield self._finding(
                 "grants", "warning", message, sql=(f"GRANT UNMASK TO {self._login}",)
             )
 
-    def _feed(self, feed: Feed) -> Iterator[Finding]:
-        reader, survey, entry = feed.reader, self._job.database.survey, feed.source.entry
+    def _reader(self) -> Iterator[Finding]:
+        source = self._source
+        reader, survey, entry = source.table.reader, source.survey, source.table.entry
         if reader.name == "change_tracking":
             tracking = survey.tracking(entry.object_id)
             if tracking is None:
@@ -156,25 +172,24 @@ class _Examination:
                 message = "read is cdc, and CDC is off for it."
                 yield self._finding("tracking", "problem", message, sql=self._to_capture())
                 return
-            if reader.name == "cdc" and feed.now:
-                self._connection.rows(
-                    f"SELECT CASE WHEN {reader.wake_condition(feed.now)} THEN 1 ELSE 0 END AS woken"
-                )
+            if reader.name == "cdc" and source.now:
+                condition = reader.wake_condition(source.now)
+                self._connection.rows(f"SELECT CASE WHEN {condition} THEN 1 ELSE 0 END AS woken")
         except Denied:
             yield self._cdc_denied()
             return
-        if feed.now and (gap := feed.gap()) and gap.certain:
-            fails = self._job.settings.on_changes_lost == "fail"
+        if source.now and (gap := source.gap()) and gap.certain:
+            fails = self._table.settings.on_changes_lost == "fail"
             message = f"Changes were lost, as {gap.reason}. It takes a reload."
             yield self._finding("retention", "problem" if fails else "warning", message)
-        for caveat in reader.caveats(feed.last):
+        for caveat in reader.caveats(source.last):
             yield self._finding("tracking", "warning", caveat)
-        if reader.name == "full" and self._job.settings.read == "auto" and feed.shape.key:
+        if reader.name == "full" and self._table.settings.read == "auto" and source.shape.key:
             has_primary_key = reader.definition.primary_key
             sql = (
                 self._to_track() if has_primary_key and not survey.tracking(entry.object_id) else ()
             )
-            message = f"Every run reads all rows: {feed.source.reason}."
+            message = f"Every run reads all rows: {source.table.reason}."
             yield self._finding("tracking", "warning", message, sql=sql)
 
     def _retention(self, retention: timedelta | None) -> Iterator[Finding]:
@@ -187,9 +202,9 @@ class _Examination:
             sql = f"ALTER DATABASE {bracket(database)} SET CHANGE_TRACKING {_A_WEEK}"
             yield self._finding("retention", "warning", message, sql=(sql,))
 
-    def _key(self, feed: Feed) -> Iterator[Finding]:
-        selection = feed.source.selection
-        if not selection.key and self._job.settings.write == "merge":
+    def _key(self) -> Iterator[Finding]:
+        selection = self._source.table.selection
+        if not (selection.key or self._table.settings.appends):
             message = (
                 "It has no key, so any change replaces all rows. Set primary_key, if it has one."
             )
@@ -197,7 +212,7 @@ class _Examination:
         if selection.key and not selection.is_key_indexed:
             names = ", ".join(bracket(column.name) for column in selection.key)
             if self._connection.rows(
-                f"SELECT TOP 1 1 AS found FROM {self._name}{all_of(self._job.settings.where)} "
+                f"SELECT TOP 1 1 AS found FROM {self._name}{all_of(self._table.settings.where)} "
                 f"GROUP BY {names} HAVING COUNT_BIG(*) > 1"
             ):
                 message = f"primary_key ({names}) is not unique. Name columns that are."
@@ -219,7 +234,7 @@ class _Examination:
         )
 
     def _to_capture(self) -> tuple[str, ...]:
-        schema, table = map(text, self._job.table)
+        schema, table = map(text, self._source.name)
         return (
             "EXEC sys.sp_cdc_enable_db",
             f"EXEC sys.sp_cdc_enable_table @source_schema = {schema}, @source_name = {table}, "

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from drift.commands.context import GivenSettings, Patterns, find_table, is_selected, open_ledger
+from drift.commands.context import GivenSettings, Patterns, find_table, is_selected
 from drift.config import load_settings
 from drift.reporting.status import History, PastEvent
 from drift.state import records
 from drift.state.ledger import Ledger
+from drift.state.opening import open_ledger
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from drift.commands.context import Patterns, is_selected, is_verbose
+from drift.commands.context import Patterns, is_selected
 from drift.config import load_settings
 from drift.config.secrets import looks_secret
 from drift.engine.session import open_session
@@ -74,7 +74,7 @@ def init(
         {"source": login | {"options": options}, "output": output, "data_retrieval": anything}
     ).source
     names = [databases] if isinstance(databases, str) else list(dict.fromkeys(databases))
-    with open_session(spark, iceberg=False, verbose=is_verbose()) as session:
+    with open_session(spark, iceberg=False) as session:
         try:
             found = dict(_look(Server(session, source), names, tables))
         except StartError as error:

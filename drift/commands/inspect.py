@@ -1,7 +1,8 @@
 """A look at one target, with no JVM."""
 
-from drift.commands.context import GivenSettings, find_table, open_ledger
+from drift.commands.context import GivenSettings, find_table
 from drift.config import load_settings
+from drift.state.opening import open_ledger
 from drift.target.inspection import Inspection, inspect_target
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from drift.commands.context import GivenSettings, Patterns, open_ledger
+from drift.commands.context import GivenSettings, Patterns
 from drift.commands.history import history_in
 from drift.commands.status import status_in
 from drift.config import load_settings
@@ -17,6 +17,7 @@ from drift.reporting.charts import PastRun
 from drift.reporting.page import Report, page
 from drift.state import records
 from drift.state.ledger import Ledger
+from drift.state.opening import open_ledger
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession

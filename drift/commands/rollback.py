@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from drift.commands.context import GivenSettings, find_table, open_run
 from drift.commands.discovery import discover
 from drift.config import load_settings
 from drift.errors import TableError
+from drift.replication.replicate import with_renewal
+from drift.replication.table import Table
 from drift.reporting.results import Decision
-from drift.run.feed import DatabaseAccess, Feed, with_renewal
-from drift.run.table import TableJob
 from drift.schema.columns import named
 from drift.schema.events import SchemaEvent
+from drift.source.sqlserver.source import SqlServerSource
 from drift.state.model import Migration
+from drift.target.protocol import Versions
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -36,47 +37,28 @@ def rollback(
         if not found.jobs:
             raise TableError(settings.redact(found.failures[0].error or ""))
         job = found.jobs[0]
-        migration = _checked(job)
+        migration = _checked(*job)
         events = [
             SchemaEvent("rolled_back", column, after.type, before.type, "rollback")
             for column in migration.columns
             if (after := named(migration.fields_after, column))
             for before in [named(migration.fields_before, column) or after]
         ]
-        text = _preview(job, migration, events)
+        text = _preview(job.table, migration, events)
         if confirm and not confirm(text):
             return Decision(name, done=False, message=text)
-        target, before = job.pipeline.target, migration.before
-        # Should this die before the state is saved, the next run sees a restore and reloads.
-        target.restore(migration.version)
-        restored = target.describe()
-        job.pipeline.record(
-            replace(
-                before,
-                revision=restored.revision if restored else None,
-                digest=None,
-                pending=(),
-                approved=(),
-                accepted=tuple(d for d in before.accepted if d.column not in migration.columns),
-                appends=job.state.appends,
-                names=job.state.names,
-                children=job.state.children,
-                quarantined=job.state.quarantined,
-                batches=job.state.batches,
-            ),
-            events,
-        )
+        job.table.executor.roll_back(migration, events)
         return Decision(name, done=True, message=text)
 
 
-def _checked(job: TableJob) -> Migration:
-    found, state, target = job.pipeline.open(), job.state, job.pipeline.target
+def _checked(table: Table, source: SqlServerSource) -> Migration:
+    found, state, target = table.open(), table.state, table.target
     migration = state.migration
 
     def refusal(reason: str) -> TableError:
-        return TableError(f"Cannot roll back {job.result.table}: {reason}. Nothing was changed.")
+        return TableError(f"Cannot roll back {table.result.table}: {reason}. Nothing was changed.")
 
-    if not (migration and state.revision):
+    if not (migration and state.revision and isinstance(target, Versions)):
         raise refusal("it has no migration to undo")
     if migration.blocked_by:
         raise refusal(f"a later schema change ({migration.blocked_by}) stands in the way")
@@ -90,26 +72,22 @@ def _checked(job: TableJob) -> Migration:
     except TableError as error:
         raise refusal(str(error).rstrip(".")) from error
 
-    def source_gap(database: DatabaseAccess) -> str | None:
-        feed = Feed(database, job.table, job.settings, migration.before)
-        lost = feed.gap()
-        return lost.reason if lost and lost.certain else None
-
-    if reason := with_renewal(job.database, job.table, source_gap):
-        raise refusal(f"the source no longer has its changes since then, as {reason}")
+    lost = with_renewal(source.at(migration.before), lambda each: each.gap())
+    if lost and lost.certain:
+        raise refusal(f"the source no longer has its changes since then, as {lost.reason}")
     return migration
 
 
-def _preview(job: TableJob, migration: Migration, events: list[SchemaEvent]) -> str:
-    settings = job.settings
+def _preview(table: Table, migration: Migration, events: list[SchemaEvent]) -> str:
+    settings = table.settings
     lines = [
-        f"Undo the migration of {job.state.target} of {migration.at:%Y-%m-%d %H:%M} UTC:",
+        f"Undo the migration of {table.state.target} of {migration.at:%Y-%m-%d %H:%M} UTC:",
         *(f"  {e.column}: {e.source_type} goes back to {e.target_type}" for e in events),
         "Its rows and its position go back too, and later changes are read again.",
         "The next run meets the drift again, under the settings as they then are (now: "
         f"{settings.on_schema_drift_action}, {settings.on_schema_drift_action_handling}).",
     ]
-    keeps_past = settings.write == "append" or settings.on_delete != "delete"
-    if keeps_past and job.state.reader != "cdc":
+    keeps_past = settings.appends or settings.on_delete != "delete"
+    if keeps_past and table.state.reader != "cdc":
         lines.append("Rows and values that came and went in the source since then do not return.")
     return "\n".join(lines)

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from drift.config import Settings
 from drift.engine.failures import stack_of, summarise
 from drift.errors import DriftError, TableHeld
-from drift.reporting.results import TableResult
 from drift.reporting.summary import table_line
+from drift.reporting.table_result import TableResult
 from drift.state.ledger import Ledger
 
 log = logging.getLogger("drift")

@@ -6,15 +6,17 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from drift.commands.context import GivenSettings, Patterns, is_selected, open_ledger
+from drift.commands.context import GivenSettings, Patterns, is_selected
 from drift.config import Settings, TableSettings, load_settings
 from drift.errors import SettingsError
+from drift.reporting.last_runs import LastRuns
 from drift.reporting.retention import SENTENCE_START, Expiry
 from drift.reporting.status import Health, Status, TableStatus
+from drift.reporting.table_names import configured, covered, is_group, origin_of
 from drift.reporting.words import span
-from drift.run.standing import Standing, configured, covered, is_group, origin_of
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
+from drift.state.opening import open_ledger
 from drift.state.records import SUCCEEDED
 
 if TYPE_CHECKING:
@@ -31,15 +33,15 @@ def status(
 
 
 def status_in(ledger: Ledger, settings: Settings, patterns: Patterns) -> Status:
-    standing, states, now = Standing(ledger), ledger.states(), datetime.now(UTC)
+    last, states, now = LastRuns(ledger), ledger.states(), datetime.now(UTC)
     tables = [
-        _table_status(name, states.get(name), own, standing, now)
-        for name, origin, own in _served(ledger, settings, standing, states)
+        _table_status(name, states.get(name), own, last, now)
+        for name, origin, own in _served(ledger, settings, last, states)
         if is_selected(patterns, origin) or (is_group(name) and origin[1:] == ("*",))
     ]
     if patterns and not tables:
         raise SettingsError(["--tables matches no table that the control table knows."])
-    run = standing.last_run
+    run = last.run
     return Status(
         now,
         settings.state.path or settings.state.table or "",
@@ -50,10 +52,10 @@ def status_in(ledger: Ledger, settings: Settings, patterns: Patterns) -> Status:
 
 
 def _served(
-    ledger: Ledger, settings: Settings, standing: Standing, states: dict[str, TableState]
+    ledger: Ledger, settings: Settings, last: LastRuns, states: dict[str, TableState]
 ) -> Iterator[tuple[str, tuple[str, ...], TableSettings | None]]:
     """A table that was taken out of the settings must not keep a monitor red."""
-    runs = standing.last_runs
+    runs = last.runs
     origins = {
         name: states[name].origin if name in states else origin_of(name, ledger, settings)
         for name in {*states, *runs}
@@ -75,10 +77,10 @@ def _table_status(
     name: str,
     state: TableState | None,
     own: TableSettings | None,
-    standing: Standing,
+    last: LastRuns,
     now: datetime,
 ) -> TableStatus:
-    run, success = standing.last_runs.get(name), standing.last_successes.get(name)
+    run, success = last.runs.get(name), last.successes.get(name)
     expiry = Expiry.of(state, success)
     state = state or TableState("")
     health: Health = "ok"
@@ -105,8 +107,7 @@ def _table_status(
         last_run=run.recorded_at if run else None,
         last_success=success.recorded_at if success else None,
         pending_drift=state.pending,
-        is_approved=is_approved
-        or (health == "held" and bool(state.reload_owed) and not state.held),
+        is_approved=is_approved or (health == "held" and bool(state.reload_due) and not state.held),
         expires_at=expiry.at if expiry else None,
         retention_left_seconds=int((expiry.at - now).total_seconds()) if expiry else None,
         error=error,

@@ -11,22 +11,23 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from drift.alerts.announce import OnEvent, announce, announcing_failure
-from drift.commands.context import GivenSettings, Patterns, Run, is_selected, open_run
-from drift.commands.discovery import discover
+from drift.commands.context import GivenSettings, Patterns, is_selected, open_run
+from drift.commands.discovery import Job, discover
+from drift.commands.finishing import compact_when_due, note_run, note_table
 from drift.commands.schedule import log_done, outcome_in, run_side_by_side, workers
-from drift.commands.upkeep import compact_when_due
 from drift.config import Settings, load_settings
 from drift.errors import SettingsError, TableError
-from drift.reporting.results import RunResult, TableResult
+from drift.planning.facts import Request
+from drift.replication.replicate import may_rest, replicate, rest
+from drift.replication.table import Run, Table
+from drift.reporting.last_runs import tell_time_left
+from drift.reporting.results import RunResult
 from drift.reporting.summary import state_block
-from drift.run.feed import Feed
-from drift.run.reloads import Request
-from drift.run.standing import tell_time_left
-from drift.run.table import TableJob
-from drift.source.sqlserver.cache import are_all_small
+from drift.reporting.table_result import TableResult
+from drift.source.sqlserver.catalog import Entry
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.polling import idle_tables
-from drift.state.ledger import Ledger
+from drift.source.sqlserver.source import SqlServerSource
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -54,27 +55,20 @@ def sync(
     started, settings = time.monotonic(), load_settings(settings)
     if reload + adopt + replay > 1:
         raise SettingsError(["Give only one of --reload, --adopt and --replay."])
-    request: Request = "reload" if reload else "adopt" if adopt else "replay" if replay else "sync"
     with (
         announcing_failure(settings, spark=spark, on_event=on_event, dry_run=dry_run),
-        open_run(
-            settings.output,
-            settings.state,
-            spark=spark,
-            dry_run=dry_run,
-            is_brief=lambda ledger: are_all_small(ledger, settings.databases),
-        ) as run,
+        open_run(settings.output, settings.state, spark=spark, dry_run=dry_run) as run,
     ):
         log.info("%s", state_block(settings, run.ledger.states()))
         found = discover(run, settings, tables, refresh=reload)
         for failure in found.failures:
             failure.error = settings.redact(failure.error or "")
             note_table(run.ledger, failure)
-        _sync_tables(run, settings, found.jobs, request)
+        _sync_tables(run, settings, found.jobs, Request(reload, adopt, replay))
         states = run.ledger.states().values()
         result = RunResult(
             run.id,
-            sorted([*found.failures, *(job.result for job in found.jobs)], key=lambda t: t.table),
+            found.results,
             pending_drift=sum(bool(s.pending) for s in states if is_selected(tables, s.origin)),
             dry_run=dry_run,
             warnings=found.warnings,
@@ -94,65 +88,48 @@ def plan(
     return sync(settings, spark=spark, tables=tables, dry_run=True)
 
 
-def _sync_tables(run: Run, settings: Settings, jobs: Sequence[TableJob], request: Request) -> None:
-    is_asked = {
-        job: request == "reload" or (request == "replay" and job.state.quarantined) for job in jobs
-    }
-    idle = _find_idle([job for job in jobs if not is_asked[job]])
-    for job, feed in idle.items():
-        with outcome_in(job.result, settings.redact):
-            job.rest(feed)
-        note_table(run.ledger, job.result)
+def _sync_tables(run: Run, settings: Settings, jobs: Sequence[Job], request: Request) -> None:
+    idle = _find_idle(jobs, request)
+    for table, source in idle.items():
+        with outcome_in(table.result, settings.redact):
+            rest(table, source)
+        note_table(run.ledger, table.result)
 
-    def guarded(job: TableJob) -> None:
-        with outcome_in(job.result, settings.redact):
-            job.sync(request)
+    def guarded(job: Job) -> None:
+        with outcome_in(job.table.result, settings.redact):
+            replicate(job.table, job.source, request)
 
     def finish(result: TableResult) -> None:
         note_table(run.ledger, result)
         log_done(result)
 
     # Long loads go last, or they would take every thread and core from the other tables.
-    woken = sorted((job for job in jobs if job not in idle), key=lambda j: j.rows_ahead(request))
-    tasks = [(job.result, partial(guarded, job)) for job in woken]
+    woken = sorted((j for j in jobs if j.table not in idle), key=partial(_rows_ahead, request))
+    tasks = [(job.table.result, partial(guarded, job)) for job in woken]
     run_side_by_side(tasks, run.ledger, workers=workers(settings), on_done=finish)
 
 
-def _find_idle(jobs: Sequence[TableJob]) -> dict[TableJob, Feed]:
-    asked: dict[Connection, dict[TableJob, tuple[Feed, str]]] = defaultdict(dict)
-    for job in jobs:
+def _find_idle(jobs: Sequence[Job], request: Request) -> dict[Table, SqlServerSource]:
+    """Many tables to a query, so that an idle one is nearly free."""
+    sources: dict[Table, SqlServerSource] = {}
+    asked: dict[Connection, dict[Entry, str]] = defaultdict(dict)
+    for table, source in jobs:
         # Whatever is wrong with a table comes up again when it is synced, and is reported there.
         with suppress(TableError):
-            if job.state.position and (condition := job.wake_condition(feed := job.feed())):
-                asked[job.database.connection][job] = feed, condition
-    idle: dict[TableJob, Feed] = {}
-    for connection, tables in asked.items():
-        quiet = idle_tables(connection, {feed.source.entry: sql for feed, sql in tables.values()})
-        idle |= {job: feed for job, (feed, _) in tables.items() if feed.source.entry in quiet}
-    return idle
+            source = table.look_at(source)
+            can_tell = source.last and source.table.reader.is_exact
+            if can_tell and may_rest(table, source, request) and (sql := source.wake_condition()):
+                sources[table], asked[source.connection][source.table.entry] = source, sql
+    quiet = {connection: idle_tables(connection, each) for connection, each in asked.items()}
+    return {table: s for table, s in sources.items() if s.table.entry in quiet[s.connection]}
 
 
-def note_table(ledger: Ledger, result: TableResult) -> None:
-    ledger.note(
-        "table_run",
-        source_table=result.table,
-        kind=result.read,
-        status=result.status,
-        rows_read=result.rows_read,
-        rows_written=result.rows_written,
-        rows_deleted=result.rows_deleted,
-        seconds=result.seconds,
-        message=result.error,
-        detail={"caveats": result.caveats} if result.caveats else None,
-    )
-
-
-def note_run(ledger: Ledger, result: RunResult) -> None:
-    ledger.note(
-        "run",
-        status="ok" if result.ok else "failed",
-        rows_read=sum(table.rows_read for table in result.tables),
-        rows_written=sum(table.rows_written for table in result.tables),
-        rows_deleted=sum(table.rows_deleted for table in result.tables),
-        seconds=result.seconds,
-    )
+def _rows_ahead(request: Request, job: Job) -> int:
+    """Roughly how many rows a sync must read. Changes count as none."""
+    with suppress(TableError):
+        source = job.table.look_at(job.source)
+        # An exact reader tells of a gap with no query of its own.
+        is_lost = not source.last or (source.table.reader.is_exact and source.gap())
+        if is_lost or request.reload or job.table.state.reload_due:
+            return source.table.entry.size
+    return 0

@@ -101,6 +101,11 @@ class TableSettings(TableOptions):
     own: frozenset[str] = frozenset()
     patterns: frozenset[str] = frozenset()  # that found the table, if no entry names it
 
+    @property
+    def appends(self) -> bool:
+        """Whether a row, once written, is never changed."""
+        return self.write == "append"
+
     def model_of(self, part: str) -> Model | None:
         """`part` is a child table's name, or '' for the table itself."""
         child = self.children.get(part.lower())
@@ -121,7 +126,7 @@ class TableSettings(TableOptions):
         if not self.all_columns and not self.columns:
             yield "all_columns", "false needs a list of columns."
 
-        if self.json_columns and self.write == "append":
+        if self.json_columns and self.appends:
             yield "json_columns", "this needs write: merge, which keeps child tables right."
 
         excluded = {name.lower() for name in self.exclude_columns}

@@ -55,6 +55,6 @@ def load_write_settings(
             problems = [problem.replace(text, "") for problem in problems]
         raise SettingsError(problems) from None
     (found,) = settings.databases[0].resolve([("dbo", "t")]).tables.values()
-    if found.write == "merge" and not (has_key or complete):
+    if not (found.appends or has_key or complete):
         raise SettingsError(["write: merge needs a primary_key, or complete=True to replace."])
     return settings.output, settings.state, found

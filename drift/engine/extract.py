@@ -1,4 +1,4 @@
-"""Rows that were read once and staged, as every source hands them to the pipeline."""
+"""Rows that were read once and staged, as every source hands them over."""
 
 from dataclasses import dataclass
 from inspect import signature

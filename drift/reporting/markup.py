@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from drift.reporting.summary import printable
+from drift.reporting.words import printable
 
 
 class Html(str):

@@ -1,26 +1,28 @@
 """A run's result as a notebook shows it."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from drift.reporting.markup import notebook_table
-from drift.reporting.results import RunResult, TableResult
+from drift.reporting.table_result import TableResult
 
 _MOST_ROWS = 200
 
 
-def result_table(result: RunResult) -> str:
-    counts = Counter(table.status for table in result.tables)
+def result_table(
+    name: str, tables: Sequence[TableResult], seconds: float, warnings: list[str], *, is_plan: bool
+) -> str:
+    counts = Counter(table.status for table in tables)
     tally = ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items()))
-    name = "Plan (nothing was written)" if result.dry_run else f"Run {result.run_id}"
-    lines = [f"{name}: {tally or 'no tables'}; {result.seconds:.1f} s", *result.warnings]
-    if len(result.tables) > _MOST_ROWS:
+    lines = [f"{name}: {tally or 'no tables'}; {seconds:.1f} s", *warnings]
+    if len(tables) > _MOST_ROWS:
         lines.append(f"The first {_MOST_ROWS} tables are shown, and .tables has all")
-    ordered = sorted(result.tables, key=lambda t: (t.ok, not t.schema_update, t.status != "ok"))
+    ordered = sorted(tables, key=lambda t: (t.ok, not t.schema_update, t.status != "ok"))
     rows = (
         (
             *(table.table, table.status, table.read),
             *(table.rows_read, table.rows_written, table.rows_deleted, table.seconds),
-            _notes(table, is_plan=result.dry_run),
+            _notes(table, is_plan=is_plan),
         )
         for table in ordered[:_MOST_ROWS]
     )

@@ -1,51 +1,11 @@
 """What a run returns. The JSON has the same names."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 from drift.errors import DataValidationError, DriftError
-from drift.schema.events import SchemaEvent
-
-Status = Literal["ok", "unchanged", "failed", "held", "differs"]
-
-
-@dataclass
-class TableResult:
-    table: str
-    target: str | None = None
-    status: Status = "unchanged"
-    read: str | None = None
-    read_reason: str | None = None
-    rows_read: int = 0
-    rows_written: int = 0
-    rows_deleted: int = 0
-    rows_quarantined: int = 0
-    table_created: bool = False
-    columns_added: list[str] = field(default_factory=list)
-    columns_dropped: list[str] = field(default_factory=list)
-    schema_update: list[SchemaEvent] = field(default_factory=list)
-    steps: list[str] = field(default_factory=list)  # how the work is done, or would be
-    caveats: list[str] = field(default_factory=list)
-    error: str | None = None
-    seconds: float = 0.0
-    children: list["TableResult"] = field(default_factory=list)  # made from nested lists
-
-    def __post_init__(self) -> None:
-        self.exception: Exception | None = None  # no field, so that it stays out of the JSON
-
-    @property
-    def ok(self) -> bool:
-        return self.status in ("ok", "unchanged")
-
-
-@dataclass
-class TableVerification(TableResult):
-    rows_missing: int = 0
-    rows_extra: int = 0
-    rows_different: int = 0
-    rows_pending: int = 0  # changed in the source since the last sync
-    differing_columns: dict[str, int] = field(default_factory=dict)
-    differing_keys: list[dict[str, Any]] = field(default_factory=list)  # the first few
+from drift.reporting.notebook import result_table
+from drift.reporting.table_result import TableResult
 
 
 class TablesFailed(DriftError):
@@ -96,6 +56,5 @@ class RunResult:
         return {"run_id": self.run_id, "ok": self.ok} | asdict(self)
 
     def _repr_html_(self) -> str:
-        from drift.reporting.notebook import result_table
-
-        return result_table(self)
+        name = "Plan (nothing was written)" if self.dry_run else f"Run {self.run_id}"
+        return result_table(name, self.tables, self.seconds, self.warnings, is_plan=self.dry_run)

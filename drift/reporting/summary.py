@@ -1,20 +1,16 @@
 """A run in plain text: the state that it starts from, and what became of each table."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from drift.config import Settings
-from drift.reporting.results import RunResult, TableResult, TableVerification
+from drift.reporting.results import RunResult
+from drift.reporting.table_result import TableResult, TableVerification
+from drift.reporting.words import printable
 from drift.state.model import TableState
 
 # Past this many, unchanged tables are only counted.
 _LISTED_UNCHANGED = 50
-
-
-def printable(text: str) -> str:
-    """A name cannot move the cursor or colour a terminal."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)
 
 
 def state_block(settings: Settings, states: Mapping[str, TableState]) -> str:

@@ -1,5 +1,6 @@
-"""Times and counts as people say them."""
+"""Times, counts and names as people say them."""
 
+import re
 from datetime import datetime, timedelta
 
 
@@ -16,3 +17,8 @@ def moment(time: datetime) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def printable(text: str) -> str:
+    """A name cannot move the cursor or colour a terminal."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from datetime import datetime
+from dataclasses import dataclass, field, fields
+from datetime import UTC, datetime, timedelta
 from typing import Annotated
 
 from pydantic import Field as Stored
@@ -13,40 +13,88 @@ from drift.schema.columns import Column, Field, Shape
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.positions import NamedColumns, Position, Revision
 
+RELOAD_WINDOW = timedelta(days=7)
+
 
 @dataclass(frozen=True)
-class TableState:
+class Identity:
     target: str
     origin: tuple[str, ...] = ()  # database, schema and table
-    server: str | None = None  # where the position was taken
-    owner: str | None = None  # random; the target carries it too, so another job's is known
-    revision: Annotated[Revision | None, Stored(alias="mark")] = None
-    shape: Shape | None = None  # as last synced
-    retired: tuple[Column, ...] = ()
-    names: NamedColumns = field(default_factory=dict)
+    # Random. The target carries it too, which tells this job's targets from another's.
+    writer_id: Annotated[str | None, Stored(alias="owner")] = None
+    revision: Annotated[Revision | None, Stored(alias="mark")] = None  # after the last write
+
+
+@dataclass(frozen=True)
+class Progress:
+    """How far the source has been read."""
+
     reader: str | None = None
     position: Position | None = None
+    server: str | None = None  # where the position was taken
     retention_seconds: int | None = None  # how long the source keeps unread changes
-    write: str | None = None  # merge, append, or log: an append with operations
+    names: NamedColumns = field(default_factory=dict)
     scope: str | None = None  # the settings that decide which rows the target holds
     digest: str | None = None  # of the source's definition and the settings, when last in step
-    pending: tuple[Drift, ...] = ()
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the target's columns stand for."""
+
+    shape: Shape | None = None  # as last synced
+    write: str | None = None  # the write mode's name
+    retired: tuple[Column, ...] = ()
+    variants: dict[str, tuple[str, ...]] = field(default_factory=dict)
     accepted: tuple[Drift, ...] = ()
-    approved: tuple[Drift, ...] = ()
-    held: str | None = None  # why a reload or a removal waits for a person
     caveats: tuple[str, ...] = ()  # of the last batch; they hold while the table is idle
     withheld: tuple[str, ...] = ()  # new columns that the contract keeps out
-    variants: dict[str, tuple[str, ...]] = field(default_factory=dict)
-    children: dict[str, TableState] = field(default_factory=dict)  # by name, in lower case
-    quarantined: int = 0  # rows that wait for a replay
-    batches: int = 0  # that had something to quarantine
-    owed: tuple[str, ...] = ()  # columns still to backfill
-    reload_owed: str | None = None  # why; it was begun or approved, so it is not held again
-    appends: int = 0
-    reloads: tuple[datetime, ...] = ()
-    migration: Migration | None = None
+    to_backfill: Annotated[tuple[str, ...], Stored(alias="owed")] = ()
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """What waits for a person or for the next run."""
+
+    pending: tuple[Drift, ...] = ()
+    approved: tuple[Drift, ...] = ()
+    held: str | None = None  # why a reload or a removal waits for a person
+    # Why. It was begun or approved, so it is not held again.
+    reload_due: Annotated[str | None, Stored(alias="reload_owed")] = None
     intent: Intent | None = None
     load: Load | None = None
+    quarantined: int = 0  # rows that wait for a replay
+
+
+@dataclass(frozen=True)
+class TableState(Waiting, Columns, Progress, Identity):
+    """The parts are stored side by side in one object. Only `TableStore` changes it."""
+
+    children: dict[str, TableState] = field(default_factory=dict)  # by name, in lower case
+    batches: int = 0  # that had something to quarantine
+    appends: int = 0
+    reloads: tuple[datetime, ...] = ()  # after lost changes
+    migration: Migration | None = None
+
+    @property
+    def progress(self) -> Progress:
+        return Progress(**{each.name: getattr(self, each.name) for each in fields(Progress)})
+
+    @property
+    def recent_reloads(self) -> tuple[datetime, ...]:
+        return tuple(each for each in self.reloads if datetime.now(UTC) - each < RELOAD_WINDOW)
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What is true of a table once a step is done. A part that is None stays as it is."""
+
+    events: tuple[SchemaEvent, ...] = ()
+    progress: Progress | None = None
+    columns: Columns | None = None  # with them, all drift is settled and any hold is over
+    reload_due: str | None = None  # counts only together with `columns`
+    lost_changes: bool = False
+    has_discards: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,19 +1,12 @@
-"""Where a table lives, and the target that writes it."""
-
-from __future__ import annotations
+"""Where a table lives."""
 
 import hashlib
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, assert_never
 from urllib.parse import unquote, urlsplit
 
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
-    from drift.config.settings import Output
-    from drift.target.protocol import Target
+from drift.config.settings import Output
 
 # Special in a path, a URI or a Hadoop glob. Delta reads `@v1` as time travel, Spark `a=b` as a
 # partition, and a name of dots alone would leave the folder.
@@ -62,21 +55,6 @@ def normalised(name: str) -> str:
     return str(folder)
 
 
-def open_target(spark: SparkSession, output: Output, name: str) -> Target:
-    """The table at a path or of a catalog name, which need not exist. Nothing is read yet."""
-    match output.format:
-        case "delta":
-            from drift.target.delta.table import DeltaTarget
-
-            return DeltaTarget(spark, normalised(name), allowed=output.features)
-        case "iceberg":
-            from drift.target.iceberg.table import IcebergTarget
-
-            return IcebergTarget(spark, normalised(name))
-        case _:
-            assert_never(output.format)
-
-
 def related_name(name: str, suffix: str) -> str:
     """The name of a table that belongs to another, such as its child or its quarantine."""
     if is_path(name):
@@ -84,3 +62,7 @@ def related_name(name: str, suffix: str) -> str:
         return f"{folder}/{_folder(f'{table}__{suffix}')}"
     plain = re.sub(r"[^a-z0-9_]", "_", suffix.lower())
     return f"{name}__{plain}" + ("" if plain == suffix.lower() else f"_{digest(suffix.lower())}")
+
+
+def quarantine_name(name: str) -> str:
+    return related_name(name, "quarantine")

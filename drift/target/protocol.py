@@ -1,10 +1,10 @@
-"""What the pipeline asks of a lake table."""
+"""What replication asks of a table in the lake."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from drift.schema.changes import Change
 from drift.schema.columns import Field
@@ -26,27 +26,17 @@ class Description:
 
 
 class Target(Protocol):
-    """Rows arrive with the table's own types, so a target never casts.
-
-    Every write is one commit, unless it says otherwise. A refusal is a TableError.
-    """
+    """What anyone may ask. Nothing here writes."""
 
     @property
     def name(self) -> str:
         """The path or the catalog name."""
-
-    @property
-    def advice_after_migration(self) -> str:
-        """What the table's readers must do once a column has another type."""
 
     def describe(self) -> Description | None:
         """The table as it is now, or None if there is none."""
 
     def revision(self) -> Revision | None:
         """The revision that `describe` would give, at no greater cost."""
-
-    def count_created(self) -> int:
-        """The rows of a table that nothing was written to since `create`."""
 
     def has_moved(self, revision: Revision) -> bool:
         """Whether the table is gone or past `revision`, where that can be told without Spark."""
@@ -58,13 +48,26 @@ class Target(Protocol):
         """The type in which a column of `type_` is kept."""
 
     def read(self, version: str | None = None) -> DataFrame:
-        """The rows now, or as of a mark's or a pin's version."""
+        """The rows now, or as of a revision's or a pin's version."""
 
     def supports(self, change: Change) -> bool:
         """Whether `alter` can make the change without rewriting a file."""
 
     def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
         """The features, in words, that the table must gain to end up with `fields`."""
+
+    @property
+    def advice_after_migration(self) -> str:
+        """What the table's readers must do once a column has another type."""
+
+    def has_commit(self, tag: str) -> bool: ...
+
+
+class Writer(Target, Protocol):
+    """Only the executor holds one. Rows arrive in the table's own types, so a target never casts.
+
+    Every write is one commit, unless it says otherwise. A refusal is a TableError.
+    """
 
     def create(
         self,
@@ -106,7 +109,19 @@ class Target(Protocol):
     def append(self, rows: DataFrame, *, tag: str) -> None:
         """Columns that the rows lack are NULL."""
 
-    def has_commit(self, tag: str) -> bool: ...
+    def count_created(self) -> int:
+        """The rows of a table that nothing was written to since `create`."""
+
+    def discard(self) -> None:
+        """Drop a scratch table. At a remote path it is only emptied: SQL removes no folder."""
+
+    def maintain(self, *, keep_hours: int) -> str:
+        """Compact, expire what was replaced longer ago than `keep_hours`, and say what was done."""
+
+
+@runtime_checkable
+class Versions(Protocol):
+    """What a format needs for a migration to be undone."""
 
     def pin(self) -> str:
         """A version that `restore` can return to, with the columns that the table has now."""
@@ -116,9 +131,3 @@ class Target(Protocol):
 
     def restore(self, version: str) -> None:
         """Bring back the columns and rows of a pinned version."""
-
-    def discard(self) -> None:
-        """Drop a scratch table. At a remote path it is only emptied: SQL removes no folder."""
-
-    def maintain(self, *, keep_hours: int) -> str:
-        """Compact, expire what was replaced longer ago than `keep_hours`, and say what was done."""

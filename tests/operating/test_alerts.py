@@ -8,11 +8,12 @@ import pytest
 import drift
 from drift.alerts import routes as delivery
 from drift.alerts.announce import announce, announcing_failure
-from drift.commands.sync import note_run, note_table
+from drift.commands.finishing import note_run, note_table
 from drift.config import TableSettings, load_settings
 from drift.config.notifications import Kind
 from drift.errors import SettingsError, StartError
-from drift.reporting.results import RunResult, TableResult
+from drift.reporting.results import RunResult
+from drift.reporting.table_result import TableResult
 from drift.schema.events import EventKind, SchemaEvent
 from drift.state.claim import claim
 from drift.state.ledger import Ledger

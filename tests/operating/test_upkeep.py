@@ -1,6 +1,6 @@
 from deltalake import DeltaTable
 
-from drift.commands.upkeep import compact_when_due
+from drift.commands.finishing import compact_when_due
 from drift.reporting.results import RunResult
 from drift.schema.events import SchemaEvent
 from drift.state.ledger import Ledger

@@ -3,8 +3,8 @@
 import pytest
 
 from drift.config import Source
-from drift.errors import StartError, TableError
-from drift.source.sqlserver.failures import Denied, SchemaMoved, Transient, Unreachable, explain
+from drift.errors import SchemaMoved, StartError, TableError
+from drift.source.sqlserver.failures import Denied, Transient, Unreachable, explain
 
 SOURCE = Source(host="sql.example.com", user="reader")
 NO_TLS = (

@@ -5,9 +5,9 @@ from dataclasses import replace
 import pytest
 
 from drift.config import TableSettings
+from drift.errors import SchemaMoved
 from drift.schema.declared import SqlType
 from drift.source.sqlserver.catalog import Definition, Entry, SourceColumn
-from drift.source.sqlserver.failures import SchemaMoved
 from drift.source.sqlserver.selection import select
 
 

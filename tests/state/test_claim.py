@@ -7,14 +7,14 @@ import threading
 
 import pytest
 
-from drift.commands.context import open_ledger
 from drift.config import State
 from drift.errors import StartError
+from drift.state.opening import open_ledger
 
 HOLD = """
 import sys
 from drift.config import State
-from drift.commands.context import open_ledger
+from drift.state.opening import open_ledger
 with open_ledger(State(path=sys.argv[1]), run_id="first", writes=True):
     print("held", flush=True)
     sys.stdin.read()

@@ -8,13 +8,13 @@ import pytest
 from deltalake import DeltaTable
 
 import drift
-from drift.commands.context import open_ledger
 from drift.config import State
 from drift.errors import StartError
 from drift.state import lease as leases
 from drift.state.lease import TERM, Lease, LeaseLost
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
+from drift.state.opening import open_ledger
 from drift.state.stores import LocalStore, SparkStore
 
 

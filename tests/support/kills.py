@@ -13,7 +13,7 @@ from unittest.mock import patch
 
 from pyspark.sql import DataFrameWriter, DataFrameWriterV2, SparkSession
 
-from drift.run.table import TableJob
+from drift.commands import sync as command
 from drift.state.ledger import Ledger
 
 _COMMITS = re.compile(r"\s*(ALTER|MERGE|CREATE|INSERT|UPDATE|DELETE|RESTORE|DROP)\b")
@@ -71,10 +71,10 @@ def around_commits(wrap):
 
         return call
 
-    def sync(job, request, real=TableJob.sync):
+    def sync(job, source, request, real=command.replicate):
         _current.job = job
         try:
-            real(job, request)
+            real(job, source, request)
         except Killed:
             job.result.status, job.result.error = "failed", "killed"
         finally:
@@ -90,7 +90,7 @@ def around_commits(wrap):
                 stack.enter_context(patch.object(owner, name, hooked(getattr(owner, name))))
         sql = hooked(SparkSession.sql, lambda _, text, *rest: _COMMITS.match(text))
         stack.enter_context(patch.object(SparkSession, "sql", sql))
-        stack.enter_context(patch.object(TableJob, "sync", sync))
+        stack.enter_context(patch.object(command, "replicate", sync))
         yield
 
 
@@ -129,17 +129,17 @@ def killing(fates):
             fate.unflushed = []
         flush(ledger)
 
-    def sync(job, request, real=TableJob.sync):
+    def sync(job, source, request, real=command.replicate):
         try:
-            real(job, request)
+            real(job, source, request)
         finally:
             if (fate := fate_now()) and not fate.is_dead:
-                add(job.pipeline.run.ledger, fate.unflushed)
+                add(job.run.ledger, fate.unflushed)
 
     with (
         patch.object(Ledger, "_add", add_rows),
         patch.object(Ledger, "flush", flush_rows),
-        patch.object(TableJob, "sync", sync),
+        patch.object(command, "replicate", sync),
         around_commits(commit),
     ):
         yield

@@ -7,10 +7,11 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from drift.alerts.announce import announce
-from drift.commands.sync import note_run, note_table
+from drift.commands.finishing import note_run, note_table
 from drift.config import load_settings
-from drift.reporting.results import RunResult, TableResult
-from drift.run.standing import tell_time_left
+from drift.reporting.last_runs import tell_time_left
+from drift.reporting.results import RunResult
+from drift.reporting.table_result import TableResult
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.positions import Revision
 from drift.state.ledger import Ledger

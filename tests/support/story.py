@@ -19,7 +19,8 @@ import pytest
 
 import drift
 from drift.config import Output
-from drift.target.locate import open_target, related_name, target_name
+from drift.target.formats import open_target
+from drift.target.locate import related_name, target_name
 from tests.support import lake
 
 BOTH = ("delta", "iceberg")

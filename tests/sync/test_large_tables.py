@@ -15,8 +15,8 @@ MIGRATE = {
 
 @pytest.fixture(autouse=True)
 def every_table_is_large(monkeypatch):
-    monkeypatch.setattr("drift.run.table.FEW_ROWS", 0)
-    monkeypatch.setattr("drift.run.comparing.FEW_ROWS", 0)
+    monkeypatch.setattr("drift.source.sqlserver.source.FEW_ROWS", 0)
+    monkeypatch.setattr("drift.replication.modes.base.FEW_ROWS", 0)
 
 
 @pytest.mark.parametrize("fmt", ["delta", "iceberg"])

@@ -7,8 +7,8 @@ import pytest
 
 import drift
 from drift.commands import schedule
-from drift.run import staging
-from drift.run.table import TableJob
+from drift.replication import staging
+from drift.replication.replicate import replicate
 from drift.state.ledger import Ledger
 from drift.state.stores import LocalStore
 from tests.support.story import fine
@@ -74,13 +74,13 @@ def test_small_tables_are_done_and_saved_while_loads_take_every_thread(table, mo
         state = Ledger(store, run_id="", read_only=True).state(tiny.full_name)
         return bool(state and state.position)
 
-    def held_up(job, request, real=TableJob.sync):
-        while job.table[1] != "Tiny" and not is_saved() and time.monotonic() < deadline:
+    def held_up(table, source, request):
+        while source.name[1] != "Tiny" and not is_saved() and time.monotonic() < deadline:
             time.sleep(0.2)
         was_saved.append(is_saved())
-        real(job, request)
+        replicate(table, source, request)
 
-    monkeypatch.setattr(TableJob, "sync", held_up)
+    monkeypatch.setattr("drift.commands.sync.replicate", held_up)
 
     assert drift.sync(settings, spark=t.spark).ok
     assert was_saved == [False, True, True, True, True]

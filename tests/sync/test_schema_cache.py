@@ -5,8 +5,8 @@ import re
 from datetime import UTC, datetime, timedelta
 
 import drift
-from drift.commands.context import open_ledger
 from drift.config import State
+from drift.state.opening import open_ledger
 from tests.support.story import Table, fine, kinds, story
 
 NEVER = {"schema_refresh_mode": "never"}

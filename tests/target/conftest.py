@@ -8,7 +8,8 @@ import pytest
 
 from drift.config.settings import Output
 from drift.engine.sql import literal, quote
-from drift.target.locate import open_target, target_name
+from drift.target.formats import open_target
+from drift.target.locate import target_name
 from tests.support import lake
 
 CATALOGS = {"delta": "spark_catalog", "iceberg": "jdbc_lake"}

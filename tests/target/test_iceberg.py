@@ -6,9 +6,9 @@ from pyspark.sql import DataFrameWriterV2
 
 from drift.errors import TableError
 from drift.schema.changes import AddColumn, DropColumn, RenameColumn, RetypeColumn
+from drift.target.formats import open_target
 from drift.target.iceberg.snapshots import Snapshot, gap_in
 from drift.target.iceberg.table import IcebergTarget
-from drift.target.locate import open_target
 from tests.support import lake
 
 slow = pytest.mark.slow

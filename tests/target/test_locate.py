@@ -3,7 +3,8 @@ import re
 import pytest
 
 from drift.config.settings import Output
-from drift.target.locate import open_target, target_name
+from drift.target.formats import open_target
+from drift.target.locate import target_name
 
 LAKE = Output(path="/lake")
 CATALOG = Output.model_validate({"catalog": "main", "schema": "raw"})

@@ -4,12 +4,8 @@ import re
 
 from drift.config import Source
 from drift.engine.failures import full_text, summarise, without_values
-from drift.errors import DriftError, StartError, TableError
+from drift.errors import DriftError, SchemaMoved, StartError, TableError
 from drift.source.sqlserver.tsql import bracket
-
-
-class SchemaMoved(TableError):
-    """The table is not as its definition says. Another look at the catalog may mend that."""
 
 
 class Transient(TableError):

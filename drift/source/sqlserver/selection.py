@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from drift.config import TableSettings
 from drift.config.section import nearest
+from drift.errors import SchemaMoved
 from drift.schema.columns import OWN_PREFIX, named
 from drift.schema.events import SchemaEvent
 from drift.schema.positions import NamedColumn, NamedColumns
 from drift.source.sqlserver.catalog import Definition, SourceColumn
-from drift.source.sqlserver.failures import SchemaMoved
 
 
 @dataclass(frozen=True)

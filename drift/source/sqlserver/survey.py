@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from drift.errors import TableError
+from drift.errors import SchemaMoved, TableError
 from drift.source.sqlserver.catalog import Entry
 from drift.source.sqlserver.connection import Connection
-from drift.source.sqlserver.failures import Denied, SchemaMoved
+from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.tsql import all_of
 
 _T = TypeVar("_T")

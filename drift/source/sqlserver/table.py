@@ -10,12 +10,13 @@ from pyspark.sql import DataFrame
 from drift.config import TableSettings
 from drift.engine.extract import Coverage, Extract, stage
 from drift.engine.sql import quote
-from drift.errors import TableError
+from drift.errors import SchemaMoved, TableError
+from drift.planning.facts import Reload, ReloadNeeded
 from drift.schema.columns import OP, POSITION, Column, Shape
-from drift.schema.positions import Gap, NamedColumns, Position
+from drift.schema.positions import NamedColumns, Position
 from drift.source.sqlserver.catalog import Definition, SourceColumn
 from drift.source.sqlserver.connection import Connection
-from drift.source.sqlserver.failures import Denied, SchemaMoved
+from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.ranges import SMALLEST_RANGE, find_bounds, predicates, range_column
 from drift.source.sqlserver.readers.base import Query, Reader
 from drift.source.sqlserver.readers.choice import choose
@@ -25,14 +26,6 @@ from drift.source.sqlserver.tsql import all_of, bracket, text
 from drift.source.sqlserver.types import OPAQUE, decode, encode, lake_type, observe, spark_types
 
 _T = TypeVar("_T")
-
-
-class ChangesLost(TableError):
-    """Found out during a read, whose rows must therefore not be used."""
-
-    def __init__(self, gap: Gap) -> None:
-        self.gap = gap
-        super().__init__(gap.reason)
 
 
 class SourceTable:
@@ -75,18 +68,15 @@ class SourceTable:
     def read_all(self) -> Extract:
         return self._read_table(self.reader.columns(None))
 
-    def pour_all(self, use: Callable[[Extract], _T]) -> _T:
-        """Hand over all rows unstaged, with a rough count. `use` may run one action on them.
-
-        It is called again after a passing failure. What it made holds only if this returns.
-        """
+    def read_unstaged(self, use: Callable[[Extract], _T]) -> _T:
+        """All rows, with a rough count. `use` may run one action on them."""
         columns = self.reader.columns(None)
         query = self._query(columns, "", self._ranges())
 
-        def pour(shape: Shape) -> _T:
+        def hand_over(shape: Shape) -> _T:
             return use(Extract(self._frame(shape, query), shape, self.entry.size, "complete"))
 
-        return self._checked(columns, [query], pour)
+        return self._checked(columns, [query], hand_over)
 
     def read_columns(self, names: Collection[str], *, if_filled: bool) -> Extract | None:
         """The key and these columns. `if_filled` leaves out the rows where all of them are NULL."""
@@ -105,7 +95,7 @@ class SourceTable:
         if (gap or not reader.reports_changes) and not self._connection.rows(is_same):
             raise SchemaMoved("The table was replaced while it was read. The next run reloads it.")
         if gap:
-            raise ChangesLost(gap)
+            raise ReloadNeeded(Reload.of(gap))
         return extract
 
     def bounds(self, count: int) -> list[str]:

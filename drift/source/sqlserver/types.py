@@ -3,9 +3,9 @@
 from pyspark.sql.types import StructField
 
 from drift.engine.failures import refusal
+from drift.errors import SchemaMoved
 from drift.schema.declared import DATE_AND_TIME, DECIMALS, WITH_FRACTION, SqlType
 from drift.schema.types import decimal_parts
-from drift.source.sqlserver.failures import SchemaMoved
 
 _LAKE_TYPES = {
     "bit": "boolean",

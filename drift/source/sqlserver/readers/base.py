@@ -37,6 +37,7 @@ class Reader:
     reports_changes = False  # tells of each change, deletes included
     is_exact = False  # sends only rows that did change
     keeps_history = False  # sends every change, not each key's last
+    lag_seconds = 0  # until a committed change shows
 
     @property
     def table(self) -> str:

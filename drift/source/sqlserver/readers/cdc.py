@@ -4,11 +4,10 @@ from collections.abc import Iterator
 from datetime import timedelta
 from functools import cached_property
 
-from drift.errors import TableError
+from drift.errors import SchemaMoved, TableError
 from drift.schema.columns import OP, POSITION
 from drift.schema.positions import Gap, Position
 from drift.source.sqlserver.catalog import SourceColumn
-from drift.source.sqlserver.failures import SchemaMoved
 from drift.source.sqlserver.readers.base import CLEANED_UP, RESTORED, Query, Reader, was_restored
 from drift.source.sqlserver.survey import Capture, CaptureInstance, read_capture
 from drift.source.sqlserver.tsql import all_of, binary, bracket, text
@@ -30,6 +29,7 @@ _OPERATION = "CASE [__$operation] WHEN 2 THEN N'insert' WHEN 4 THEN N'update' EL
 class Cdc(Reader):
     name = "cdc"
     reports_changes = is_exact = keeps_history = True
+    lag_seconds = 6  # The capture job looks at the log every five.
 
     @cached_property
     def _capture(self) -> Capture:
@@ -90,7 +90,7 @@ class Cdc(Reader):
                 f"lacks it. A second instance brings it, backfilled: {self._enabling(second)}"
             )
         computed = [column.name for column in columns if column.is_computed]
-        if computed and self.settings.write == "append":
+        if computed and self.settings.appends:
             caveats.append(
                 f"{', '.join(computed)}: CDC keeps no computed values, so the log has those that "
                 "the row had when it was read"

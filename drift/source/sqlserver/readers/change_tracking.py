@@ -3,10 +3,10 @@
 from datetime import timedelta
 from functools import cached_property
 
-from drift.errors import TableError
+from drift.errors import SchemaMoved, TableError
 from drift.schema.columns import OP, POSITION
 from drift.schema.positions import Gap, Position
-from drift.source.sqlserver.failures import Denied, SchemaMoved
+from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.readers.base import CLEANED_UP, RESTORED, Query, Reader, was_restored
 from drift.source.sqlserver.survey import Tracking, read_tracking
 from drift.source.sqlserver.tsql import all_of, bracket

@@ -40,7 +40,7 @@ class Watermark(Reader):
         return None
 
     def _position(self, value: str | int | None) -> Position:
-        if not self.selection.key and self.settings.write == "merge":
+        if not (self.selection.key or self.settings.appends):
             raise TableError(
                 "A watermark needs a key to merge by. Set primary_key, write: append or read: full."
             )

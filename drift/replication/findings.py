@@ -7,7 +7,7 @@ from pyspark.sql import functions as F
 from drift.batch.casts import convert
 from drift.batch.differences import DIFFERING, Differences
 from drift.engine.sql import quote
-from drift.reporting.results import TableVerification
+from drift.reporting.table_result import TableVerification
 from drift.schema.columns import OP
 
 KEYS_SHOWN = 20

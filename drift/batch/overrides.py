@@ -8,6 +8,7 @@ from drift.engine.extract import Extract
 from drift.errors import TableError
 from drift.schema.columns import Shape
 from drift.schema.plan import Cast
+from drift.schema.policy import Policy
 from drift.schema.types import holds
 
 
@@ -18,9 +19,9 @@ def overridden_shape(shape: Shape, overrides: Mapping[str, str]) -> Shape:
     return replace(shape, columns=tuple(columns))
 
 
-def override(extract: Extract, overrides: Mapping[str, str], *, lenient: bool) -> Extract:
-    """`lenient` lets text change its spelling; not in a key, where two rows could then collide."""
-    shape = extract.shape
+def override(extract: Extract, overrides: Mapping[str, str], policy: Policy) -> Extract:
+    """Coercion lets text change its spelling; not in a key, where two rows could then collide."""
+    shape, lenient = extract.shape, policy.on_schema_drift_action == "coerce_to_target"
     casts = [
         Cast(c.name, c.type, overrides[c.name], lenient and c.name not in shape.key)
         for c in shape.columns

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from pyspark.sql import DataFrame
 
@@ -10,46 +9,33 @@ from drift.batch.casts import align_extract, convert, measure
 from drift.batch.discards import Offence, enforce, without_columns
 from drift.batch.keys import Key, surplus_rows
 from drift.batch.reshape import Reshaped, reshape
-from drift.config import TableSettings
 from drift.config.contract import Contract
 from drift.engine.extract import Extract
 from drift.engine.sql import quote
 from drift.errors import TableError
+from drift.planning.facts import Reload, ReloadNeeded
+from drift.replication.modes.base import WriteMode
+from drift.replication.prepared import Prepared
 from drift.schema.changes import AddColumn
 from drift.schema.columns import ORIGINAL, Field, Shape, named
 from drift.schema.contracts import rule_on_columns
 from drift.schema.events import Drift
 from drift.schema.matching import Matching, match_columns
-from drift.schema.plan import Evidence, Fit, Plan, make_plan
+from drift.schema.plan import Cast, Evidence, Fit, Plan, make_plan
+from drift.schema.stops import Stop
 from drift.schema.types import Verdict, holds, judge
+from drift.source.protocol import Batch
 from drift.state.model import TableState
 from drift.target.protocol import Description, Target
 
 
-class Fetch(Protocol):
-    def __call__(self, names: Collection[str], *, if_filled: bool) -> Extract | None:
-        """The key and these columns; with `if_filled`, only where one of them has a value."""
-
-
-class NeedsAllRows(TableError):
-    """The changes alone cannot make the target right."""
-
-    def __init__(self, reason: str, *, is_routine: bool = False) -> None:
-        self.is_routine = is_routine
-        super().__init__(reason)
-
-
-@dataclass(frozen=True)
-class Prepared:
-    plan: Plan
-    key: Key
-    extract: Extract  # in the plan's types, like `fill`
-    stored: DataFrame  # the target's rows after the plan's changes
-    backfill: tuple[str, ...] = ()  # columns that stay wrong until `fill` is written
-    fill: Extract | None = None
-    is_filled: bool = True  # whether the batch or the fill has the values of `backfill`
-    withheld: tuple[str, ...] = ()
-    rows_dropped: int = 0  # that the source has deleted, and that a migration leaves out
+def prepare_new(target: Target, mode: WriteMode, batch: Batch, stop: Stop | None) -> Prepared:
+    """For a table that does not exist yet, the plan adds every column."""
+    shape, rows = batch.extract.shape, batch.extract.rows
+    casts = tuple(Cast(c.name, c.type, target.stored_type(c.type)) for c in shape.columns)
+    fields = (*(Field(c.column, c.stored) for c in casts), *mode.own_fields(shape))
+    plan = Plan((), tuple(AddColumn(f.name, f.type) for f in fields), casts, stop=stop)
+    return Prepared(mode, batch, None, plan, Key.of(shape.key_columns), rows.limit(0))
 
 
 @dataclass(frozen=True)
@@ -57,15 +43,14 @@ class Preparer:
     target: Target
     found: Description
     state: TableState
-    settings: TableSettings
     contract: Contract
-    own_fields: Collection[Field] = ()
-    fetch: Fetch | None = None
+    mode: WriteMode
+    batch: Batch
 
-    def prepare(self, extract: Extract) -> Prepared:
+    def prepare(self) -> Prepared:
         """Plan, and plan again as long as a plan calls for values that were not yet measured."""
-        extract, matching, withheld = self._admit(extract)
-        state, shape = self.state, extract.shape
+        extract, matching, withheld = self._admit(self.batch.extract)
+        state, shape, mode = self.state, extract.shape, self.mode
         doubtful = {
             name: (incoming, stored)
             for name, (incoming, stored) in matching.mismatched.items()
@@ -74,8 +59,9 @@ class Preparer:
         fits = measure(extract.rows, doubtful) if extract.count else {}
         evidence = Evidence(fits, (), state.pending, state.accepted, state.approved, state.variants)
         stored = self.target.read()
-        is_replaced = not shape.key and self.settings.write == "merge"
-        can_fetch = bool(self.fetch and shape.key and self.settings.backfill)
+        is_replaced = mode.replaces_all(shape)
+        fetch = self.batch.read_columns if mode.can_backfill else None
+        can_fetch = bool(fetch and shape.key and self.mode.settings.backfill)
         fill: Extract | None = None
         fetched: tuple[str, ...] = ()
         checked: object = ()
@@ -83,34 +69,38 @@ class Preparer:
             plan = self._plan(matching, evidence, shape)
             key = Key.of(shape.key_columns, plan.fields)
             if plan.stop:
-                return Prepared(plan, key, extract, stored)
+                batch = replace(self.batch, extract=extract)
+                return Prepared(mode, batch, self.found, plan, key, stored)
             reshaped = reshape(stored, plan, longest=_room(shape))
             if plan.retypes != checked and not is_replaced:
                 checked = plan.retypes
                 evidence = replace(evidence, unconvertible=_losses(reshaped, plan))
                 continue
             wanted = self._to_backfill(matching, plan)
-            if extract.is_complete or not self.fetch:
+            if extract.is_complete or not fetch:
                 break
             _require_stable_key(plan, shape, wanted)
             if not can_fetch or set(wanted) <= set(fetched):
                 break
             added = {c.column for c in plan.changes if isinstance(c, AddColumn)}
-            fill, fetched = self.fetch(wanted, if_filled=set(wanted) <= added), wanted
+            fill, fetched = fetch(wanted, if_filled=set(wanted) <= added), wanted
             if fill:
                 evidence = replace(evidence, fits=_with_fill(fits, fill, shape, doubtful))
 
         if fill and any(cast.discard and cast.column in wanted for cast in plan.casts):
-            raise NeedsAllRows("a backfill holds values that the contract discards")
+            reason = "a backfill holds values that the contract discards"
+            raise ReloadNeeded(Reload(reason, "changed"))
         extract = align_extract(self._without_misfits(extract, plan), plan.casts)
         fill = fill and align_extract(fill, plan.casts)
         if extract.is_complete:
             require_unique(extract.rows, key, plan)
-        news = (d.event(mode) for d, mode in withheld.items() if d.column not in state.withheld)
+        news = (d.event(how) for d, how in withheld.items() if d.column not in state.withheld)
         prepared = Prepared(
+            mode,
+            replace(self.batch, extract=extract),
+            self.found,
             replace(plan, events=(*plan.events, *news)),
             key,
-            extract,
             reshaped.table(),
             backfill=wanted,
             fill=fill,
@@ -131,7 +121,7 @@ class Preparer:
                 synced=state.shape,
                 retired=state.retired,
                 fields=self.found.fields,
-                policy=self.settings,
+                policy=self.mode.settings,
             )
 
         matching = match(extract.shape)
@@ -176,12 +166,12 @@ class Preparer:
         plan = make_plan(
             matching,
             evidence,
-            self.settings,
+            self.mode.settings,
             stored_type=self.target.stored_type,
             key=shape.key,
             data_type=self.contract.data_type,
         )
-        lacking = (field for field in self.own_fields if not named(plan.basis, field.name))
+        lacking = (f for f in self.mode.own_fields(shape) if not named(plan.basis, f.name))
         return replace(plan, changes=(*plan.changes, *(AddColumn(f.name, f.type) for f in lacking)))
 
     def _to_backfill(self, matching: Matching, plan: Plan) -> tuple[str, ...]:
@@ -191,17 +181,17 @@ class Preparer:
             for match in matching.matches
             if match.column.declared
             if match.column.name in plan.backfill
-            or (match.previous and match.previous.name in self.state.owed)
+            or (match.previous and match.previous.name in self.state.to_backfill)
         )
 
     def _migrated(self, prepared: Prepared, reshaped: Reshaped, *, has_losses: bool) -> Prepared:
         """Put the source's values into the rewrite itself, and refuse if any value is lost."""
-        source = prepared.extract if prepared.extract.is_complete else prepared.fill
+        source = prepared.batch.extract if prepared.batch.extract.is_complete else prepared.fill
         gone: list[str] = []
         # A log keeps what each value was; a table takes what it is.
-        if source and source.is_complete and self.settings.write == "merge":
+        if source and source.is_complete and self.mode.overwrites:
             reshaped = reshaped.overlaid(source.rows, prepared.key)
-            if self.settings.on_delete == "delete":
+            if self.mode.settings.on_delete == "delete":
                 gone = [name for name in reshaped.losses if name in source.rows.columns]
         lost = reshaped.count_losses() if has_losses else {}
         types = {change.column: change.type for change in prepared.plan.retypes}
@@ -237,9 +227,10 @@ def require_unique(rows: DataFrame, key: Key, plan: Plan | None = None) -> None:
 
 def _require_stable_key(plan: Plan, shape: Shape, backfill: Collection[str]) -> None:
     if altered := [name for name in shape.key if name in backfill]:
-        raise NeedsAllRows(f"the values of the key column {altered[0]} may have been altered")
+        reason = f"the values of the key column {altered[0]} may have been altered"
+        raise ReloadNeeded(Reload(reason, "changed"))
     if any(cast.lenient and cast.column in shape.key for cast in plan.casts):
-        raise NeedsAllRows("a coerced key may collide with any other", is_routine=True)
+        raise ReloadNeeded(Reload("a coerced key may collide with any other", "doubt"))
 
 
 def _room(shape: Shape) -> dict[str, int]:

@@ -1,58 +1,14 @@
-"""Where each table stands, from the settings and the control table alone."""
+"""From the names in the control table to the settings' tables, with no look at the source."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from datetime import UTC, datetime
+from collections.abc import Iterable
 from fnmatch import fnmatchcase
-from functools import cached_property
 
 from drift.config import Settings, TableSettings
-from drift.reporting.results import RunResult
-from drift.reporting.retention import Expiry
-from drift.state import records
 from drift.state.ledger import Ledger
-from drift.state.records import SUCCEEDED, Record
 
 # A run that could not start goes by this name where tables are listed.
 THE_RUN = ""
-
-
-class Standing:
-    """Reads nothing until asked, so that a run with no stopped table pays nothing."""
-
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-
-    @cached_property
-    def _latest(self) -> list[Record]:
-        return self._ledger.read(records.latest)
-
-    @cached_property
-    def last_runs(self) -> Mapping[str, Record]:
-        return {each.source_table: each for each in self._latest if each.record == "table_run"}
-
-    @cached_property
-    def last_successes(self) -> Mapping[str, Record]:
-        return {
-            each.source_table: each
-            for each in self._latest
-            if each.record == "table_run" and each.status in SUCCEEDED
-        }
-
-    @property
-    def last_run(self) -> Record | None:
-        return next((each for each in reversed(self._latest) if each.record == "run"), None)
-
-    def expiry(self, table: str) -> Expiry | None:
-        return Expiry.of(self._ledger.state(table), self.last_successes.get(table))
-
-
-def tell_time_left(ledger: Ledger, result: RunResult) -> None:
-    """Add to each held table's message how long a person has to decide."""
-    standing = Standing(ledger)
-    for table in result.tables:
-        if table.status == "held" and (expiry := standing.expiry(table.table)):
-            table.error = f"{table.error}\n{expiry.sentence(datetime.now(UTC))}"
 
 
 def origin_of(name: str, ledger: Ledger, settings: Settings | None) -> tuple[str, ...]:

@@ -1,9 +1,10 @@
-"""Keeping the control table small, so that the thousandth run starts as fast as the tenth."""
+"""The end of a run: putting it on record, and keeping the control table small."""
 
 from datetime import UTC, datetime, timedelta
 
 from drift.engine.failures import summarise
 from drift.reporting.results import RunResult
+from drift.reporting.table_result import TableResult
 from drift.state.ledger import Ledger
 
 # Less would pull files from under long readers, and Delta refuses it.
@@ -13,11 +14,38 @@ RUNS_PER_COMPACTION = 50
 _USUAL_COMMITS, _MOST_FILES = 2, 100
 
 
+def note_table(ledger: Ledger, result: TableResult) -> None:
+    ledger.note(
+        "table_run",
+        source_table=result.table,
+        kind=result.read,
+        status=result.status,
+        rows_read=result.rows_read,
+        rows_written=result.rows_written,
+        rows_deleted=result.rows_deleted,
+        seconds=result.seconds,
+        message=result.error,
+        detail={"caveats": result.caveats} if result.caveats else None,
+    )
+
+
+def note_run(ledger: Ledger, result: RunResult) -> None:
+    ledger.note(
+        "run",
+        status="ok" if result.ok else "failed",
+        rows_read=sum(table.rows_read for table in result.tables),
+        rows_written=sum(table.rows_written for table in result.tables),
+        rows_deleted=sum(table.rows_deleted for table in result.tables),
+        seconds=result.seconds,
+    )
+
+
 def compact_ledger(ledger: Ledger, *, keep_days: int = SHORTEST_KEEP_DAYS) -> None:
     ledger.compact(keep_runs_since=datetime.now(UTC) - RUNS_KEPT, keep_hours=keep_days * 24)
 
 
 def compact_when_due(ledger: Ledger, result: RunResult) -> None:
+    """So that the thousandth run starts as fast as the tenth."""
     if result.dry_run:
         return
     try:

@@ -1,12 +1,11 @@
 """When a table waits for a person rather than do something large unasked."""
 
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, timedelta
+from collections.abc import Callable
 
 from drift.errors import TableHeld
+from drift.state.model import RELOAD_WINDOW
 
-SMALL_TABLE = 10_000
-RELOADS_ALLOWED, RELOAD_WINDOW = 3, timedelta(days=7)
+SMALL_TABLE, RELOADS_ALLOWED = 10_000, 3
 _RELEASE = "Nothing was written. To go ahead, run drift approve or sync --reload for this table."
 
 
@@ -14,21 +13,18 @@ class ReloadHeld(TableHeld):
     """A hold that a reload, asked for or approved, releases."""
 
 
-def recent(reloads: Sequence[datetime]) -> tuple[datetime, ...]:
-    return tuple(each for each in reloads if datetime.now(UTC) - each < RELOAD_WINDOW)
-
-
-def check_reload(reason: str, *, rows: int, limit: int, earlier: Sequence[datetime]) -> None:
+def against_reload(reason: str, *, rows: int, limit: int, earlier: int) -> str | None:
     if rows > limit:
-        raise ReloadHeld(
+        return (
             f"A reload is needed: {reason}. Its {rows:,} rows are more than "
             f"hold_above_rows ({limit:,}). {_RELEASE}"
         )
-    if len(recent(earlier)) >= RELOADS_ALLOWED:
-        raise ReloadHeld(
+    if earlier >= RELOADS_ALLOWED:
+        return (
             f"A reload is needed: {reason}. There have been {RELOADS_ALLOWED} in "
             f"{RELOAD_WINDOW.days} days; if the cause is routine, set read: full. {_RELEASE}"
         )
+    return None
 
 
 def check_removal(removed: int, count_stored: Callable[[], int]) -> None:

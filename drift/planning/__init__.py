@@ -1,0 +1,1 @@
+"""Pure Python: which read a table needs and why, and which steps a batch needs."""

@@ -1,0 +1,203 @@
+"""Which read a table needs."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from drift.planning import holds
+from drift.planning.facts import Facts, Reload
+from drift.schema.columns import Shape
+from drift.schema.events import SchemaEvent
+
+
+@dataclass(frozen=True)
+class Idle:
+    """The target has all that the source has."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Read:
+    events: tuple[SchemaEvent, ...] = ()
+    reload: Reload | None = None
+    may_remove_most: bool = False
+    is_replay: bool = False
+
+
+@dataclass(frozen=True)
+class Changes(Read):
+    """Read what has changed since the saved position."""
+
+
+@dataclass(frozen=True)
+class AllRows(Read):
+    """Read the whole table: as a first load, as a reload, or as the only way that it has.
+
+    A staged load survives a kill. A direct load goes into a new table with no stop on the way.
+    """
+
+    way: Literal["plain", "staged", "direct"] = "plain"
+
+
+@dataclass(frozen=True)
+class Hold:
+    """Wait for a person, who can approve a reload."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Refuse:
+    reason: str
+
+
+@dataclass(frozen=True)
+class Ask:
+    """The choice depends on a fact that is too dear to get for every table."""
+
+    fact: Literal["count", "definition"]
+
+
+Choice = Idle | Changes | AllRows | Hold | Refuse | Ask
+
+
+def choose_read(facts: Facts) -> Choice:
+    state, request, target = facts.state, facts.request, facts.target
+    if facts.source.given:
+        return _take_given(facts)
+    if _is_idle(facts):
+        return Idle()
+    if _is_unknown(facts) and not (request.reload or request.adopt or state.reload_due):
+        return Hold(
+            f"The target {state.target} has rows or another writer, and the control table has no "
+            "record of it. Nothing was written. If it is this table's, run sync --adopt to "
+            "compare, repair and go on from there; if not, set another destination."
+        )
+    reload = facts.setback or _why_reload(facts)
+    if not reload and request.replay and state.quarantined:
+        reload = Reload("--replay takes discarded rows as the source now has them", "replay")
+    if not reload and target.exists and facts.has_position:
+        return Changes(events=tuple(_events(facts, None)))
+    return (reload and _obstacle(facts, reload)) or _all_rows(facts, reload)
+
+
+def _take_given(facts: Facts) -> Choice:
+    state, source = facts.state, facts.source
+    is_allowed, is_unknown = facts.request.adopt or bool(state.reload_due), _is_unknown(facts)
+    if is_unknown and not is_allowed:
+        return Hold(
+            "It has rows or another writer, and the control table has no record of it. "
+            "Nothing was written. To take it over, pass adopt=True."
+        )
+    if source.is_quiet and facts.target.exists:
+        return Idle()
+    adopted = SchemaEvent("adopted", action="merge", note="it had rows and no state")
+    return (AllRows if source.given == "all rows" else Changes)(
+        events=(adopted,) if is_unknown else (),
+        may_remove_most=is_allowed,
+        is_replay=source.given == "replay",
+    )
+
+
+def _is_unknown(facts: Facts) -> bool:
+    return facts.target.exists and not (facts.state.revision or facts.target.is_free)
+
+
+def _is_idle(facts: Facts) -> bool:
+    state, source, request = facts.state, facts.source, facts.request
+    is_asked = request.reload or (request.replay and state.quarantined)
+    is_waiting = (
+        state.pending
+        or state.held
+        or state.reload_due
+        or (state.to_backfill and facts.settings.backfill)
+        or any(each.intent for each in (state, *state.children.values()))
+    )
+    is_in_step = state.digest == source.progress.digest and facts.has_position and not source.gap
+    is_there = facts.target.exists and state.revision
+    return bool(source.is_quiet and is_in_step and is_there and not (is_asked or is_waiting))
+
+
+def _why_reload(facts: Facts) -> Reload | None:
+    state, source, now = facts.state, facts.source, facts.source.progress
+    if not state.revision:
+        return Reload("the target had rows and no state", "asked") if _is_unknown(facts) else None
+    if facts.request.reload or state.reload_due:
+        return Reload(state.reload_due or "--reload was given", "asked")
+    if not facts.target.exists:
+        return Reload("the target was dropped", "lost" if now.position else "doubt")
+    if state.reader != now.reader:
+        was_switched_off = facts.settings.read == "auto" and state.reader != "full"
+        reason = f"the reader changed from {state.reader} to {now.reader}"
+        return Reload(reason, "lost" if was_switched_off else "changed")
+    if now.position is None:  # Every read is of all rows, and mends whatever there is to mend.
+        return None
+    if gap := source.gap or facts.target.gap:
+        return Reload.of(gap)
+    if _has_other_key(state.shape, source.shape):
+        return Reload("the key changed", "changed")
+    if state.scope != now.scope:
+        return Reload("where, on_delete or a JSON column changed", "changed")
+    return None
+
+
+def _obstacle(facts: Facts, reload: Reload) -> Hold | Refuse | Ask | None:
+    if facts.source.is_stale:
+        return Ask("definition")
+    if reload.cause == "lost" and facts.settings.on_changes_lost == "fail":
+        return Refuse(
+            f"Changes were lost: {reload.reason}. on_changes_lost=fail: the table keeps "
+            "failing until sync --reload is run for it."
+        )
+    if reload.cause in ("asked", "replay"):
+        return None
+    if facts.rows is None:
+        return Ask("count")
+    earlier = len(facts.state.recent_reloads) if reload.cause == "lost" else 0
+    limit = facts.settings.hold_above_rows
+    reason = holds.against_reload(reload.reason, rows=facts.rows, limit=limit, earlier=earlier)
+    return Hold(reason) if reason else None
+
+
+def _all_rows(facts: Facts, reload: Reload | None) -> AllRows | Ask:
+    source, target, limit = facts.source, facts.target, facts.settings.stage_above_rows
+    way: Literal["plain", "staged", "direct"] = "plain"
+    # The reload that is due after an unconfirmed load would skip a stretch of a log's history.
+    is_simple = source.needs_no_checks and not facts.settings.appends
+    if is_simple and target.can_load_directly and not target.exists and source.is_large:
+        way = "direct"
+    if source.has_ranges and target.can_stage and (reload or not target.exists):
+        if not facts.state.load and source.estimate > limit and facts.rows is None:
+            return Ask("count")
+        if facts.state.load or min(source.estimate, facts.rows or 0) > limit:
+            way = "staged"
+    cause = reload and reload.cause
+    return AllRows(
+        way,
+        events=tuple(_events(facts, reload)),
+        reload=reload,
+        may_remove_most=cause == "asked",
+        is_replay=cause == "replay",
+    )
+
+
+def _events(facts: Facts, reload: Reload | None) -> Iterator[SchemaEvent]:
+    state, source, reader = facts.state, facts.source, facts.source.progress.reader
+    yield from source.events
+    if state.reader not in (None, reader):
+        note = f"{state.reader} became {reader}: {source.reason}"
+        yield SchemaEvent("reader", action=reader, note=note)
+    if _has_other_key(state.shape, source.shape):
+        note = f"the key is now ({', '.join(source.shape.key)})"
+        yield SchemaEvent("key", action="reload", note=note)
+    if reload and not state.revision:
+        yield SchemaEvent("adopted", action="repair", note=reload.reason)
+    elif reload and reload.cause not in ("doubt", "replay"):
+        yield SchemaEvent("reloaded", action="reload", note=reload.reason)
+
+
+def _has_other_key(before: Shape | None, now: Shape) -> bool:
+    if before is None:
+        return False
+    if before.identity == now.identity:
+        return {c.column_id for c in before.key_columns} != {c.column_id for c in now.key_columns}
+    return {name.lower() for name in before.key} != {name.lower() for name in now.key}

@@ -1,0 +1,167 @@
+"""Which steps bring a prepared batch into its target. Each says what is true once it is done."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+
+from drift.schema.columns import Shape, named
+from drift.schema.events import SchemaEvent
+from drift.schema.plan import Plan
+from drift.state.model import Columns, Outcome, TableState
+
+
+@dataclass(frozen=True)
+class Work:
+    """A prepared batch, without its rows."""
+
+    plan: Plan
+    shape: Shape
+    write: str  # the write mode's name
+    outcome: Outcome = field(default_factory=Outcome)  # of the read
+    properties: Mapping[str, str] = field(default_factory=dict)  # that the target should have
+    is_complete: bool = False
+    replaces_all: bool = False  # rows differ, and there is no key to tell which
+    withheld: tuple[str, ...] = ()
+    backfill: tuple[str, ...] = ()  # columns that are wrong in the rows that the batch lacks
+    fill_rows: int | None = None  # that were read to put them right; None if none may be
+
+
+@dataclass(frozen=True)
+class Means:
+    """What the target can do about a plan."""
+
+    properties: Mapping[str, str] | None = None  # None if there is no table
+    can_alter: bool = True  # make every change without rewriting a file
+    upgrades_to_alter: tuple[str, ...] = ()
+    upgrades_to_write: tuple[str, ...] = ()
+    advice: str = ""  # for its readers after a migration
+
+
+@dataclass(frozen=True)
+class Create:
+    plan: Plan
+    upgrades: tuple[str, ...]
+    properties: Mapping[str, str]
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Alter:
+    plan: Plan
+    upgrades: tuple[str, ...]
+    outcome: Outcome
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    plan: Plan
+    upgrades: tuple[str, ...]
+    outcome: Outcome
+    from_batch: bool = False  # the batch's rows replace the stored ones
+    emptied: tuple[str, ...] = ()  # columns that the batch then has no values for
+
+
+@dataclass(frozen=True)
+class SetProperties:
+    properties: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Apply:
+    """Write the rows that differ, if any do, and move the position."""
+
+    outcome: Outcome
+    is_written: bool = False  # by the rewrite before it
+
+
+@dataclass(frozen=True)
+class Backfill:
+    columns: tuple[str, ...]
+    overdue: tuple[str, ...]
+    rows: int
+    after: Columns
+
+    def outcome(self, updated: int) -> Outcome:
+        names = self.columns if updated else self.overdue
+        return Outcome(_backfilled(names, f"{updated:,} rows updated"), columns=self.after)
+
+
+Step = Create | Alter | Rewrite | SetProperties | Apply | Backfill
+
+
+def plan_steps(state: TableState, work: Work, means: Means) -> list[Step]:
+    plan, read = work.plan, work.outcome
+    if means.properties is None:
+        created = SchemaEvent("created", action="create_table", note=f"{len(plan.casts)} columns")
+        # Nothing that was known of an earlier target's columns holds for this one.
+        columns = Columns(work.shape, work.write)
+        outcome = replace(read, events=(*read.events, created), columns=columns)
+        return [Create(plan, means.upgrades_to_write, work.properties, outcome)]
+
+    steps: list[Step] = []
+    events = (*read.events, *plan.events)
+    # An earlier run left these open, and may have died before it could tell of its backfill.
+    overdue = tuple(name for name in work.backfill if name in state.to_backfill)
+    if work.is_complete:
+        events += _backfilled(overdue, "by a read of all rows")
+    columns = _columns(work)
+    if plan.changes or work.replaces_all:
+        position = (read.progress or state).position
+        interrupted = (
+            "a read of all rows was interrupted" if work.is_complete and position else None
+        )
+        progress = replace(state.progress, digest=None)
+        halfway = Outcome(events, progress, columns, reload_due=interrupted or state.reload_due)
+        steps.append(_change_schema(work, means, halfway))
+        events = ()
+    if not work.properties.items() <= means.properties.items():
+        steps.append(SetProperties(work.properties))
+    filled = replace(columns, to_backfill=())
+    outcome = replace(read, events=events, columns=filled if work.is_complete else columns)
+    steps.append(Apply(outcome, is_written=work.replaces_all))
+    if work.backfill and work.fill_rows and not work.is_complete:
+        steps.append(Backfill(work.backfill, overdue, work.fill_rows, filled))
+    return steps
+
+
+def _columns(work: Work) -> Columns:
+    plan = work.plan
+    coerced = ", ".join(cast.column for cast in plan.casts if cast.lenient)
+    return Columns(
+        work.shape,
+        work.write,
+        retired=plan.retired,
+        variants=dict(plan.variants),
+        accepted=plan.accepted,
+        caveats=(f"{coerced}: coerced to the target's type",) if coerced else (),
+        withheld=work.withheld,
+        to_backfill=() if work.fill_rows == 0 and not work.is_complete else work.backfill,
+    )
+
+
+def _change_schema(work: Work, means: Means, outcome: Outcome) -> Alter | Rewrite:
+    plan = work.plan
+    in_place = means.can_alter and not (work.replaces_all or plan.folds)
+    upgrades = means.upgrades_to_alter if in_place else means.upgrades_to_write
+    how = "changed in place" if in_place else "the target was rewritten"
+    events = (
+        *(SchemaEvent("protocol", action="upgrade", note=each) for each in upgrades),
+        *_with_notes(outcome.events, how, means.advice),
+    )
+    outcome = replace(outcome, events=events)
+    if in_place:
+        return Alter(plan, upgrades, outcome)
+    if not work.replaces_all:
+        return Rewrite(plan, upgrades, outcome)
+    emptied = tuple(f.name for f in plan.fields if not named(work.shape.columns, f.name))
+    return Rewrite(plan, upgrades, outcome, from_batch=True, emptied=emptied)
+
+
+def _with_notes(events: Iterable[SchemaEvent], *notes: str) -> Iterator[SchemaEvent]:
+    for event in events:
+        if event.action == "migrate_target":
+            event = replace(event, note="; ".join(filter(None, (event.note, *notes))))
+        yield event
+
+
+def _backfilled(names: Sequence[str], note: str) -> tuple[SchemaEvent, ...]:
+    return tuple(SchemaEvent("backfilled", name, action="backfill", note=note) for name in names)

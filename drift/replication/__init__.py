@@ -1,0 +1,1 @@
+"""One table in one run. Start with replicate.py."""

@@ -1,0 +1,72 @@
+"""What stops a prepared batch before anything of it is written."""
+
+from collections.abc import Sequence
+
+from drift.batch.differences import live
+from drift.batch.expectations import failed_expectations
+from drift.engine.extract import Extract
+from drift.errors import DataValidationError, TableError, TableHeld
+from drift.planning import holds
+from drift.replication.parts import Part
+from drift.replication.prepared import Prepared
+from drift.replication.table import Table
+from drift.schema.columns import OP, POSITION
+from drift.state.table_store import drifts_of, in_child
+
+
+def check_no_drift(table: Table, parts: Sequence[Part]) -> None:
+    """Drift in the table or in a child stops them all, and is recorded as pending."""
+    stops = [(part, stop) for part in parts if (stop := part.prepared.plan.stop)]
+    if not stops:
+        return
+    pending = tuple(
+        drift if drift.contract == "tables" else in_child(drift, part.name)
+        for part in parts
+        for stop in [part.prepared.plan.stop]
+        # Drift that was waiting for this run waits on, or two tables would fail in turns.
+        for drift in (
+            stop.pending if stop else drifts_of(table.state.pending, part.name, table.state)
+        )
+    )
+    events = [
+        event if stop.contract == "tables" else in_child(event, part.name)
+        for part, stop in stops
+        for event in stop.events
+    ]
+    table.store.stop(pending, events)
+    message = "\n".join(stop.message(part.table.target.name) for part, stop in stops)
+    for part, stop in stops:
+        if stop.contract:
+            raise DataValidationError(
+                message,
+                table=part.table.result.table,
+                column=None if stop.contract == "tables" else stop.drifts[0].column,
+                contract=f"{stop.contract}=freeze",
+            )
+    raise (TableHeld if all(stop.is_held for _, stop in stops) else TableError)(message)
+
+
+def check_expectations(table: Table, extract: Extract) -> None:
+    settings, result, rows = table.settings, table.result, extract.rows
+    if not settings.expectations:
+        return
+    rows = rows.where(f"{OP} <> 'delete'") if OP in rows.columns else rows
+    if not extract.is_complete and rows.isEmpty():
+        return
+    failed = ", ".join(failed_expectations(rows.drop(OP, POSITION), settings.expectations))
+    if failed and settings.on_expectation_failure == "warn":
+        result.caveats.append(f"expectations failed: {failed}")
+    elif failed:
+        raise DataValidationError(
+            f"{result.table} fails its expectations: {failed}. Nothing was written. Correct the "
+            "data or the expectation, or set on_expectation_failure: warn.",
+            table=result.table,
+            column=None,
+            contract="expectations",
+        )
+
+
+def check_removal(prepared: Prepared) -> None:
+    if prepared.differences:
+        removed = prepared.mode.removed(prepared.differences, prepared.key)
+        holds.check_removal(removed, lambda: live(prepared.stored).count())

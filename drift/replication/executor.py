@@ -1,0 +1,237 @@
+"""The only code that writes to a target. Data goes first and state second.
+
+A write that a replay would get wrong is preceded by an intent, which the next run settles.
+"""
+
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
+from typing import assert_never
+from uuid import uuid4
+
+from pyspark.sql import DataFrame
+
+from drift.batch.casts import align
+from drift.batch.differences import Differences, data_columns
+from drift.batch.discards import WAITING, count_rows
+from drift.batch.reshape import as_fields
+from drift.errors import TableError
+from drift.planning.narration import describe_change, describe_step
+from drift.planning.steps import Alter, Apply, Backfill, Create, Rewrite, SetProperties, Step
+from drift.replication.modes.base import Merge, staged
+from drift.replication.prepared import Prepared
+from drift.replication.preparing import Preparer
+from drift.reporting.table_result import TableResult
+from drift.schema.changes import AddColumn, Change, DropColumn, steps_done, trace
+from drift.schema.columns import OP
+from drift.schema.events import SchemaEvent
+from drift.state.model import Load, Migration, Outcome
+from drift.state.table_store import TableStore
+from drift.target.locate import quarantine_name
+from drift.target.protocol import KEY_PROPERTY, SOURCE_PROPERTY, Target, Versions, Writer
+
+Write = Create | Alter | Rewrite | SetProperties | Apply
+
+
+class Executor:
+    can_load = True  # in the ways that write while they read
+
+    def __init__(
+        self, store: TableStore, result: TableResult, open_writer: Callable[[str], Writer]
+    ) -> None:
+        self._store, self._result, self._writer = store, result, cache(open_writer)
+        self._target = self._writer(store.state.target)
+
+    def view(self, name: str) -> Target:
+        return self._writer(name)
+
+    def execute(self, steps: Sequence[Step], prepared: Prepared) -> None:
+        for step in steps:
+            self._result.steps += describe_step(step)
+            if isinstance(step, Backfill):
+                assert prepared.fill
+                stored = self._stored(prepared)
+                rows = prepared.mode.backfill(prepared.fill, stored, prepared.key, prepared.batch)
+                updates = staged(rows)
+                step, prepared = Apply(step.outcome(updates.written)), prepared.writing(updates)
+            self._write(step, prepared)
+            if not isinstance(step, SetProperties):
+                self._store.finish(step.outcome, self._target.revision())
+                self._count(step, prepared)
+
+    def foresee(self, preparer: Preparer, prepared: Prepared) -> None:
+        """Drift stops this batch. A real run has nothing to add."""
+
+    def _stored(self, prepared: Prepared) -> DataFrame:
+        return self._target.read()
+
+    def _write(self, step: Write, prepared: Prepared) -> None:
+        store, target, batch = self._store, self._target, prepared.batch
+        match step:
+            case Create():
+                rows = prepared.mode.first_rows(align(batch.extract.rows, step.plan.casts), batch)
+                target.create(
+                    as_fields(rows, step.plan.fields),
+                    properties=step.properties,
+                    partition_by=batch.partition_by,
+                    tag=store.begin_create(step.outcome),
+                )
+            case Alter():
+                self._begin_change(step)
+                target.alter(step.plan.changes)
+            case Rewrite():
+                assert prepared.found
+                self._begin_change(step)
+                rows = batch.extract.rows if step.from_batch else prepared.stored
+                rows = as_fields(rows, step.plan.fields)
+                target.rewrite(rows, step.plan.changes, basis=prepared.found.revision)
+            case SetProperties():
+                store.claim()
+                target.set_properties(step.properties)
+            case Apply():
+                if prepared.differences and not step.is_written:
+                    self._apply(prepared.differences, prepared, step.outcome)
+            case _:
+                assert_never(step)
+
+    def _begin_change(self, step: Alter | Rewrite) -> None:
+        store, plan = self._store, step.plan
+        store.ledger.require_sole_use()
+        if plan.retypes and isinstance(self._target, Versions):
+            store.begin_migration(step.outcome, plan, pinned=self._target.pin())
+        elif plan.changes:
+            store.begin_schema_change(
+                step.outcome, plan, described=describe_change(plan.changes[0])
+            )
+
+    def _apply(self, differences: Differences, prepared: Prepared, outcome: Outcome) -> None:
+        is_large, number = prepared.batch.size == "large", self._store.state.appends + 1
+        write = prepared.mode.write(differences, prepared.key, is_large=is_large, number=number)
+        if isinstance(write, Merge):
+            self._store.ledger.require_sole_use()
+            columns, operations = data_columns(write.rows), differences.counts
+            self._target.merge(write.rows, on=write.on, columns=columns, operations=operations)
+        else:
+            self._target.append(write.rows, tag=self._store.begin_append(outcome))
+
+    def _count(self, step: Create | Alter | Rewrite | Apply, prepared: Prepared) -> None:
+        result = self._result
+        if isinstance(step, Create):
+            result.table_created, result.rows_written = True, prepared.batch.extract.count
+        elif not isinstance(step, Apply):
+            changes = step.plan.changes
+            result.columns_added += [c.column for c in changes if isinstance(c, AddColumn)]
+            result.columns_dropped += [c.column for c in changes if isinstance(c, DropColumn)]
+            result.rows_deleted += prepared.rows_dropped
+        elif prepared.differences:
+            result.rows_written += prepared.differences.written
+            result.rows_deleted += prepared.differences.deleted
+        else:
+            return
+        result.status = "ok"
+
+    def count_created(self) -> int:
+        return self._target.count_created()
+
+    # After a kill
+
+    def recover(self) -> None:
+        """Settle a dead run's intent. One that never reached the target is planned anew."""
+        store, target, intent = self._store, self._target, self._store.state.intent
+        if not intent:
+            return
+        if not (found := target.describe()) or (intent.tag and not target.has_commit(intent.tag)):
+            return store.abandon()
+        if not intent.tag:
+            done = steps_done(basis=intent.basis, changes=intent.changes, found=found.fields)
+            if done is None:
+                return store.require_reload(
+                    "a schema change was interrupted, and then the target was altered by hand"
+                )
+            if done == 0:
+                # An upgrade is a commit of its own before the changes, and may have been made.
+                fields = tuple(trace(intent.basis, intent.changes))
+                lacking = target.upgrades(fields, intent.changes)
+                made = (e for e in intent.events if e.kind == "protocol" and e.note not in lacking)
+                return store.abandon(tuple(made))
+            if remaining := intent.changes[done:]:
+                self._finish_change(remaining)
+        store.finish(Outcome(), target.revision())
+
+    def _finish_change(self, remaining: Sequence[Change]) -> None:
+        self._target.alter(remaining)
+
+    # The tables beside the target
+
+    def quarantine(self, changes: DataFrame, *, operations: Collection[str] | None) -> None:
+        """`operations` is None for a quarantine table that does not exist yet."""
+        store, rows = self._store, changes.drop(OP)
+        target = self._writer(quarantine_name(store.state.target))
+        # Noted first: a run that does not know of an entry would not supersede it.
+        store.count_quarantined(max(1, store.state.quarantined))
+        store.ledger.flush()
+        if operations is None:
+            properties = {
+                KEY_PROPERTY: "[]",
+                SOURCE_PROPERTY: f"quarantine of {self._result.table}",
+            }
+            target.create(rows, properties=properties, partition_by=(), tag=uuid4().hex)
+        else:
+            same = "{0}.entry_id = {1}.entry_id AND {0}.quarantined_at = {1}.quarantined_at"
+            target.merge(changes, on=same.format, columns=rows.columns, operations=operations)
+        store.count_quarantined(count_rows(target.read().where(WAITING)))
+
+    def begin_staging(self, load: Load) -> None:
+        self.discard_staging()
+        self._store.begin_staging(load)
+        # What a load with no record left there would otherwise be published along.
+        self._discard(load)
+        self._store.ledger.flush()
+
+    def stage(self, load: Load, rows: DataFrame, *, tag: str, is_first: bool) -> None:
+        staging = self._writer(load.target)
+        if is_first:
+            staging.create(rows, properties=self._staging_properties, partition_by=(), tag=tag)
+        else:
+            staging.append(rows, tag=tag)
+
+    def discard_staging(self) -> None:
+        if load := self._store.state.load:
+            self._discard(load)
+            self._store.end_staging()
+
+    def _discard(self, load: Load) -> None:
+        staging = self._writer(load.target)
+        if not (found := staging.describe()):
+            return
+        if not self._staging_properties.items() <= found.properties.items():
+            raise TableError(
+                f"{load.target}, where this load is staged, is another table's. Move it."
+            )
+        staging.discard()
+
+    @property
+    def _staging_properties(self) -> dict[str, str]:
+        return {SOURCE_PROPERTY: f"staging of {self._result.table}"}
+
+    # On request
+
+    def roll_back(self, migration: Migration, events: Sequence[SchemaEvent]) -> None:
+        assert isinstance(self._target, Versions)
+        # Should this die before the state is saved, the next run sees a restore and reloads.
+        self._target.restore(migration.version)
+        found = self._target.describe()
+        self._store.roll_back(migration, found.revision if found else None, events)
+
+    def maintain(self, name: str, *, keep_hours: int) -> str:
+        """`name` is the target's, or that of a table beside it."""
+        target, state = self._writer(name), self._store.state
+        if state.intent or not target.describe():
+            raise TableError(f"{name} is missing or half changed. Run sync first.")
+        # The recorded revision may expire. Another writer's trace must stay, though.
+        is_ours = (
+            name == state.target and state.revision and not target.interference(state.revision)
+        )
+        done = target.maintain(keep_hours=keep_hours)
+        if is_ours and (found := target.describe()):
+            self._store.finish(Outcome(), found.revision)
+        return done

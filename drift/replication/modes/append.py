@@ -1,0 +1,31 @@
+"""`write: append` from a source that tells of no changes: rows are added, and that is all."""
+
+from pyspark.sql import DataFrame
+
+from drift.batch.differences import Differences, by_value, data_columns
+from drift.batch.keys import Key
+from drift.planning.facts import Facts
+from drift.replication.modes.base import Append, WriteMode
+from drift.schema.columns import OP
+from drift.source.protocol import Batch
+
+
+class Appended(WriteMode):
+    name, contents, can_backfill = "append", "appended rows", False
+
+    @classmethod
+    def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool:
+        return facts.settings.appends
+
+    def differences(self, batch: Batch, stored: DataFrame, key: Key) -> Differences:
+        if batch.extract.coverage == "history":
+            return Differences(batch.extract.rows, {"insert": batch.extract.count})
+        return super().differences(batch, stored, key)
+
+    def _compare(
+        self, rows: DataFrame, stored: DataFrame, key: Key, batch: Batch, *, is_whole: bool
+    ) -> DataFrame:
+        return by_value(rows, stored, columns=data_columns(rows)).where(f"{OP} = 'insert'")
+
+    def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Append:
+        return Append(differences.rows.drop(OP))

@@ -1,0 +1,117 @@
+"""What a write mode decides: its own columns, which rows differ, and how those are written."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+from pyspark.sql import DataFrame
+
+from drift.batch.differences import DIFFERING, Differences, by_key, data_columns
+from drift.batch.discards import without_spared
+from drift.batch.keys import Key, rows_with_keys, span_of
+from drift.config import TableSettings
+from drift.engine.extract import FEW_ROWS, Extract
+from drift.planning.facts import Facts
+from drift.schema.columns import OP, Field, Shape
+from drift.source.protocol import Batch
+
+
+@dataclass(frozen=True)
+class Merge:
+    """It can be made twice with no harm."""
+
+    rows: DataFrame
+    on: Callable[[str, str], str]
+
+
+@dataclass(frozen=True)
+class Append:
+    """It must be made once, so it takes an intent."""
+
+    rows: DataFrame
+
+
+@dataclass(frozen=True)
+class WriteMode(ABC):
+    settings: TableSettings
+
+    name: ClassVar[str]  # as the control table has it
+    contents: ClassVar[str]  # what the target holds, in words
+    overwrites: ClassVar[bool] = False  # a row's new values replace its old ones
+    can_backfill: ClassVar[bool] = True
+
+    @classmethod
+    @abstractmethod
+    def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool: ...
+
+    def own_fields(self, shape: Shape) -> list[Field]:
+        return []
+
+    def first_rows(self, rows: DataFrame, batch: Batch) -> DataFrame:
+        """What a new table starts with. Own fields that it lacks are NULL."""
+        return rows
+
+    def replaces_all(self, shape: Shape) -> bool:
+        """Whether any difference takes a rewrite of the table from the batch."""
+        return False
+
+    def differences(self, batch: Batch, stored: DataFrame, key: Key) -> Differences:
+        """What a sync must write."""
+        extract = batch.extract
+        # Any other batch of a few rows may meet any number of stored ones.
+        meets_own_keys = bool(key.names) and not extract.is_complete and extract.parents is None
+        are_few = (self._is_small(batch) or meets_own_keys) and extract.count <= FEW_ROWS
+        return staged(self.compare(batch, stored, key), are_few=are_few)
+
+    def compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
+        """The rows that differ in any column that the batch has. `verify` reports these."""
+        extract, rows, is_whole = batch.extract, batch.extract.rows, True
+        if self._is_small(batch) and extract.count <= FEW_ROWS:
+            rows, stored, is_whole = rows.coalesce(1), stored.coalesce(1), extract.is_complete
+        elif extract.is_complete and extract.count > FEW_ROWS:
+            rows, stored = self._screened(rows, stored, key)
+        elif key.names and not extract.is_complete:
+            keys = rows if extract.parents is None else extract.parents
+            if batch.size == "large" and (span := span_of(keys, key)):
+                stored = stored.alias("t").where(span("t"))
+            stored = rows_with_keys(stored, keys, key, size=extract.count)
+        found = self._compare(rows, stored, key, batch, is_whole=is_whole)
+        return without_spared(found, extract.spared, key, among=f"{OP} IN ('delete', 'mark')")
+
+    @abstractmethod
+    def _compare(
+        self, rows: DataFrame, stored: DataFrame, key: Key, batch: Batch, *, is_whole: bool
+    ) -> DataFrame: ...
+
+    def _is_small(self, batch: Batch) -> bool:
+        """Whether the target has so few rows that one task with no shuffle is quickest."""
+        return False
+
+    def _screened(
+        self, rows: DataFrame, stored: DataFrame, key: Key
+    ) -> tuple[DataFrame, DataFrame]:
+        """Many rows on both sides, less some that are surely equal."""
+        return rows, stored
+
+    def backfill(self, fill: Extract, stored: DataFrame, key: Key, batch: Batch) -> DataFrame:
+        """Only updates: a row that one side lacks is a change, and the next run brings it."""
+        columns = data_columns(fill.rows)
+        found = by_key(fill.rows, stored, key=key, columns=columns, on_delete="ignore")
+        return found.where(f"{OP} = 'update'")
+
+    def removed(self, differences: Differences, key: Key) -> int:
+        """How many rows the target loses."""
+        return 0
+
+    @abstractmethod
+    def write(
+        self, differences: Differences, key: Key, *, is_large: bool, number: int
+    ) -> Merge | Append:
+        """`number` counts the table's appends, this one included."""
+
+
+def staged(rows: DataFrame, *, are_few: bool = False) -> Differences:
+    return Differences.staged(rows.drop(DIFFERING), are_few=are_few)

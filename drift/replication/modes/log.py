@@ -1,0 +1,85 @@
+"""`write: append` from Change Tracking or CDC: a row for each change, with its operation."""
+
+from dataclasses import replace
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from drift.batch.differences import Differences, by_key, by_value, data_columns
+from drift.batch.keys import Key, latest_per_key
+from drift.engine.extract import Extract
+from drift.engine.sql import literal, quote
+from drift.planning.facts import Facts
+from drift.replication.modes.base import Append, WriteMode, staged
+from drift.schema.columns import OP, POSITION, Field, Shape
+from drift.source.protocol import Batch
+
+
+class ChangeLog(WriteMode):
+    name, contents = "log", "a change log"
+
+    @classmethod
+    def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool:
+        # With a key, a log can go on from the differences that any read shows.
+        goes_on = before is cls and bool(facts.source.shape.key)
+        return facts.settings.appends and (facts.source.reports_changes or goes_on)
+
+    def own_fields(self, shape: Shape) -> list[Field]:
+        return [Field(OP, "string"), Field(POSITION, "string")]
+
+    def first_rows(self, rows: DataFrame, batch: Batch) -> DataFrame:
+        return _numbered(_labelled(rows.selectExpr("*", f"'insert' AS {OP}"), batch), 0)
+
+    def differences(self, batch: Batch, stored: DataFrame, key: Key) -> Differences:
+        changes = batch.extract.rows
+        if batch.extract.coverage != "history":
+            return super().differences(batch, stored, key)
+        if self.settings.on_delete == "ignore":
+            return staged(changes.where(f"{OP} <> 'delete'"))
+        if self.settings.where:
+            return staged(_without_unknown_deletes(changes, _image(stored, key), key))
+        return staged(changes)
+
+    def _compare(
+        self, rows: DataFrame, stored: DataFrame, key: Key, batch: Batch, *, is_whole: bool
+    ) -> DataFrame:
+        columns = data_columns(rows)
+        if not key.names:
+            return by_value(rows, stored, columns=columns)
+        on_delete = "ignore" if self.settings.on_delete == "ignore" else "delete"
+        found = by_key(rows, _image(stored, key), key=key, columns=columns, on_delete=on_delete)
+        return _labelled(found, batch)
+
+    def backfill(self, fill: Extract, stored: DataFrame, key: Key, batch: Batch) -> DataFrame:
+        """An update is a whole row, so the other values come from the log."""
+        image = _image(stored, key)
+        others = (f"t.{quote(name)}" for name in image.columns if name not in fill.rows.columns)
+        rows = fill.rows.alias("s").join(image.alias("t"), F.expr(key.matches("s", "t")), "inner")
+        fill = replace(fill, rows=rows.selectExpr("s.*", *others))
+        return _labelled(super().backfill(fill, image, key, batch), batch)
+
+    def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Append:
+        return Append(_numbered(differences.rows, number))
+
+
+def _image(log: DataFrame, key: Key) -> DataFrame:
+    """The table that a change log adds up to."""
+    return latest_per_key(log, key).where(f"{OP} <> 'delete'").drop(OP, POSITION)
+
+
+def _without_unknown_deletes(changes: DataFrame, image: DataFrame, key: Key) -> DataFrame:
+    """A row outside `where` arrives as a delete, and its key has no place in the log."""
+    names = [quote(name) for name in key.names]
+    live = changes.where(f"{OP} <> 'delete'")
+    known = image.select(*names).union(live.select(*names)).alias("k")
+    deletes = changes.where(f"{OP} = 'delete'").alias("d")
+    return live.union(deletes.join(known, F.expr(key.matches("d", "k")), "left_semi"))
+
+
+def _labelled(rows: DataFrame, batch: Batch) -> DataFrame:
+    return rows.selectExpr("*", f"{literal(batch.label)} AS {POSITION}")
+
+
+def _numbered(rows: DataFrame, number: int) -> DataFrame:
+    """The append's number leads, so that the order holds across a restore or another reader."""
+    return rows.withColumn(POSITION, F.expr(f"concat('{number:010d}:', {POSITION})"))

@@ -1,0 +1,61 @@
+"""`write: merge`: the target has each row as the source has it now."""
+
+from pyspark.sql import DataFrame
+
+from drift.batch.differences import Differences, by_key, by_value, data_columns, live
+from drift.batch.keys import Key, span_of
+from drift.batch.screening import disputed
+from drift.engine.extract import Extract
+from drift.planning.facts import Facts
+from drift.replication.modes.base import Merge, WriteMode
+from drift.schema.columns import DELETED_AT, Field, Shape
+from drift.source.protocol import Batch
+
+
+class Mirror(WriteMode):
+    name, contents, overwrites = "merge", "a mirror", True
+
+    @classmethod
+    def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool:
+        return facts.settings.write == cls.name
+
+    def own_fields(self, shape: Shape) -> list[Field]:
+        is_marking = shape.key and self.settings.on_delete == "mark"
+        return [Field(DELETED_AT, "timestamp")] if is_marking else []
+
+    def replaces_all(self, shape: Shape) -> bool:
+        return not shape.key
+
+    def _compare(
+        self, rows: DataFrame, stored: DataFrame, key: Key, batch: Batch, *, is_whole: bool
+    ) -> DataFrame:
+        columns, on_delete = data_columns(rows), self.settings.on_delete
+        if not key.names:
+            return by_value(rows, stored, columns=columns)
+        return by_key(
+            rows, stored, key=key, columns=columns, on_delete=on_delete, is_whole=is_whole
+        )
+
+    def _is_small(self, batch: Batch) -> bool:
+        # One that keeps deleted rows may have outgrown its source.
+        return batch.size == "small" and self.settings.on_delete == "delete"
+
+    def _screened(
+        self, rows: DataFrame, stored: DataFrame, key: Key
+    ) -> tuple[DataFrame, DataFrame]:
+        return disputed(rows, stored, key=key, columns=data_columns(rows))
+
+    def backfill(self, fill: Extract, stored: DataFrame, key: Key, batch: Batch) -> DataFrame:
+        return super().backfill(fill, live(stored), key, batch)
+
+    def removed(self, differences: Differences, key: Key) -> int:
+        # Without a key, a changed row is one removed and one written.
+        return differences.deleted - (0 if key.names else differences.written)
+
+    def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Merge:
+        span = span_of(differences.rows, key) if is_large else None
+
+        def on(one: str, other: str) -> str:
+            return key.matches(one, other) + (f" AND {span(one)} AND {span(other)}" if span else "")
+
+        return Merge(differences.for_joining if is_large else differences.rows, on)

@@ -1,0 +1,144 @@
+"""A batch cut into parts, for the table and for each child, each prepared for its target."""
+
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from drift.batch.conforming import conform
+from drift.batch.discards import Offence, enforce, with_originals, without_columns, without_spared
+from drift.batch.keys import Key, latest_per_key
+from drift.batch.nesting import Flat, Flattener
+from drift.config.contract import Contract
+from drift.engine.extract import Extract
+from drift.engine.sql import quote
+from drift.errors import TableError
+from drift.planning.facts import Reload, ReloadNeeded
+from drift.replication.modes.base import WriteMode
+from drift.replication.prepared import Prepared
+from drift.replication.preparing import Preparer, prepare_new, require_unique
+from drift.replication.table import Table
+from drift.schema.columns import OP, ORIGINAL, POSITION, Shape
+from drift.schema.events import Drift
+from drift.schema.stops import frozen
+from drift.source.protocol import Batch, Size
+from drift.target.protocol import SOURCE_PROPERTY
+
+
+@dataclass(frozen=True)
+class Part:
+    name: str  # the child's; empty for the table itself
+    table: Table
+    prepared: Prepared
+    is_discarded: bool = False  # a new table that the contract keeps out
+
+
+def prepare_parts(root: Table, mode: WriteMode, batch: Batch) -> tuple[Extract, list[Part]]:
+    """The rows as they arrived, and the parts, the table's own first."""
+    settings, arrived = root.settings, batch.extract
+    keeps_all = arrived.coverage == "history" and not mode.overwrites
+    if POSITION in arrived.rows.columns and not keeps_all:
+        latest = latest_per_key(arrived.rows, Key.of(arrived.shape.key_columns))
+        arrived = replace(arrived, rows=latest.drop(POSITION))
+    contracts = (settings.contract_of(name) for name in ("", *settings.children))
+    if root.state.quarantined or any(contract.discards for contract in contracts):
+        arrived = with_originals(arrived, batch=root.state.batches if keeps_all else None)
+    states = {"": root.state, **root.state.children}
+    known = {name: state.shape for name, state in states.items() if state.shape}
+    own, *children = Flattener(batch.json_columns, settings.max_depth, known).flatten(arrived)
+    is_newcomer = batch.is_newcomer and not root.state.revision
+    parts = [_prepare(root, root, mode, own, replace(batch, is_newcomer=is_newcomer))]
+    size: Size = "large" if batch.size == "large" else "unknown"
+    for flat in (*children, *_absent(own.extract, children, arrived.shape, known)):
+        if flat.extract.count or flat.name.lower() in known:
+            child = _open_child(root, flat.name, replace(batch, extract=own.extract))
+            extract = _under_parents(flat, own.extract, parts, mode)
+            is_newcomer = bool(root.found) and flat.name.lower() not in settings.children
+            its_batch = Batch(extract, size=size, is_newcomer=is_newcomer)
+            its_mode = replace(mode, settings=child.settings)
+            parts.append(_prepare(root, child, its_mode, replace(flat, extract=extract), its_batch))
+    return arrived, parts
+
+
+def _prepare(root: Table, table: Table, mode: WriteMode, flat: Flat, batch: Batch) -> Part:
+    name, settings, full_name = flat.name, root.settings, table.result.table
+    contract = settings.contract_of(name)
+    offences = [replace(each, mode=contract.data_type) for each in flat.offences]
+    extract = enforce(
+        flat.extract, offences if contract.data_type != "evolve" else (), table=full_name
+    )
+    extract = without_columns(extract, [each.condition for each in flat.offences])
+    if model := settings.model_of(name):
+        extract = conform(extract, model, contract, table=full_name)
+        # The model has spoken for the columns, and the target follows it.
+        contract = Contract(tables=contract.tables)
+        batch = replace(batch, read_columns=batch.read_columns and _needs_all_rows)
+    if table.found:
+        batch = replace(batch, extract=extract)
+        preparer = Preparer(table.target, table.found, table.state, contract, mode, batch)
+        prepared = preparer.prepare()
+        table.executor.foresee(preparer, prepared)
+        return Part(name, table, prepared)
+
+    new = Drift(name or full_name, "", "", contract="tables")
+    ruling = contract.tables if batch.is_newcomer and new not in root.state.approved else "evolve"
+    if is_discarded := ruling.startswith("discard"):
+        offence = Offence("", "true", "tables", "discard_row", "a new table")
+        extract = enforce(extract, [offence], table=full_name)
+    extract = without_columns(extract, [ORIGINAL])
+    if not name:
+        require_unique(extract.rows, Key.of(extract.shape.key_columns))
+    stop = frozen("tables", (new,)) if ruling == "freeze" else None
+    prepared = prepare_new(table.target, mode, replace(batch, extract=extract), stop)
+    return Part(name, table, prepared, is_discarded)
+
+
+def _absent(
+    whole: Extract, present: Sequence[Flat], arrived: Shape, known: dict[str, Shape]
+) -> Iterator[Flat]:
+    """Children that this batch has no list for: its parents have none any more."""
+    names = {"", *(each.name.lower() for each in present)}
+    columns = tuple(f"{name.lower()}__" for name in arrived.names)
+    for name, shape in sorted(known.items()):
+        # A column that has left the source is retired, and its children with it.
+        if name not in names and f"{name}__".startswith(columns):
+            others = (c for c in shape.columns if c.name not in whole.shape.key)
+            shape = replace(shape, columns=(*whole.shape.key_columns, *others))
+            nulls = (f"CAST(NULL AS {c.type}) AS {quote(c.name)}" for c in shape.columns)
+            rows = whole.rows.sparkSession.range(0).selectExpr(*nulls)
+            yield Flat(name, replace(whole, rows=rows, shape=shape, count=0))
+
+
+def _open_child(root: Table, name: str, batch: Batch) -> Table:
+    child = root.child(name)
+    found, revision, place = child.open(), child.state.revision, child.target.name
+    if found and not revision and found.properties.get(SOURCE_PROPERTY) != child.result.table:
+        raise TableError(f"{place}, a child table's place, is taken. Set another destination.")
+    if revision and batch.read_columns and not batch.extract.is_complete:
+        gap = found and found.revision != revision and child.target.interference(revision)
+        if gap or not found:
+            reason = f"the child table {place} was changed by someone else"
+            raise ReloadNeeded(Reload(reason, "changed"))
+    return child
+
+
+def _under_parents(flat: Flat, whole: Extract, earlier: Sequence[Part], mode: WriteMode) -> Extract:
+    """A parent's children are replaced together, and stay if the parent's row does."""
+    extract, name = flat.extract, flat.name.lower()
+    above = (each for each in earlier if not each.name or name.startswith(f"{each.name.lower()}__"))
+    if spared := tuple(keys for each in above for keys in each.prepared.batch.extract.spared):
+        rows = without_spared(extract.rows, spared, Key.of(extract.shape.key_columns))
+        extract = replace(extract, rows=rows, count=rows.count(), spared=spared)
+    deletes = mode.settings.on_delete == "delete"
+    if not mode.overwrites or not whole.count or (whole.is_complete and deletes):
+        return extract if deletes or not whole.is_complete else replace(extract, coverage="changes")
+    parents = whole.rows
+    if OP in parents.columns and not deletes:
+        parents = parents.where(f"{OP} <> 'delete'")
+    return replace(
+        extract, coverage="changes", parents=parents.select(*map(quote, whole.shape.key))
+    )
+
+
+def _needs_all_rows(names: Collection[str], *, if_filled: bool) -> NoReturn:
+    reason = f"{', '.join(names)} must be read again, and the model checks whole rows"
+    raise ReloadNeeded(Reload(reason, "changed"))

@@ -1,0 +1,71 @@
+"""A batch that has been matched to its target: the plan, and the rows to carry it out with."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from pyspark.sql import DataFrame
+
+from drift.batch.differences import Differences
+from drift.batch.keys import Key
+from drift.engine.extract import Extract
+from drift.planning.steps import Means, Step, Work, plan_steps
+from drift.replication.modes.base import WriteMode
+from drift.schema.plan import Plan
+from drift.source.protocol import Batch
+from drift.state.model import Outcome, TableState
+from drift.target.protocol import Description, Target
+
+
+@dataclass(frozen=True)
+class Prepared:
+    mode: WriteMode
+    batch: Batch  # for an existing table, in the plan's types, like `fill`
+    found: Description | None
+    plan: Plan
+    key: Key
+    stored: DataFrame  # the target's rows after the plan's changes
+    backfill: tuple[str, ...] = ()  # columns that stay wrong until `fill` is written
+    fill: Extract | None = None
+    is_filled: bool = True  # whether the batch or the fill has the values of `backfill`
+    withheld: tuple[str, ...] = ()
+    rows_dropped: int = 0  # that the source has deleted, and that a migration leaves out
+    differences: Differences | None = None
+
+    def compared(self) -> Prepared:
+        extract = self.batch.extract
+        if self.found and (extract.count or extract.is_complete or extract.parents is not None):
+            return self.writing(self.mode.differences(self.batch, self.stored, self.key))
+        return self
+
+    def writing(self, differences: Differences) -> Prepared:
+        return replace(self, differences=differences if differences.counts else None)
+
+    def steps(
+        self, state: TableState, target: Target, outcome: Outcome, properties: Mapping[str, str]
+    ) -> list[Step]:
+        plan, mode, extract = self.plan, self.mode, self.batch.extract
+        work = Work(
+            plan,
+            extract.shape,
+            mode.name,
+            outcome,
+            properties,
+            is_complete=extract.is_complete,
+            replaces_all=mode.replaces_all(extract.shape) and self.differences is not None,
+            withheld=self.withheld,
+            backfill=self.backfill if self.batch.read_columns and mode.can_backfill else (),
+            fill_rows=self.fill.count if self.fill else 0 if self.is_filled else None,
+        )
+        means = Means(self.found.properties if self.found else None)
+        if plan.changes or work.replaces_all:
+            means = replace(means, upgrades_to_write=target.upgrades(plan.fields, ()))
+        if plan.changes and self.found:
+            means = replace(
+                means,
+                can_alter=all(map(target.supports, plan.changes)),
+                upgrades_to_alter=target.upgrades(plan.fields, plan.changes),
+                advice=target.advice_after_migration,
+            )
+        return plan_steps(state, work, means)

@@ -1,0 +1,120 @@
+"""The table that keeps whatever a contract discards, until it is replayed or superseded."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import reduce
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+from pyspark.sql.types import StructType
+
+from drift.batch.discards import JSON_OPTIONS, WAITING, count_rows
+from drift.engine.extract import Extract, stage
+from drift.engine.sql import literal
+from drift.replication.parts import Part
+from drift.replication.table import Table
+from drift.schema.columns import OP, ORIGINAL
+from drift.target.locate import quarantine_name
+
+_FACTS = ("key", "child_table", "list_index", "column_name", "value", "contract", "reason")
+_FOR_REPLAY = ("original_row", "original_schema", "row_id")
+
+
+class Quarantine:
+    """What one batch adds to it, and which waiting entries that batch settles."""
+
+    def __init__(
+        self, table: Table, arrived: Extract, parts: Sequence[Part], *, is_replay: bool
+    ) -> None:
+        self._table, self._arrived, self._is_replay = table, arrived, is_replay
+        self._discarded = [
+            frame.selectExpr("*", f"{literal(part.name)} AS child_table")
+            for part in parts
+            for frame in part.prepared.batch.extract.discarded
+        ]
+        self.has_entries = bool(self._discarded)
+
+    @contextmanager
+    def kept(self) -> Iterator[None]:
+        """What is discarded is kept before the position moves; what is replayed, until it has."""
+        self._record(None if self._is_replay else "superseded")
+        yield
+        if self._is_replay:
+            self._record("replayed")
+
+    def _record(self, status: str | None) -> None:
+        """Add the new entries; the same entry twice is one, so a rerun adds nothing.
+
+        Waiting entries of the batch's rows that did not offend again get `status`.
+        """
+        table, arrived = self._table, self._arrived
+        is_history = arrived.coverage == "history" and not self._is_replay
+        has_ids = ORIGINAL in arrived.rows.columns and not is_history
+        may_settle = status and table.state.quarantined and (arrived.is_complete or has_ids)
+        if not (self.has_entries or may_settle):
+            return
+        waiting = _waiting(table)
+        entries = _entries(self._discarded, table.run.id) if self.has_entries else None
+        parts = []
+        if entries is not None:
+            new = entries if waiting is None else entries.join(waiting, "entry_id", "left_anti")
+            parts.append(new.selectExpr("*", f"'insert' AS {OP}"))
+        if waiting is not None and may_settle:
+            closed = waiting if entries is None else waiting.join(entries, "entry_id", "left_anti")
+            if not arrived.is_complete:
+                ids = arrived.rows.selectExpr(f"{ORIGINAL}.id AS row_id")
+                closed = closed.join(ids, "row_id", "left_semi")
+            parts.append(closed.withColumns({"status": F.lit(status), OP: F.lit("update")}))
+        if not parts:  # The quarantine table was dropped.
+            return table.store.count_quarantined(0)
+        changes, count = stage(_union(parts))
+        if count:
+            table.result.rows_quarantined += count_rows(changes.where(f"{OP} = 'insert'"))
+            table.result.status = "ok"
+            operations = ("insert", "update") if may_settle else ("insert",)
+            table.executor.quarantine(changes, operations=None if waiting is None else operations)
+        elif waiting is not None and self.has_entries:
+            # A killed run may have written these entries, and not their number.
+            table.store.count_quarantined(count_rows(waiting))
+
+
+def discarded_rows(table: Table) -> Iterator[tuple[DataFrame, str]]:
+    """The waiting rows as they arrived, and an id, for each schema that they arrived in."""
+    if (waiting := _waiting(table)) is None:
+        return
+    if table.settings.appends:
+        # A row that was appended without one value cannot be appended again.
+        waiting = waiting.where("child_table = '' AND endswith(contract, 'discard_row')")
+    originals, _ = stage(waiting.select("key", *_FOR_REPLAY).distinct())
+    groups = originals.groupBy("original_schema").agg(F.expr("bit_xor(xxhash64(row_id))"))
+    original = F.expr("struct(row_id AS id, key, original_row AS row, original_schema AS schema)")
+    for text, ids in sorted(groups.collect()):
+        schema = StructType.fromJson(json.loads(text))
+        rows = originals.where(F.col("original_schema") == text).select(
+            F.from_json("original_row", schema, JSON_OPTIONS | {"mode": "FAILFAST"}).alias("r"),
+            original.alias(ORIGINAL),
+        )
+        yield rows.select("r.*", ORIGINAL), f"replay {ids}"
+
+
+def _waiting(table: Table) -> DataFrame | None:
+    target = table.executor.view(quarantine_name(table.state.target))
+    return target.read().where(WAITING) if target.describe() else None
+
+
+def _entries(frames: list[DataFrame], run_id: str) -> DataFrame:
+    identity = "row_id, original_row, child_table, list_index, column_name, contract, reason"
+    entries = _union(frames).selectExpr(
+        *_FACTS,
+        "'waiting' AS status",
+        f"{literal(run_id)} AS run_id",
+        "current_timestamp() AS quarantined_at",
+        *_FOR_REPLAY,
+        f"sha2(to_json(array({identity})), 256) AS entry_id",
+    )
+    return entries.dropDuplicates(["entry_id"])
+
+
+def _union(frames: list[DataFrame]) -> DataFrame:
+    return reduce(lambda left, right: left.unionByName(right), frames)

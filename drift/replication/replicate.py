@@ -1,0 +1,158 @@
+"""How a changed row reaches the lake.
+
+    gather the facts -> choose the read -> read once -> plan the steps -> execute them
+                        (pure)                          (pure)            (the only writer)
+
+Nothing is written until every check has passed, and the position moves with the last write.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TypeVar
+
+from drift.errors import SchemaMoved, TableError
+from drift.planning import holds
+from drift.planning.facts import Facts, ReloadNeeded, Request, TargetFacts
+from drift.planning.reads import AllRows, Ask, Changes, Hold, Idle, Read, Refuse, choose_read
+from drift.replication.checks import check_expectations, check_no_drift, check_removal
+from drift.replication.modes import choose_mode
+from drift.replication.modes.base import WriteMode
+from drift.replication.parts import prepare_parts
+from drift.replication.quarantine import Quarantine
+from drift.replication.staging import read_staged
+from drift.replication.table import Table
+from drift.source.protocol import Batch, LargeSource, Source
+from drift.state.model import Outcome
+
+_T = TypeVar("_T")
+_S = TypeVar("_S", bound=Source)
+
+
+def replicate(table: Table, source: Source, request: Request) -> Idle | Read:
+    """Make the target equal to the source, or raise a TableError and keep the position."""
+    try:
+        return with_renewal(source, lambda each: _replicate(table, each, request))
+    except holds.ReloadHeld as held:
+        table.store.hold(str(held))
+        raise
+
+
+def _replicate(table: Table, source: Source, request: Request) -> Idle | Read:
+    table.open()
+    table.require_own(adopt=request.adopt)
+    source = table.look_at(source)
+    facts = Facts(table.state, table.settings, source.facts(), table.target_facts(), request)
+    read = _choose(facts, source)
+    mode = choose_mode(facts)
+    if isinstance(read, Idle):
+        rest(table, source)
+    if isinstance(read, Changes):
+        try:
+            _write(table, mode, read, source.read_changes())
+            table.report_caveats(source)
+        except ReloadNeeded as needed:
+            read = _choose(replace(facts, setback=needed.reload), source)
+    if isinstance(read, AllRows):
+        if facts.has_position:
+            source = source.at(replace(table.state, position=None))
+        _load(table, mode, read, source)
+    return read
+
+
+def _choose(facts: Facts, source: Source) -> Idle | Changes | AllRows:
+    match read := choose_read(facts):
+        case Ask("count"):
+            return _choose(replace(facts, rows=source.count()), source)
+        case Ask():
+            raise SchemaMoved("A reload starts from the table as it is now.")
+        case Hold(reason):
+            raise holds.ReloadHeld(reason)
+        case Refuse(reason):
+            raise TableError(reason)
+        case _:
+            return read
+
+
+def _write(table: Table, mode: WriteMode, read: Read, batch: Batch) -> None:
+    """One batch into the table, its child tables and its quarantine."""
+    table.result.rows_read += batch.extract.count
+    table.result.steps += [f"reload: {read.reload.reason}"] if read.reload else []
+
+    # Match the columns, measure the values, and find the rows that differ.
+    arrived, parts = prepare_parts(table, mode, batch)
+    check_no_drift(table, parts)
+    check_expectations(table, parts[0].prepared.batch.extract)
+    parts = [replace(part, prepared=part.prepared.compared()) for part in parts]
+    if not read.may_remove_most:
+        check_removal(parts[0].prepared)
+
+    quarantine = Quarantine(table, arrived, parts, is_replay=read.is_replay)
+    outcome = Outcome(
+        read.events,
+        batch.progress,
+        reload_due=None if batch.is_confirmed else "its first load was not confirmed",
+        lost_changes=bool(read.reload and read.reload.cause == "lost"),
+        has_discards=quarantine.has_entries,
+    )
+    planned = [
+        (part, part.table.plan(part.prepared, Outcome() if part.name else outcome))
+        for part in parts
+        if not part.is_discarded
+    ]
+
+    # The table itself holds the position, so it goes last.
+    with quarantine.kept():
+        for part, steps in reversed(planned):
+            part.table.executor.execute(steps, part.prepared)
+    table.executor.discard_staging()
+    table.result.children = [part.table.result for part in parts[1:]]
+    if any(child.status == "ok" for child in table.result.children):
+        table.result.status = "ok"
+
+
+def _load(table: Table, mode: WriteMode, read: AllRows, source: Source) -> None:
+    result, was_resumed = table.result, False
+
+    def write_directly(batch: Batch) -> int:
+        result.steps.clear()
+        table.open()  # An earlier attempt has left its intent.
+        _write(table, mode, read, batch)
+        result.rows_read = result.rows_written = 0
+        return table.executor.count_created()
+
+    if read.way == "plain" or not isinstance(source, LargeSource):
+        _write(table, mode, read, source.read_all())
+    elif read.way == "direct":
+        progress, count = source.read_directly(write_directly)
+        result.rows_read = result.rows_written = count
+        table.store.confirm_load(progress)
+    else:
+        if read.reload and read.reload.cause == "asked":
+            table.store.require_reload(read.reload.reason)
+        batch, was_resumed = read_staged(table, source, source.facts().progress)
+        _write(table, mode, read, batch)
+    table.report_caveats(source)
+    if was_resumed:
+        # Its first ranges are as old as the run that was killed.
+        _replicate(table, source.afresh(), Request())
+
+
+def may_rest(table: Table, source: Source, request: Request) -> bool:
+    """Whether the table is idle if its source is quiet. This takes no Spark job."""
+    state, quiet = table.state, replace(source.facts(), is_quiet=True)
+    target = TargetFacts(exists=bool(state.revision and not table.target.has_moved(state.revision)))
+    return choose_read(Facts(state, table.settings, quiet, target, request)) == Idle()
+
+
+def rest(table: Table, source: Source) -> None:
+    facts = source.facts()
+    table.store.rest(facts.progress, facts.events)
+    table.report_caveats(source)
+
+
+def with_renewal(source: _S, work: Callable[[_S], _T]) -> _T:
+    """Do the work; if the table is not as its definition says, read that again and retry."""
+    try:
+        return work(source)
+    except SchemaMoved:
+        return work(source.afresh(definition=True))

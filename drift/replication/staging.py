@@ -1,0 +1,74 @@
+"""Loads that take hours: key ranges are staged in the lake, so that a kill loses only the last."""
+
+import logging
+import time
+from datetime import UTC, datetime, timedelta
+from uuid import uuid4
+
+from drift.engine.extract import Extract
+from drift.engine.sql import quote
+from drift.errors import SchemaMoved
+from drift.replication.table import Table
+from drift.reporting.table_result import TableResult
+from drift.source.protocol import Batch, LargeSource
+from drift.state.model import Load, Progress
+from drift.target.locate import digest, related_name
+
+log = logging.getLogger("drift")
+ROUNDS = 16
+
+
+def read_staged(table: Table, source: LargeSource, now: Progress) -> tuple[Batch, bool]:
+    """All rows, and whether an earlier run read some of them."""
+    load, shape = _resume_or_begin(table, source, now), source.range_shape
+    staging = table.executor.view(load.target)
+    # Numbered, so that no name calls for column mapping.
+    stored = [
+        f"CAST({quote(column.name)} AS {staging.stored_type(column.type)}) AS c{i}"
+        for i, column in enumerate(shape.columns)
+    ]
+    starts = range(0, len(load.bounds) + 1, load.width)
+    rounds = {f"{load.id}-{i:04d}": slice(at, at + load.width) for i, at in enumerate(starts)}
+    exists = staging.describe() is not None
+    todo = [tag for tag in rounds if not (exists and staging.has_commit(tag))]
+    started = time.monotonic()
+    for done, tag in enumerate(todo, 1):
+        extract = source.read_ranges(load.bounds, rounds[tag])
+        if extract.shape != shape:
+            raise SchemaMoved("A column changed its type during the load, which starts anew.")
+        rows = extract.rows.selectExpr(*stored)
+        table.executor.stage(load, rows, tag=tag, is_first=done == 1 and not exists)
+        left = timedelta(seconds=round((time.monotonic() - started) / done * (len(todo) - done)))
+        parts = f"{len(rounds) - len(todo) + done} of {len(rounds)}"
+        log.info("  %s: %s parts staged; about %s to go", table.result.table, parts, left)
+        _warn_if_late(table.result, datetime.now(UTC) + left - load.started, now)
+    rows = staging.read().selectExpr(
+        *(f"CAST(c{i} AS {c.type}) AS {quote(c.name)}" for i, c in enumerate(shape.columns))
+    )
+    batch = source.from_ranges(Extract(rows, shape, rows.count(), "complete"), load.position)
+    return batch, len(todo) < len(rounds)
+
+
+def _resume_or_begin(table: Table, source: LargeSource, now: Progress) -> Load:
+    load, width = table.state.load, source.ranges_at_once
+    # Stored in the staging table's name.
+    what = digest(repr((source.range_shape, now.scope, now.reader, now.server, width)))
+    is_same = load and f"staging_{what}" in load.target
+    if load and is_same and (not load.position or source.has_changes_since(load.position)):
+        return load
+    bounds, form = source.bounds(ROUNDS * width)
+    place = related_name(table.state.target, f"staging_{what}{form}")
+    load = Load(uuid4().hex, place, datetime.now(UTC), now.position, bounds, width)
+    table.executor.begin_staging(load)
+    return load
+
+
+def _warn_if_late(result: TableResult, duration: timedelta, now: Progress) -> None:
+    retention = timedelta(seconds=now.retention_seconds or 0)
+    warning = (
+        f"at this pace the load outlasts the source's retention of {retention}, and would "
+        "have to start again: raise the retention or max_connections now"
+    )
+    if retention and duration > retention and warning not in result.caveats:
+        log.warning("  %s: %s", result.table, warning)
+        result.caveats.append(warning)

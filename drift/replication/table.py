@@ -1,0 +1,141 @@
+"""One table of a run: its settings, its state, its target and its result."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+from drift.config import Output, TableSettings
+from drift.errors import TableError
+from drift.planning.facts import TargetFacts
+from drift.planning.steps import Step
+from drift.replication.executor import Executor
+from drift.replication.prepared import Prepared
+from drift.reporting.table_result import TableResult
+from drift.source.protocol import Source
+from drift.state.ledger import Ledger
+from drift.state.model import Outcome, TableState
+from drift.state.table_store import ChildStore, TableStore
+from drift.target.formats import open_target
+from drift.target.locate import is_path, related_name
+from drift.target.protocol import KEY_PROPERTY, SOURCE_PROPERTY, WRITER_PROPERTY, Description
+
+if TYPE_CHECKING:
+    from pyspark.sql import SparkSession
+
+_S = TypeVar("_S", bound=Source)
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    spark: SparkSession
+    ledger: Ledger
+    output: Output
+    executor: type[Executor]
+
+    def table(self, result: TableResult, origin: tuple[str, ...], settings: TableSettings) -> Table:
+        """`result` names the table and its target."""
+        target = result.target or ""
+        state = self.ledger.state(result.table) or TableState(target, origin)
+        if state.target != target:
+            # The old position tells nothing about another target.
+            state = TableState(target, origin, names=state.names)
+        store = TableStore(self.ledger, result.table, state, result.schema_update)
+        return Table(self, settings, store, result)
+
+
+class Table:
+    def __init__(
+        self, run: Run, settings: TableSettings, store: TableStore, result: TableResult
+    ) -> None:
+        self.run, self.settings, self.store, self.result = run, settings, store, result
+        self.executor = run.executor(
+            store, result, lambda name: open_target(run.spark, run.output, name)
+        )
+        self.target = self.executor.view(store.state.target)
+        self.found: Description | None = None  # the target, as `open` saw it
+        self._reported: list[str] = []
+
+    @property
+    def state(self) -> TableState:
+        return self.store.state
+
+    def child(self, name: str) -> Table:
+        new = TableState(related_name(self.state.target, name), (name,))
+        state = self.state.children.get(name.lower(), new)
+        result = TableResult(f"{self.result.table}__{state.origin[0]}", state.target)
+        # An item that leaves its list is gone, whatever becomes of deleted parents.
+        settings = self.settings.model_copy(update={"on_delete": "delete"})
+        store = ChildStore(self.store, name, state, result.schema_update)
+        return Table(self.run, settings, store, result)
+
+    def open(self) -> Description | None:
+        """Finish what a dead run began, and look at the target."""
+        self.executor.recover()
+        self.found = self.target.describe()
+        return self.found
+
+    def require_own(self, *, adopt: bool = False) -> None:
+        """Refuse a target whose properties say that it is another's, or adopt it."""
+        properties = self.found.properties if self.found else {}
+        source, writer = properties.get(SOURCE_PROPERTY), properties.get(WRITER_PROPERTY)
+        if source and source.lower() != self.result.table.lower():
+            other = source
+        elif writer and self.state.writer_id not in (None, writer):
+            other = "a job with another control table"
+        else:
+            return
+        if not adopt:
+            raise TableError(
+                f"The target {self.state.target} belongs to {other}. Nothing was written. Set "
+                "another destination; or to take it over, stop its other writer and run sync "
+                "--adopt (adopt=True in Python) for this table."
+            )
+        self.store.forget()
+
+    def look_at(self, source: _S) -> _S:
+        source = source.at(self.state)
+        self.result.read, self.result.read_reason = source.reader
+        return source
+
+    def target_facts(self) -> TargetFacts:
+        found, state, target = self.found, self.state, self.target
+        is_free, gap = False, None
+        if found and not state.revision:
+            writer = found.properties.get(WRITER_PROPERTY)
+            is_free = writer in (None, state.writer_id) and target.read().isEmpty()
+        elif found and state.revision and state.position and found.revision != state.revision:
+            gap = target.interference(state.revision)
+        # In a metastore's folder, the files of a broken-off load would block the next attempt.
+        can_load_directly = self.executor.can_load and is_path(state.target)
+        return TargetFacts(bool(found), is_free, gap, self.executor.can_load, can_load_directly)
+
+    def plan(self, prepared: Prepared, outcome: Outcome) -> list[Step]:
+        properties = {
+            KEY_PROPERTY: json.dumps(list(prepared.batch.extract.shape.key), ensure_ascii=False),
+            SOURCE_PROPERTY: self.result.table,
+            WRITER_PROPERTY: self.store.writer_id,
+        }
+        return prepared.steps(self.state, self.target, outcome, properties)
+
+    def report_caveats(self, source: Source) -> None:
+        """Put first in the result what the source cannot promise, and what the lake lacks."""
+        state, caveats = self.state, source.caveats()
+        if state.to_backfill:
+            caveats.append(
+                f"{', '.join(state.to_backfill)}: older rows may differ (backfill: false)"
+            )
+        for name, each in {"": state, **state.children}.items():
+            withheld = [f"{', '.join(each.withheld)}: kept out by the contract"] * bool(
+                each.withheld
+            )
+            caveats += [f"{name}.{text}" if name else text for text in (*each.caveats, *withheld)]
+        if state.quarantined:
+            caveats.append(
+                f"{state.quarantined:,} row(s) wait, whole or in part, in the quarantine table; "
+                "replay brings them in once the contract allows"
+            )
+        others = [each for each in self.result.caveats if each not in self._reported]
+        self._reported, self.result.caveats = caveats, [*dict.fromkeys((*caveats, *others))]

@@ -1,1 +1,0 @@
-"""One run, and the pipeline that each table goes through."""

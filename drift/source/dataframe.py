@@ -1,0 +1,122 @@
+"""A caller's DataFrame as a source."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import CharType, VarcharType
+
+from drift.batch.keys import Key, surplus_rows
+from drift.batch.overrides import override
+from drift.config import TableSettings
+from drift.engine.extract import Coverage, Extract, stage
+from drift.engine.sql import quote
+from drift.errors import TableError
+from drift.planning.facts import SourceFacts
+from drift.schema.columns import ORIGINAL, OWN_PREFIX, Column, Shape, named
+from drift.schema.positions import Position
+from drift.source.protocol import Batch
+from drift.state.model import Progress, TableState
+
+
+@dataclass(eq=False)
+class DataFrameSource:
+    rows: DataFrame
+    settings: TableSettings
+    state: TableState
+    given: Literal["all rows", "changes", "replay"]
+    batch_id: int | str | None = None
+
+    reader = "dataframe", None
+
+    def at(self, state: TableState) -> Self:
+        self.state = state  # In place, so that the rows are staged once.
+        return self
+
+    def afresh(self, *, definition: bool = False) -> Self:
+        return self
+
+    def facts(self) -> SourceFacts:
+        progress, appends = self._progress, self.settings.appends
+        # A merge can be made again. Rows that were appended must not be.
+        is_repeat = bool(appends and progress.position and progress.position == self.state.position)
+        return SourceFacts(progress, self._shape, is_quiet=is_repeat, given=self.given)
+
+    def caveats(self) -> list[str]:
+        return []
+
+    def count(self) -> int:
+        return self._staged[1]
+
+    def read_all(self) -> Batch:
+        return self._read("complete")
+
+    def read_changes(self) -> Batch:
+        return self._read("history" if self.settings.appends else "changes")
+
+    def _read(self, coverage: Coverage) -> Batch:
+        settings, shape, (rows, count) = self.settings, self._shape, self._staged
+        must_be_unique = shape.key and not settings.appends
+        if must_be_unique and (surplus := surplus_rows(rows, Key.of(shape.key_columns))):
+            raise TableError(
+                f"primary_key ({', '.join(shape.key)}) is not unique: {surplus:,} row(s) repeat "
+                "the key of another. Nothing was written. Keep one row for each key."
+            )
+        overrides = {
+            column.name: type_
+            for name, type_ in settings.type_overrides.items()
+            if (column := named(shape.columns, name))
+        }
+        documents = (named(shape.columns, name) for name in settings.json_columns)
+        return Batch(
+            override(Extract(rows, shape, count, coverage), overrides, settings),
+            self._progress,
+            partition_by=_spelt(settings.partition_by, shape.columns, "partition_by"),
+            json_columns=tuple(column.name for column in documents if column),
+            size="large",
+        )
+
+    @property
+    def _progress(self) -> Progress:
+        position: Position | None = None
+        if self.batch_id is not None:
+            position = {"batch": str(self.batch_id), "rows": self.count()}
+        return Progress("dataframe", position)
+
+    @cached_property
+    def _shape(self) -> Shape:
+        excluded = {name.lower() for name in self.settings.exclude_columns}
+        wanted = {name.lower() for name in self.settings.columns}
+        columns = tuple(
+            Column(f.name, "string" if is_text else f.dataType.simpleString())
+            for f in self.rows.schema
+            if f.name != ORIGINAL
+            if f.name.lower() not in excluded and (not wanted or f.name.lower() in wanted)
+            for is_text in [isinstance(f.dataType, CharType | VarcharType)]
+        )
+        names = [column.name.lower() for column in columns]
+        if odd := [name for name in names if names.count(name) > 1 or name.startswith(OWN_PREFIX)]:
+            raise TableError(
+                f"The column {odd[0]} occurs twice or starts with {OWN_PREFIX}. Rename it."
+            )
+        return Shape(columns, key=_spelt(self.settings.primary_key, columns, "primary_key"))
+
+    @cached_property
+    def _staged(self) -> tuple[DataFrame, int]:
+        # The cast takes off a varchar's length, which would refuse longer text later.
+        values = [
+            f"CAST({name} AS string) AS {name}" if column.type == "string" else name
+            for column in self._shape.columns
+            for name in [quote(column.name)]
+        ]
+        return stage(self.rows.selectExpr(*values, *({ORIGINAL} & set(self.rows.columns))))
+
+
+def _spelt(names: Sequence[str], columns: Sequence[Column], setting: str) -> tuple[str, ...]:
+    if lacking := [name for name in names if not named(columns, name)]:
+        raise TableError(f"{setting} names {lacking[0]}, which the DataFrame lacks.")
+    return tuple(column.name for name in names if (column := named(columns, name)))

@@ -1,0 +1,90 @@
+"""What replication asks of a source."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol, Self, runtime_checkable
+
+from drift.engine.extract import Extract
+from drift.planning.facts import SourceFacts
+from drift.schema.columns import Shape
+from drift.schema.positions import Position
+from drift.state.model import Progress, TableState
+
+Size = Literal["small", "large", "unknown"]
+
+
+class ReadColumns(Protocol):
+    def __call__(self, names: Collection[str], *, if_filled: bool) -> Extract | None:
+        """The key and these columns; with `if_filled`, only where one of them has a value."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Rows that were read once, and what their source has to say about them."""
+
+    extract: Extract
+    progress: Progress | None = None  # to be saved once they are written
+    label: str = ""  # the position as text that sorts
+    read_columns: ReadColumns | None = None
+    partition_by: tuple[str, ...] = ()
+    json_columns: tuple[str, ...] = ()
+    size: Size = "unknown"  # of the whole table
+    is_newcomer: bool = False  # the table turned up later, so the contract for tables applies
+    is_confirmed: bool = True  # if not, the source can vouch for the rows only after the write
+
+
+class Source(Protocol):
+    """One table. What it finds out it keeps, so that all its answers are of one moment."""
+
+    @property
+    def reader(self) -> tuple[str, str | None]:
+        """How it reads, and why."""
+
+    def at(self, state: TableState) -> Self:
+        """The same table, to be read on from this state."""
+
+    def afresh(self, *, definition: bool = False) -> Self:
+        """The same table, with its changes, and perhaps its definition, to be looked up again."""
+
+    def facts(self) -> SourceFacts:
+        """Raises if the table cannot be read as its settings say."""
+
+    def count(self) -> int: ...
+
+    def read_all(self) -> Batch: ...
+
+    def read_changes(self) -> Batch:
+        """Raises ReloadNeeded if it turns out that changes are missing."""
+
+    def caveats(self) -> list[str]:
+        """What this way of reading cannot promise."""
+
+
+@runtime_checkable
+class LargeSource(Protocol):
+    """The other ways to read all rows, for a source whose facts offer them."""
+
+    @property
+    def range_shape(self) -> Shape:
+        """Of what `read_ranges` returns."""
+
+    @property
+    def ranges_at_once(self) -> int: ...
+
+    def bounds(self, count: int) -> tuple[tuple[str, ...], str]:
+        """Keys that cut the table into about `count` ranges, and a suffix that names their form."""
+
+    def read_ranges(self, bounds: Sequence[str], which: slice) -> Extract: ...
+
+    def has_changes_since(self, position: Position) -> bool: ...
+
+    def from_ranges(self, extract: Extract, position: Position | None) -> Batch:
+        """All ranges as one batch. `position` was taken before the first of them was read."""
+
+    def read_directly(self, write: Callable[[Batch], int]) -> tuple[Progress, int]:
+        """Hand over all rows unstaged. `write` runs one action on them, and returns their number.
+
+        It is called again after a passing failure. What it made holds only if this returns.
+        """

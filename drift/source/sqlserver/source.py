@@ -1,0 +1,226 @@
+"""A SQL Server table as a source."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+from drift.batch.keys import Key
+from drift.batch.overrides import overridden_shape, override
+from drift.config import TableSettings
+from drift.config.names import Table
+from drift.engine.extract import FEW_ROWS, Extract
+from drift.planning.facts import SourceFacts
+from drift.schema.columns import Shape
+from drift.schema.positions import Gap, Position
+from drift.source.protocol import Batch
+from drift.source.sqlserver.cache import SchemaCache
+from drift.source.sqlserver.connection import Connection
+from drift.source.sqlserver.ranges import is_composite, predicates
+from drift.source.sqlserver.survey import Survey
+from drift.source.sqlserver.table import SourceTable
+from drift.state.model import Progress, TableState
+
+
+@dataclass(frozen=True, eq=False)
+class SqlServerSource:
+    connection: Connection
+    cache: SchemaCache
+    survey: Survey
+    name: Table
+    settings: TableSettings
+    state: TableState
+    is_newcomer: bool = False  # a pattern found it after that pattern's first run
+
+    def at(self, state: TableState) -> Self:
+        return replace(self, state=state)
+
+    def afresh(self, *, definition: bool = False) -> Self:
+        if definition:
+            self.cache.refresh(self.name)
+        return replace(self, survey=Survey(self.connection))
+
+    @cached_property
+    def table(self) -> SourceTable:
+        definition = self.cache.definition(self.name)
+        return SourceTable(
+            self.connection, self.survey, definition, self.settings, self.state.names
+        )
+
+    @property
+    def reader(self) -> tuple[str, str]:
+        return self.table.reader.name, self.table.reason
+
+    @property
+    def last(self) -> Position | None:
+        return self.state.position if self.state.reader == self.table.reader.name else None
+
+    @cached_property
+    def now(self) -> Position | None:
+        return self.table.reader.next_position(self.last)
+
+    @cached_property
+    def shape(self) -> Shape:
+        shape = self.table.shape(self.table.reader.columns(self.last))
+        return overridden_shape(shape, self.table.selection.overrides)
+
+    @cached_property
+    def _progress(self) -> Progress:
+        settings, selection, reader = self.settings, self.table.selection, self.table.reader
+        server = self.connection.server.source
+        # No backfill can unfold a JSON column, so these count among what decides the rows.
+        documents = [
+            (column.name, column.column_id, str(column.declared), settings.max_depth)
+            for column in selection.json_columns
+            if column.name in self.shape.names
+        ]
+        # Stored: another text here would cost every table a look at its target.
+        relevant = {k: v for k, v in settings if k not in ("own", "patterns", "owner")}
+        text = repr((self.shape, selection.columns, sorted(relevant.items())))
+        return Progress(
+            reader.name,
+            self.now,
+            server=f"{server.host.lower()}:{server.port or 1433}",
+            retention_seconds=int(reader.retention.total_seconds()) if reader.retention else None,
+            names=selection.names,
+            scope=json.dumps([settings.where, settings.on_delete, *documents]),
+            digest=hashlib.sha256(text.encode()).hexdigest()[:16],
+        )
+
+    def facts(self) -> SourceFacts:
+        table, selection, settings = self.table, self.table.selection, self.settings
+        table.reader.caveats(self.last)  # Raises, before any row is read, if it cannot serve.
+        needs_checks = (
+            selection.overrides
+            or selection.json_columns
+            or selection.partition_by  # A writer may sample the rows to plan its partitions.
+            or settings.model
+            or settings.expectations
+            or settings.contract_of("").discards
+            or self.state.quarantined
+            or (self.is_newcomer and not self.state.revision)
+            or any(Key.of(self.shape.key_columns).collations)
+        )
+        return SourceFacts(
+            self._progress,
+            self.shape,
+            reason=table.reason,
+            events=tuple(selection.events),
+            gap=self.gap(),
+            is_stale=self.cache.may_be_stale(self.name),
+            reports_changes=table.reader.reports_changes,
+            is_exact=table.reader.is_exact,
+            lag_seconds=table.reader.lag_seconds,
+            estimate=table.entry.size,
+            is_large=table.entry.size > FEW_ROWS,
+            has_ranges=selection.is_key_indexed,
+            needs_no_checks=not needs_checks,
+        )
+
+    def gap(self) -> Gap | None:
+        synced = self.state.shape
+        if not (synced and self.last and self.now):
+            return None
+        # A copy of a database has the same ids, and counts its own changes. Its fork differs.
+        before, fork = self.state.server, self.now.get("fork")
+        is_elsewhere = before not in (None, self._progress.server)
+        if is_elsewhere and not (fork and fork == self.last.get("fork")):
+            is_certain = bool(fork and self.last.get("fork"))
+            return Gap(f"the position was taken on another server, {before}", certain=is_certain)
+        if synced.identity != self.table.entry.identity:
+            return Gap("the table was rebuilt")
+        return self.table.reader.gap(self.last, self.now)
+
+    def wake_condition(self) -> str | None:
+        """T-SQL that is false only if nothing changed. None if only a read can tell."""
+        return self.table.reader.wake_condition(self.last) if self.last else None
+
+    def caveats(self) -> list[str]:
+        settings, caveats = self.settings, self.table.reader.caveats(self.now)
+        if self.cache.may_be_stale(self.name):
+            caveats.append(
+                "the column list is cached, so DDL that no read shows waits for the next refresh"
+            )
+        if loose := Key.of(self.shape.key_columns).unfolded:
+            caveats.append(
+                f"{', '.join(loose)}: its collation ignores accents by rules that lakedrift lacks, "
+                "so a key that changes only in an accent leaves its old row"
+            )
+        if settings.allow_masked and self.table.selection.masked:
+            caveats.append("masked columns may hold their masks, not their values")
+        if not (self.shape.key or settings.appends or settings.on_delete == "delete"):
+            caveats.append("without a key, all rows are replaced, whatever on_delete says")
+        elif settings.on_delete == "ignore":
+            caveats.append("rows deleted in the source stay (on_delete: ignore)")
+        return caveats
+
+    def count(self) -> int:
+        return self.table.count()
+
+    def read_all(self) -> Batch:
+        position = self.now  # It is taken before the first row is read.
+        return self.from_ranges(self.table.read_all(), position)
+
+    def read_changes(self) -> Batch:
+        assert self.last and self.now
+        return self._batch(self.table.read_changes(self.last, self.now), self._progress)
+
+    def _read_columns(self, names: Collection[str], *, if_filled: bool) -> Extract | None:
+        extract = self.table.read_columns(names, if_filled=if_filled)
+        return extract and override(extract, self.table.selection.overrides, self.settings)
+
+    def _batch(self, extract: Extract, progress: Progress) -> Batch:
+        table, selection = self.table, self.table.selection
+        is_large, is_stale = table.entry.size > FEW_ROWS, self.cache.may_be_stale(self.name)
+        return Batch(
+            override(extract, selection.overrides, self.settings),
+            progress,
+            label=table.reader.label(progress.position) if progress.position else "",
+            read_columns=self._read_columns,
+            partition_by=selection.partition_by,
+            json_columns=tuple(column.name for column in selection.json_columns),
+            # A cached size may be years old.
+            size="large" if is_large else "unknown" if is_stale else "small",
+            is_newcomer=self.is_newcomer,
+        )
+
+    def _loaded(self, position: Position | None, count: int) -> Progress:
+        position = position and self.table.reader.after_load(position, count)
+        return replace(self._progress, position=position)
+
+    # The other ways to read all rows
+
+    @property
+    def range_shape(self) -> Shape:
+        return self.table.shape(self.table.reader.columns(None))
+
+    @property
+    def ranges_at_once(self) -> int:
+        return self.table.widest
+
+    def bounds(self, count: int) -> tuple[tuple[str, ...], str]:
+        bounds = tuple(self.table.bounds(count))
+        # A release that cannot read such bounds then takes the load for outdated.
+        return bounds, "_k" if any(map(is_composite, bounds)) else ""
+
+    def read_ranges(self, bounds: Sequence[str], which: slice) -> Extract:
+        return self.table.read_ranges(predicates(bounds)[which])
+
+    def has_changes_since(self, position: Position) -> bool:
+        return not (self.now and self.table.reader.gap(position, self.now))
+
+    def from_ranges(self, extract: Extract, position: Position | None) -> Batch:
+        return self._batch(extract, self._loaded(position, extract.count))
+
+    def read_directly(self, write: Callable[[Batch], int]) -> tuple[Progress, int]:
+        progress = self._progress
+
+        def use(extract: Extract) -> int:
+            return write(replace(self._batch(extract, progress), is_confirmed=False))
+
+        count = self.table.read_unstaged(use)
+        return self._loaded(progress.position, count), count

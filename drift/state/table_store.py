@@ -1,0 +1,186 @@
+"""One table's state, and every way in which it can change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from drift.schema.events import Drift, SchemaEvent
+from drift.schema.plan import Plan
+from drift.schema.positions import Revision
+from drift.state.ledger import Ledger
+from drift.state.model import Intent, Load, Migration, Outcome, Progress, TableState
+
+_About = TypeVar("_About", Drift, SchemaEvent)
+
+
+class TableStore:
+    """`state` is always what the ledger holds. The events that are saved are added to `told`."""
+
+    def __init__(
+        self, ledger: Ledger, name: str, state: TableState, told: list[SchemaEvent] | None = None
+    ) -> None:
+        self.ledger, self.name, self.state = ledger, name, state
+        self._told, self._new_writer_id = [] if told is None else told, uuid4().hex
+
+    @property
+    def writer_id(self) -> str:
+        return self.state.writer_id or self._new_writer_id
+
+    # Decisions
+
+    def rest(self, progress: Progress, events: Sequence[SchemaEvent]) -> None:
+        """Nothing changed. The position moves all the same, or cleanup would overtake it."""
+        self._save(self._after(Outcome(progress=progress)), events)
+
+    def stop(self, pending: tuple[Drift, ...], events: Sequence[SchemaEvent]) -> None:
+        """Drift stops the table. Every run tells of it, and only the first records it."""
+        is_news = set(pending) != set(self.state.pending)
+        self._change(events if is_news else (), pending=pending)
+        self._told += () if is_news else events
+
+    def hold(self, reason: str) -> None:
+        self._change(held=reason)
+
+    def approve(self, note: str) -> None:
+        state = self.state
+        events = [
+            SchemaEvent("approved", d.column, d.source_type, d.target_type, "approve", note)
+            for d in state.pending
+        ]
+        if state.held:
+            events.append(SchemaEvent("approved", action="reload", note=note))
+            state = replace(state, held=None, reload_due="it was approved")
+        self._save(replace(state, approved=state.pending), events)
+
+    def require_reload(self, reason: str) -> None:
+        self._change(intent=None, reload_due=reason)
+
+    def forget(self) -> None:
+        """Nothing that is known holds for the target that is there now."""
+        self._save(TableState(self.state.target, self.state.origin, names=self.state.names))
+
+    def claim(self) -> None:
+        """The writer's id is durable here before the target carries it."""
+        if not self.state.writer_id:
+            self._change(writer_id=self.writer_id)
+            self.ledger.flush()
+
+    # Writes. One that a replay would get wrong begins with an intent.
+
+    def begin_create(self, outcome: Outcome) -> str:
+        """Returns the tag by which the commit will be known."""
+        after = replace(self._after(outcome), writer_id=self.writer_id, migration=None)
+        return self._begin(Intent(after, outcome.events, tag=uuid4().hex))
+
+    def begin_append(self, outcome: Outcome) -> str:
+        after = replace(self._after(outcome), appends=self.state.appends + 1)
+        return self._begin(Intent(after, outcome.events, tag=uuid4().hex))
+
+    def begin_migration(self, outcome: Outcome, plan: Plan, *, pinned: str) -> None:
+        columns = tuple(change.column for change in plan.retypes)
+        before = replace(self.state, migration=None)
+        point = Migration(datetime.now(UTC), columns, pinned, plan.basis, plan.fields, before)
+        after = replace(self._after(outcome), migration=point)
+        self._begin(Intent(after, outcome.events, plan.basis, plan.changes))
+
+    def begin_schema_change(self, outcome: Outcome, plan: Plan, *, described: str) -> None:
+        """A rollback would undo this change too, so from here on it is refused."""
+        point = self.state.migration
+        point = point and replace(point, blocked_by=point.blocked_by or described)
+        after = replace(self._after(outcome), migration=point)
+        self._begin(Intent(after, outcome.events, plan.basis, plan.changes))
+
+    def finish(self, outcome: Outcome, revision: Revision | None) -> None:
+        """A write is in the target. If it had an intent, that says what is true now."""
+        done = self.state.intent or Intent(self._after(outcome), outcome.events)
+        self._save(replace(done.after, revision=revision, intent=None), done.events)
+
+    def abandon(self, events: Sequence[SchemaEvent] = ()) -> None:
+        """The intent never reached the target."""
+        self._change(events, intent=None)
+
+    def begin_staging(self, load: Load) -> None:
+        self._change(load=load)
+
+    def end_staging(self) -> None:
+        self._change(load=None)
+
+    def confirm_load(self, progress: Progress) -> None:
+        self._change(**vars(progress), reload_due=None)
+        self.ledger.flush()
+
+    def count_quarantined(self, rows: int) -> None:
+        self._change(quarantined=rows)
+
+    def roll_back(
+        self, migration: Migration, revision: Revision | None, events: Sequence[SchemaEvent]
+    ) -> None:
+        """All goes back, but for what counts on and what concerns other tables."""
+        kept = ("writer_id", "appends", "names", "children", "quarantined", "batches")
+        before = replace(migration.before, **{name: getattr(self.state, name) for name in kept})
+        accepted = tuple(d for d in before.accepted if d.column not in migration.columns)
+        before = replace(before, pending=(), approved=(), accepted=accepted)
+        self._save(replace(before, revision=revision, digest=None), events)
+
+    def _after(self, outcome: Outcome) -> TableState:
+        state = self.state
+        if outcome.progress:
+            state = replace(state, **vars(outcome.progress))
+        if outcome.columns:
+            state = replace(state, **vars(outcome.columns), reload_due=outcome.reload_due)
+            state = replace(state, pending=(), approved=(), held=None)
+        if outcome.lost_changes:
+            state = replace(state, reloads=(*state.recent_reloads, datetime.now(UTC)))
+        return replace(state, batches=state.batches + outcome.has_discards)
+
+    def _begin(self, intent: Intent) -> str:
+        self._change(intent=intent)
+        self.ledger.flush()
+        return intent.tag or ""
+
+    def _change(self, events: Sequence[SchemaEvent] = (), **values: Any) -> None:
+        self._save(replace(self.state, **values), events)
+
+    def _save(self, state: TableState, events: Sequence[SchemaEvent] = ()) -> None:
+        self._keep(state, events)
+        self._told += events
+        self.state = state
+
+    def _keep(self, state: TableState, events: Sequence[SchemaEvent]) -> None:
+        self.ledger.save(self.name, state, events)
+
+
+class ChildStore(TableStore):
+    """A child table's state, drift and events live in its parent's, under `child.column`."""
+
+    def __init__(
+        self, parent: TableStore, child: str, state: TableState, told: list[SchemaEvent]
+    ) -> None:
+        above = parent.state
+        pending, approved = (drifts_of(d, child, above) for d in (above.pending, above.approved))
+        state = replace(state, pending=pending, approved=approved)
+        super().__init__(parent.ledger, child.lower(), state, told)
+        self._parent = parent
+
+    def _keep(self, state: TableState, events: Sequence[SchemaEvent]) -> None:
+        children = {**self._parent.state.children, self.name: state}
+        self._parent._change([in_child(each, self.name) for each in events], children=children)
+
+
+def in_child(about: _About, child: str) -> _About:
+    column = ".".join(filter(None, (child.lower(), about.column)))
+    return replace(about, column=column) if child else about
+
+
+def drifts_of(drifts: Iterable[Drift], child: str, parent: TableState) -> tuple[Drift, ...]:
+    """Those that are this child's, or with no child the parent's own, as that table names them."""
+    if child:
+        prefix = f"{child.lower()}."
+        mine = (drift for drift in drifts if drift.column.startswith(prefix))
+        return tuple(replace(drift, column=drift.column.removeprefix(prefix)) for drift in mine)
+    others = tuple(f"{name}." for name in parent.children)
+    return tuple(d for d in drifts if not d.column.startswith(others) and d.contract != "tables")
