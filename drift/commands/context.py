@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -60,19 +60,13 @@ def open_run(
     spark: SparkSession | None,
     dry_run: bool = False,
     wait_seconds: int = 0,
-    is_brief: Callable[[Ledger], bool] = lambda ledger: False,
 ) -> Iterator[Run]:
     run_id = new_run_id()
     with (
         open_ledger(
             state, spark=spark, run_id=run_id, writes=not dry_run, wait_seconds=wait_seconds
         ) as ledger,
-        open_session(
-            spark,
-            iceberg=output.format == "iceberg",
-            verbose=is_verbose(),
-            brief=spark is None and is_brief(ledger),
-        ) as session,
+        open_session(spark, iceberg=output.format == "iceberg", verbose=is_verbose()) as session,
     ):
         yield Run(run_id, session, ledger, dry_run, output)
 

@@ -23,7 +23,6 @@ from drift.run.feed import Feed
 from drift.run.reloads import Request
 from drift.run.standing import tell_time_left
 from drift.run.table import TableJob
-from drift.source.sqlserver.cache import are_all_small
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.polling import idle_tables
 from drift.state.ledger import Ledger
@@ -57,13 +56,7 @@ def sync(
     request: Request = "reload" if reload else "adopt" if adopt else "replay" if replay else "sync"
     with (
         announcing_failure(settings, spark=spark, on_event=on_event, dry_run=dry_run),
-        open_run(
-            settings.output,
-            settings.state,
-            spark=spark,
-            dry_run=dry_run,
-            is_brief=lambda ledger: are_all_small(ledger, settings.databases),
-        ) as run,
+        open_run(settings.output, settings.state, spark=spark, dry_run=dry_run) as run,
     ):
         log.info("%s", state_block(settings, run.ledger.states()))
         found = discover(run, settings, tables, refresh=reload)

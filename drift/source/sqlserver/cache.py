@@ -6,11 +6,9 @@ from datetime import UTC, datetime
 from typing import Protocol
 
 from pydantic import TypeAdapter
-from pydantic_core import from_json
 
 from drift.config import Database, Resolution
 from drift.config.names import Table
-from drift.engine.extract import FEW_ROWS
 from drift.errors import TableError
 from drift.source.sqlserver.catalog import Definition, Entry, define, list_tables
 from drift.source.sqlserver.connection import Connection
@@ -125,15 +123,6 @@ class SchemaCache:
 
     def _name(self, table: Table) -> str:
         return ".".join((self._settings.name, *table))
-
-
-def are_all_small(documents: Documents, databases: Iterable[Database]) -> bool:
-    """Whether these databases had none but small tables when they were last listed."""
-    listings = (documents.document("source_tables", database.name) for database in databases)
-    return all(
-        stored and all(entry["size"] <= FEW_ROWS for entry in from_json(stored)["entries"])
-        for stored in listings
-    )
 
 
 def gone(table: Table, login: str) -> TableError:
