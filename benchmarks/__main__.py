@@ -47,7 +47,7 @@ def main() -> None:
             tempfile.TemporaryDirectory(prefix="lakedrift-bench-") as folder,
         ):
             bench = Bench(box, lakes=Path(folder), scratch=Path(folder), repeats=arguments.repeats)
-            works.warm_up(bench, formats)
+            bench.build_class_archive()
             for race in WORKS[name](bench, formats, arguments.scale):
                 ours, other = race.ours, race.other
                 profiles[race.work, race.format] = ours.profile

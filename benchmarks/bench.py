@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from benchmarks.server import RememberingSandbox
-from drift.engine import class_archive, jars
+from drift.engine import jars
 from drift.engine.session import DELTA_EXTENSION, ICEBERG_EXTENSION
 
 HERE = Path(__file__).parent
@@ -63,6 +63,9 @@ class Bench:
     def ours_untimed(self, database: str, format_: str, *, runs: int = 1) -> None:
         code = f"import drift, sys\nfor _ in range({runs}): assert drift.sync(sys.argv[1]).ok"
         self._run([sys.executable, "-c", code, self.settings(database, format_)])
+
+    def build_class_archive(self) -> None:
+        self._run([Path(sys.executable).with_name("drift"), "class-archive"])
 
     def baseline(
         self,
@@ -118,7 +121,7 @@ class Bench:
                 shutil.rmtree(lake)
                 shutil.copytree(before, lake)
             timing = self._time_once(words)
-            if timing.server_share < _SERVER_SHARE and not class_archive.is_being_built():
+            if timing.server_share < _SERVER_SHARE:
                 timings.append(timing)
             if len(timings) == self.repeats:
                 shutil.rmtree(before)
@@ -127,8 +130,6 @@ class Bench:
 
     def _time_once(self, words: Sequence[str | Path]) -> Timing:
         self._profile.unlink(missing_ok=True)
-        while class_archive.is_being_built():
-            time.sleep(1)
         wall, server = time.monotonic(), time.process_time()
         self._run(words)
         seconds = time.monotonic() - wall

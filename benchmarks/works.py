@@ -7,7 +7,6 @@ from dataclasses import dataclass, replace
 from benchmarks.bench import Bench, Timing
 from benchmarks.rows import require_same
 from drift.commands.upkeep import RUNS_PER_COMPACTION
-from drift.engine import class_archive
 from drift.state.ledger import Ledger
 from drift.state.stores import LocalStore
 
@@ -65,18 +64,6 @@ def _race(
         for table in tables:
             require_same(*(lake / f"{database}.dbo.{table}" for lake in lakes), f)
         yield Race(work, _BASELINE, f, ours, theirs)
-
-
-def warm_up(bench: Bench, formats: Sequence[str]) -> None:
-    """As on a machine where the job has run before, and has its class archive."""
-    if class_archive.archives():
-        return
-    for database in ("Warm", "Warmer"):
-        _provide(bench, database, rows=2)
-        for quantity in (1, 2):
-            bench.box.sql(database, f"UPDATE T0 SET quantity = {quantity}")
-            for f in formats:
-                bench.ours_untimed(database, f)
 
 
 def load(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:

@@ -6,7 +6,7 @@ from drift.engine.session import build_local
 from tests.support.sqlserver import sqlserver  # noqa: F401
 
 SQLITE_JDBC = "org.xerial:sqlite-jdbc:3.54.1.0"
-# Its build would take a core from the tests.
+# The tests must not depend on whether this machine has one.
 os.environ["DRIFT_CLASS_ARCHIVE"] = "off"
 
 

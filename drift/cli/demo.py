@@ -1,5 +1,6 @@
 """The commands that need no SQL Server: the demo, and the sandbox that it runs on."""
 
+import importlib.util
 import logging
 import secrets
 import shlex
@@ -8,7 +9,8 @@ import sys
 import tempfile
 import textwrap
 import threading
-from contextlib import ExitStack, suppress
+from collections.abc import Callable
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -64,15 +66,16 @@ class Format(StrEnum):
     iceberg = "iceberg"
 
 
-def _new_sandbox(password: str, port: int) -> "Sandbox":
-    try:
-        import pymssql  # noqa: F401
-
-        from drift.sandbox import Sandbox
-    except ImportError as error:
+def require_sandbox() -> None:
+    if importlib.util.find_spec("pymssql") is None:
         raise StartError(
             'Install lakedrift with its sandbox extra: pip install ".[sandbox]" in its folder.'
-        ) from error
+        )
+
+
+def _new_sandbox(password: str, port: int) -> "Sandbox":
+    from drift.sandbox import Sandbox
+
     return Sandbox(password=password, port=port, log_queries=False)
 
 
@@ -92,27 +95,12 @@ def demo(
     def tell(text: str) -> None:
         print(text, file=sys.stderr if as_json else sys.stdout, flush=True)
 
-    password, runs, as_expected = secrets.token_urlsafe(), [], True
-    with _new_sandbox(password, 0) as box, ExitStack() as stack:
-        from drift.sandbox.client import Client
-
-        tell("Starting Spark and a stand-in for SQL Server. The demo takes a minute or two.")
-        is_iceberg = format_ is Format.iceberg
-        stack.enter_context(open_session(None, iceberg=is_iceberg, verbose=verbose, brief=True))
-        if not verbose:
-            logging.getLogger("drift").setLevel(logging.WARNING)
+    require_sandbox()
+    tell("Starting Spark and a stand-in for SQL Server. The demo takes a minute or two.")
+    with open_session(None, iceberg=format_ is Format.iceberg, verbose=verbose):
         folder = path or Path(tempfile.mkdtemp(prefix="lakedrift-demo-"))
-        client = Client("127.0.0.1", box.port, "sa", password)
-        client.run("master", "CREATE DATABASE SalesDb")
-        client.run("SalesDb", "ALTER DATABASE SalesDb SET CHANGE_TRACKING = ON", *_SETUP)
-        settings = _settings(box.port, password, format_.value, folder)
-        tell(f"SalesDb.dbo.Location has 3 rows. Its {format_.title()} copy goes to {folder}")
-        for number, (title, statements, succeeds) in enumerate(_STORY, 1):
-            tell("\n".join([f"\n{number}. {title}", *(f"   > {sql}" for sql in statements)]))
-            client.run("SalesDb", *statements)
-            runs.append(drift.sync(settings))
-            tell(_outcome(runs[-1]))
-            as_expected &= runs[-1].ok == succeeds
+        settings, runs = play_story(format_, folder, tell=tell, verbose=verbose)
+    as_expected = [run.ok for run in runs] == [succeeds for _, _, succeeds in _STORY]
     table = drift.inspect(settings, "dbo.Location")
     rows = sorted(table.rows, key=lambda row: row["LocationId"])
     # With these settings, status, history, inspect and report work on what the demo left.
@@ -125,6 +113,29 @@ def demo(
     story = {"ok": as_expected, "path": folder, "runs": [r.to_dict() for r in runs], "rows": rows}
     show(story, text, as_json=as_json)
     return 0 if as_expected else 1
+
+
+def play_story(
+    format_: Format, folder: Path, *, tell: Callable[[str], None], verbose: bool
+) -> tuple[dict[str, Any], list[RunResult]]:
+    """Sync after each step of the story. Returns the settings and the runs."""
+    from drift.sandbox.client import Client
+
+    if not verbose:
+        logging.getLogger("drift").setLevel(logging.WARNING)
+    password, runs = secrets.token_urlsafe(), []
+    with _new_sandbox(password, 0) as box:
+        client = Client("127.0.0.1", box.port, "sa", password)
+        client.run("master", "CREATE DATABASE SalesDb")
+        client.run("SalesDb", "ALTER DATABASE SalesDb SET CHANGE_TRACKING = ON", *_SETUP)
+        settings = _settings(box.port, password, format_.value, folder)
+        tell(f"SalesDb.dbo.Location has 3 rows. Its {format_.title()} copy goes to {folder}")
+        for number, (title, statements, _) in enumerate(_STORY, 1):
+            tell("\n".join([f"\n{number}. {title}", *(f"   > {sql}" for sql in statements)]))
+            client.run("SalesDb", *statements)
+            runs.append(drift.sync(settings))
+            tell(_outcome(runs[-1]))
+    return settings, runs
 
 
 def _outcome(result: RunResult) -> str:
@@ -156,6 +167,7 @@ def sandbox(
     as_json: Json = False,
 ) -> int:
     """Serve a small stand-in for SQL Server on 127.0.0.1."""
+    require_sandbox()
     try:
         with _new_sandbox(password, port) as box, suppress(KeyboardInterrupt):
             text = f"Listening on 127.0.0.1:{box.port} (login sa, encrypt: false). Ctrl-C stops it."

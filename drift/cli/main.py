@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from drift.cli import demo, inspecting, operating, syncing
+from drift.cli import class_archive, demo, inspecting, operating, syncing
 from drift.engine.failures import stack_of, summarise
 from drift.errors import DriftError, SettingsError, TableError
 from drift.reporting.summary import printable
@@ -23,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (syncing, operating, inspecting, demo):
+for commands in (syncing, operating, inspecting, demo, class_archive):
     app.add_typer(commands.app)
 
 

@@ -2,26 +2,30 @@
 
 from __future__ import annotations
 
+import atexit
 import importlib.util
 import logging
 import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
-from drift.engine import jars, tuning
+from drift.engine import class_archive, jars, tuning
 from drift.engine.java import find_java
 from drift.errors import StartError
 
 if TYPE_CHECKING:
+    from pyspark import SparkConf
     from pyspark.sql import SparkSession
 
 DELTA_EXTENSION = "io.delta.sql.DeltaSparkSessionExtension"
@@ -41,7 +45,7 @@ EXACT_CONF = {
     "spark.databricks.delta.schema.autoMerge.enabled": "false",
 }
 
-_CLASS_PATH, _JAVA_OPTIONS = "spark.driver.extraClassPath", "spark.driver.extraJavaOptions"
+CLASS_PATH, JAVA_OPTIONS = "spark.driver.extraClassPath", "spark.driver.extraJavaOptions"
 _RESOURCES = Path(__file__).absolute().parent
 _lock = threading.RLock()
 # The JVM that we started. It exits when this object's pipe to it closes.
@@ -50,24 +54,20 @@ _gateway: Any = None
 
 @contextmanager
 def open_session(
-    spark: SparkSession | None, *, iceberg: bool, verbose: bool = False, brief: bool = False
+    spark: SparkSession | None, *, iceberg: bool, verbose: bool = False
 ) -> Iterator[SparkSession]:
     """Yield the caller's session, the active one or a new one, set up to keep values exact.
 
-    No session is stopped: one that is built here serves the process's later calls too.
-    `brief` tunes a new one for few rows.
+    No session is stopped: one that is built here serves later calls too, until Python exits.
     """
-    with ExitStack() as stack:
-        if spark is None:
-            spark = _find_or_build(iceberg=iceberg, verbose=verbose, brief=brief)
-        _require_extensions(spark, iceberg=iceberg)
-        if not verbose:
-            stack.enter_context(_quiet_pyspark())
-        stack.enter_context(temporary_conf(spark, EXACT_CONF))
+    if spark is None:
+        spark = _find_or_build(iceberg=iceberg, verbose=verbose)
+    _require_extensions(spark, iceberg=iceberg)
+    with nullcontext() if verbose else _quiet_pyspark(), temporary_conf(spark, EXACT_CONF):
         yield spark
 
 
-def _find_or_build(*, iceberg: bool, verbose: bool, brief: bool) -> SparkSession:
+def _find_or_build(*, iceberg: bool, verbose: bool) -> SparkSession:
     if importlib.util.find_spec("pyspark") is None:
         raise StartError(jars.NO_SPARK)
     from pyspark.errors import PySparkException
@@ -77,7 +77,7 @@ def _find_or_build(*, iceberg: bool, verbose: bool, brief: bool) -> SparkSession
         with suppress(PySparkException):
             return SparkSession.active()
         if "PYSPARK_GATEWAY_PORT" not in os.environ and "SPARK_REMOTE" not in os.environ:
-            return build_local(iceberg=iceberg, verbose=verbose, brief=brief)
+            return build_local(iceberg=iceberg, verbose=verbose)
         # spark-submit or a Spark Connect server has already chosen the master and the confs.
         try:
             return SparkSession.builder.getOrCreate()
@@ -91,23 +91,20 @@ def build_local(
     verbose: bool = False,
     packages: Iterable[str] = (),
     conf: Mapping[str, str] | None = None,
-    brief: bool = False,
 ) -> SparkSession:
     """Start Spark in this process, with further Maven packages and confs if given."""
-    global _gateway
     from pyspark import SparkConf
-    from pyspark.java_gateway import launch_gateway
     from pyspark.sql import SparkSession
 
     given = {**default_properties(), **(conf or {})}
-    values = launch_conf(given, iceberg=iceberg, verbose=verbose, packages=packages, brief=brief)
+    values = launch_conf(given, iceberg=iceberg, verbose=verbose, packages=packages)
     spark_conf = SparkConf(loadDefaults=False).setAll(list(values.items()))
     with _lock, tempfile.TemporaryFile() as output:
         try:
             if _gateway is None:
-                # Left to itself, pyspark lets the JVM write to our standard output.
-                streams = {"stdout": 2 if verbose else output, "stderr": subprocess.STDOUT}
-                _gateway = launch_gateway(spark_conf, streams)  # type: ignore[no-untyped-call]
+                # In a thread, or Ctrl-C would cut the start short and lose track of the JVM.
+                with ThreadPoolExecutor(1) as pool:
+                    pool.submit(_start_jvm, spark_conf, 2 if verbose else output).result()
             with _environment(
                 PYSPARK_GATEWAY_PORT=str(_gateway.gateway_parameters.port),
                 PYSPARK_GATEWAY_SECRET=_gateway.gateway_parameters.auth_token,
@@ -120,13 +117,29 @@ def build_local(
             raise StartError(f"Spark did not start: {cause} (--verbose shows its log)") from error
 
 
+def _start_jvm(conf: SparkConf, output: IO[bytes] | int) -> None:
+    global _gateway
+    from pyspark.java_gateway import launch_gateway
+
+    # Left to itself, pyspark lets the JVM write to our standard output.
+    streams = {"stdout": output, "stderr": subprocess.STDOUT}
+    _gateway = launch_gateway(conf, streams)  # type: ignore[no-untyped-call]
+    atexit.register(stop_jvm)
+
+
+def stop_jvm() -> None:
+    """End the JVM that we started, and wait while it deletes its temporary files."""
+    atexit.unregister(stop_jvm)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # pyspark's would call the JVM.
+    with _gateway.proc as jvm:
+        try:
+            jvm.communicate(timeout=30)
+        except (subprocess.TimeoutExpired, KeyboardInterrupt):
+            jvm.kill()
+
+
 def launch_conf(
-    given: Mapping[str, str],
-    *,
-    iceberg: bool,
-    verbose: bool,
-    packages: Iterable[str] = (),
-    brief: bool = False,
+    given: Mapping[str, str], *, iceberg: bool, verbose: bool, packages: Iterable[str] = ()
 ) -> dict[str, str]:
     """The confs to start Spark with. Those given win, and lists hold theirs and ours."""
     spark = jars.installed_spark()
@@ -152,15 +165,15 @@ def launch_conf(
         values[key] = separator.join(dict.fromkeys([*theirs, *ours]))
 
     extend("spark.sql.extensions", extensions, ",")
-    options = []
+    options: list[str] = []
     if is_local:
         # Much quicker than spark.jars, which copies every jar at every start.
-        is_ours = not tuning.is_java_tuned(given, spark)
-        own = tuning.spark_class_path(spark, java) if is_ours else []
-        extend(_CLASS_PATH, (*map(str, paths), *own), os.pathsep)
-        if is_ours:
-            class_path = values[_CLASS_PATH].split(os.pathsep)
-            options += tuning.java_options(java, class_path, few_rows=brief)
+        extend(CLASS_PATH, map(str, paths), os.pathsep)
+        if not tuning.is_java_tuned(given, spark):
+            options += tuning.JAVA_TUNING
+            if archive := class_archive.find(spark, java, values[CLASS_PATH]):
+                values[CLASS_PATH] = archive.class_path
+                options += [f'"-XX:SharedArchiveFile={archive.path}"', "-Xlog:cds=off"]
     else:
         extend("spark.jars", (path.as_uri() for path in paths), ",")
     if given.get("spark.submit.deployMode") != "cluster":
@@ -169,7 +182,7 @@ def launch_conf(
             quiet = (_RESOURCES / "quiet-log4j2.properties").as_uri()
             options.append(f"-Dlog4j2.configurationFile={quiet}")
     if options:
-        values[_JAVA_OPTIONS] = " ".join((*options, given.get(_JAVA_OPTIONS, ""))).strip()
+        values[JAVA_OPTIONS] = " ".join((*options, given.get(JAVA_OPTIONS, ""))).strip()
     return values
 
 

@@ -2,24 +2,23 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from drift.engine import class_archive, jars
-from drift.engine.java import Java
+from drift.engine import jars
 
-# With few rows the optimising compiler costs more than it saves. With many it halves the time.
-_FOR_FEW_ROWS = ("-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=256m")
-# A hundred times the default: loops over rows still get there at once, and Spark's planner not.
-_FOR_MANY_ROWS = (
+JAVA_TUNING = (
+    # A batch job minds no pauses, and Spark's many classes would set off full collections.
+    "-XX:+UseParallelGC",
+    "-XX:MetaspaceSize=256m",
+    # A hundred times the default: loops over rows still reach the optimising compiler at once,
+    # and Spark's planner, where it costs more than it saves, does not.
     "-XX:Tier4InvocationThreshold=500000",
     "-XX:Tier4MinInvocationThreshold=60000",
     "-XX:Tier4CompileThreshold=1500000",
     "-XX:Tier4BackEdgeThreshold=1000000",
 )
-# A batch job minds no pauses, and Spark's many classes would set off full collections.
-_COLLECTOR = ("-XX:+UseParallelGC", "-XX:MetaspaceSize=256m")
 _OPTION_CONFS = ("spark.driver.extraJavaOptions", "spark.driver.defaultJavaOptions")
 _OPTION_VARIABLES = (
     *("JAVA_TOOL_OPTIONS", "JDK_JAVA_OPTIONS", "_JAVA_OPTIONS"),
@@ -64,16 +63,6 @@ def _heap_megabytes() -> int:
     return max(1024, min(8192, min(limits, default=4 << 30) >> 21))
 
 
-def spark_class_path(spark: jars.Spark, java: Java) -> list[str]:
-    """Spark's own jars, so that they come before its conf folder.
-
-    A class archive holds only for a class path that starts with jars alone, each of them once.
-    """
-    found = sorted(spark.home.absolute().glob("jars/*.jar")) if class_archive.is_on(java) else []
-    # Spark's launcher, too, puts this one first.
-    return [str(jar) for jar in sorted(found, key=lambda jar: "slf4j-api" not in jar.name)]
-
-
 def is_java_tuned(given: Mapping[str, str], spark: jars.Spark) -> bool:
     """Whether the user has JVM options of their own.
 
@@ -86,8 +75,3 @@ def is_java_tuned(given: Mapping[str, str], spark: jars.Spark) -> bool:
             text = (spark.conf_folder / name).read_text(encoding="utf-8", errors="replace")
             texts += [line for line in text.splitlines() if not line.lstrip().startswith("#")]
     return any(re.search(r"""(^|[\s"'=])(-X|-agent|-javaagent|@)""", text) for text in texts)
-
-
-def java_options(java: Java, class_path: Sequence[str], *, few_rows: bool) -> list[str]:
-    compiler = _FOR_FEW_ROWS if few_rows else _FOR_MANY_ROWS
-    return [*_COLLECTOR, *compiler, *class_archive.java_options(java, class_path)]

@@ -23,6 +23,7 @@ class Ended:
     code: int
     out: str
     err: str
+    left_running: list[str]
 
     def document(self, code=0):
         """Standard output, which must be one JSON document and nothing else."""
@@ -56,17 +57,31 @@ def run(*command, answer="", env=None, cwd=None):
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with started(*command, env=env, cwd=cwd, **pipes) as process:
         out, err = process.communicate(answer, timeout=900)
-    return Ended(process.returncode, out, err)
+        return Ended(process.returncode, out, err, still_running(process))
+
+
+def still_running(process):
+    """The command lines in the session of a process from `started`, as Linux lists them."""
+    found = []
+    for folder in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if os.getsid(int(folder.name)) == process.pid:
+                found.append((folder / "cmdline").read_text().replace("\0", " "))
+    return list(filter(None, found))  # One that has ended, and is not yet reaped, has none.
 
 
 def drift(*arguments, **options):
-    return run(DRIFT, *arguments, **options)
+    ended = run(DRIFT, *arguments, **options)
+    assert ended.left_running == []
+    return ended
 
 
 def submit(*arguments, zone="UTC", options=(), env=None):
     java = ("--driver-java-options", f"-Duser.timezone={zone} {SHORT_LIVED}")
     env = {"DRIFT_PYTHON": sys.executable, "TZ": zone} | (env or {})
-    return run(ROOT / "spark-submit.sh", *java, *options, "--", *arguments, env=env)
+    ended = run(ROOT / "spark-submit.sh", *java, *options, "--", *arguments, env=env)
+    assert ended.left_running == []
+    return ended
 
 
 def settings_for(server, databases, output, **retrieval):

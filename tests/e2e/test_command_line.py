@@ -12,7 +12,7 @@ from tests.e2e.processes import DRIFT, NO_JAVA, drift, saved, started, submit
 
 COMMANDS = [
     *("sync", "plan", "verify", "approve", "rollback", "maintain", "status", "history"),
-    *("report", "doctor", "init", "inspect", "demo", "sandbox"),
+    *("report", "doctor", "init", "inspect", "demo", "sandbox", "class-archive"),
 ]
 
 

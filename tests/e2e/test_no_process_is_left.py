@@ -1,0 +1,87 @@
+"""However a command ends, its JVM ends with it. `drift` and `submit` check that at every call."""
+
+import signal
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tests.e2e.processes import DRIFT, run, saved, settings_for, started, still_running
+
+pytestmark = [
+    pytest.mark.jvm,
+    pytest.mark.skipif(not Path("/proc/self").exists(), reason="lists processes through /proc"),
+]
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+@contextmanager
+def interruptible(*arguments):
+    # A shell has its background jobs ignore the interrupt, and their children inherit that.
+    listening = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with started(DRIFT, *arguments, stdout=subprocess.PIPE, **listening) as process:
+        yield process
+
+
+def has_a_jvm(process):
+    return any(
+        "SparkSubmit --" in line and "launcher.Main" not in line for line in still_running(process)
+    )
+
+
+@pytest.mark.parametrize("command", ["sync", "doctor"])
+def test_a_command_that_cannot_log_in(sqlserver, tmp_path, command):
+    settings = settings_for(sqlserver, ["SalesDb"], {"path": "lake"})
+    settings["source"]["password"] = "Wrong-1"
+
+    ended = run(DRIFT, command, "-c", saved(settings, tmp_path / "drift.yaml"))
+
+    assert (ended.code, ended.left_running) == (3, [])
+    assert "Login failed" in ended.out + ended.err
+    ended.assert_quiet()
+
+
+def test_a_program_that_ran_python_workers():
+    program = (
+        "from drift.engine.session import build_local\n"
+        "print(build_local(iceberg=False).createDataFrame([(7,)], 'n int').first().n)"
+    )
+
+    ended = run(sys.executable, "-c", program)
+
+    assert (ended.out, ended.err, ended.left_running) == ("7\n", "", [])
+
+
+def test_ctrl_c_while_spark_starts(tmp_path):
+    with interruptible("demo", "--path", tmp_path) as demo:
+        wait_until(lambda: has_a_jvm(demo))
+        demo.send_signal(signal.SIGINT)
+
+        assert (demo.wait(120), still_running(demo)) == (130, [])
+
+
+def test_ctrl_c_during_a_sync(tmp_path):
+    with interruptible("demo", "--path", tmp_path) as demo:
+        wait_until(lambda: any(tmp_path.glob("lake/SalesDb*")))
+        assert has_a_jvm(demo)
+        demo.send_signal(signal.SIGINT)
+
+        assert (demo.wait(120), still_running(demo)) == (130, [])
+
+
+def test_the_jvm_of_a_killed_command_ends_by_itself(tmp_path):
+    with interruptible("demo", "--path", tmp_path) as demo:
+        wait_until(lambda: "has 3 rows" in demo.stdout.readline())
+        assert has_a_jvm(demo)
+        demo.kill()
+
+        wait_until(lambda: not still_running(demo))
