@@ -129,10 +129,16 @@ def _start_jvm(conf: SparkConf, output: IO[bytes] | int) -> None:
 
 def stop_jvm() -> None:
     """End the JVM that we started, and wait while it deletes its temporary files."""
+    from pyspark.sql import SparkSession
+
     atexit.unregister(stop_jvm)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # pyspark's would call the JVM.
     with _gateway.proc as jvm:
         try:
+            # Or pyspark's threads print a stack when they lose their connections.
+            if jvm.poll() is None:
+                with suppress(Exception):
+                    SparkSession.active().stop()
             jvm.communicate(timeout=30)
         except (subprocess.TimeoutExpired, KeyboardInterrupt):
             jvm.kill()

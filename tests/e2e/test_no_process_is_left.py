@@ -46,7 +46,7 @@ def test_a_command_that_cannot_log_in(sqlserver, tmp_path, command):
     ended = run(DRIFT, command, "-c", saved(settings, tmp_path / "drift.yaml"))
 
     assert (ended.code, ended.left_running) == (3, [])
-    assert "Login failed" in ended.out + ended.err
+    assert "refused the login sa" in ended.out + ended.err
     ended.assert_quiet()
 
 
