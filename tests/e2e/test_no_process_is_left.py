@@ -1,5 +1,6 @@
 """However a command ends, its JVM ends with it. `drift` and `submit` check that at every call."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.e2e.processes import DRIFT, run, saved, settings_for, started, still_running
+from tests.e2e.processes import DRIFT, ROOT, run, saved, settings_for, started, still_running
 
 pytestmark = [
     pytest.mark.jvm,
@@ -25,10 +26,10 @@ def wait_until(condition):
 
 
 @contextmanager
-def interruptible(*arguments):
+def interruptible(*command, env=None):
     # A shell has its background jobs ignore the interrupt, and their children inherit that.
     listening = {"preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
-    with started(DRIFT, *arguments, stdout=subprocess.PIPE, **listening) as process:
+    with started(*command, env=env, stdout=subprocess.PIPE, **listening) as process:
         yield process
 
 
@@ -62,24 +63,34 @@ def test_a_program_that_ran_python_workers():
 
 
 def test_ctrl_c_while_spark_starts(tmp_path):
-    with interruptible("demo", "--path", tmp_path) as demo:
+    with interruptible(DRIFT, "demo", "--path", tmp_path) as demo:
         wait_until(lambda: has_a_jvm(demo))
-        demo.send_signal(signal.SIGINT)
+        os.killpg(demo.pid, signal.SIGINT)
 
         assert (demo.wait(120), still_running(demo)) == (130, [])
 
 
 def test_ctrl_c_during_a_sync(tmp_path):
-    with interruptible("demo", "--path", tmp_path) as demo:
+    with interruptible(DRIFT, "demo", "--path", tmp_path) as demo:
         wait_until(lambda: any(tmp_path.glob("lake/SalesDb*")))
         assert has_a_jvm(demo)
-        demo.send_signal(signal.SIGINT)
+        os.killpg(demo.pid, signal.SIGINT)
+
+        assert (demo.wait(120), still_running(demo)) == (130, [])
+
+
+def test_ctrl_c_under_spark_submit(tmp_path):
+    command = (ROOT / "spark-submit.sh", "demo", "--path", tmp_path)
+    with interruptible(*command, env={"DRIFT_PYTHON": sys.executable}) as demo:
+        assert demo.stdout.readline().startswith("Starting Spark")
+        assert has_a_jvm(demo)
+        os.killpg(demo.pid, signal.SIGINT)
 
         assert (demo.wait(120), still_running(demo)) == (130, [])
 
 
 def test_the_jvm_of_a_killed_command_ends_by_itself(tmp_path):
-    with interruptible("demo", "--path", tmp_path) as demo:
+    with interruptible(DRIFT, "demo", "--path", tmp_path) as demo:
         wait_until(lambda: "has 3 rows" in demo.stdout.readline())
         assert has_a_jvm(demo)
         demo.kill()
