@@ -57,7 +57,7 @@ def report(
 def doctor(
     config: Config, tables: Tables = None, as_json: Json = False, verbose: Verbose = False
 ) -> int:
-    """Find all that would stop a sync, with the SQL that mends it."""
+    """Find all that would stop a sync, with SQL that mends it."""
     diagnosis = drift.doctor(config, tables=tables)
     show(diagnosis, str(diagnosis), as_json=as_json)
     return 0 if diagnosis.ok else 1 if diagnosis.can_start else 3

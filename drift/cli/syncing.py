@@ -106,5 +106,5 @@ def maintain(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> int:
-    """Compact targets and the control table, and expire old files."""
+    """Compact targets and the control table; expire old files."""
     return _finish(drift.maintain(config, tables=tables, keep_days=keep_days), as_json)
