@@ -1,7 +1,8 @@
 """The columns of a source and of a target."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
+from itertools import count
 from typing import Protocol, TypeVar
 
 from drift.schema.declared import SqlType
@@ -63,3 +64,9 @@ def named(items: Iterable[_Named], name: str) -> _Named | None:
     wanted = name.lower()
     alike = [item for item in items if item.name.lower() == wanted]
     return next((item for item in alike if item.name == name), alike[0] if alike else None)
+
+
+def free_name(name: str, taken: Collection[str]) -> str:
+    """The name, with a number if it is taken. `taken` is in lower case."""
+    names = (name if number == 1 else f"{name}_{number}" for number in count(1))
+    return next(each for each in names if each.lower() not in taken)

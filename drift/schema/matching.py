@@ -2,10 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 
 from drift.schema.changes import Change, DropColumn, in_order
-from drift.schema.columns import Column, Field, Shape, named
+from drift.schema.columns import Column, Field, Shape, free_name, named
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.policy import Policy
 
@@ -85,7 +84,8 @@ def match_columns(
             continue
         name = field.name
         if named(shape.columns, name):
-            name = renames[field.name] = _free_name(field.name, taken)
+            name = renames[field.name] = free_name(f"{field.name}__retired", taken)
+            taken.add(name.lower())
             note = f"the source has a new column of this name; the old values are in {name}"
             events.append(SchemaEvent("replaced", field.name, None, field.type, "keep", note))
         elif just_left:
@@ -130,10 +130,3 @@ def _match(
     if earlier and earlier.column_id == column.column_id:
         return Match(column, named(fields, column.name), previous, outdated=True)
     return Match(column, None, previous)
-
-
-def _free_name(name: str, taken: set[str]) -> str:
-    candidates = (f"{name}__retired" + (f"_{n}" if n > 1 else "") for n in count(1))
-    free = next(candidate for candidate in candidates if candidate.lower() not in taken)
-    taken.add(free.lower())
-    return free

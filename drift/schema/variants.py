@@ -1,9 +1,8 @@
 """Variant columns: where the values go that do not fit their own column."""
 
 from collections.abc import Collection, Iterable
-from itertools import count
 
-from drift.schema.columns import Field
+from drift.schema.columns import Field, free_name
 from drift.schema.types import FLOATS, INTEGER_DIGITS, decimal_parts, holds
 
 _SUFFIXES = {"boolean": "bool", "timestamp_ntz": "timestamp", "string": "text"}
@@ -19,8 +18,7 @@ def variant_for(
     for variant in existing:
         if _suffix(variant.type) == _suffix(type_) and holds(variant.type, incoming):
             return variant
-    names = (f"{column}__v_{_suffix(type_)}" + (f"_{n}" if n > 1 else "") for n in count(1))
-    return Field(next(name for name in names if name.lower() not in taken), type_)
+    return Field(free_name(f"{column}__v_{_suffix(type_)}", taken), type_)
 
 
 def common_type(types: Collection[str]) -> str:
