@@ -1,13 +1,13 @@
-"""YAML as people save it, turned into plain data that remembers its lines.
+"""A settings file or a dict, as plain data that remembers its lines.
 
 Every scalar stays text, and the setting's type decides what it means. So the password 007 and
 the database named no are what they look like.
 """
 
-import codecs
+import json
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -17,25 +17,32 @@ import yaml
 from drift.config.section import Place
 from drift.errors import SettingsError
 
-MAX_BYTES = 1024 * 1024
-MAX_DEPTH = 16
-MAX_VALUES = 200_000
+MAX_BYTES, MAX_DEPTH, MAX_VALUES = 1024 * 1024, 16, 200_000
 
+_UNQUOTED = "unquoted"
 _NULLS = ("", "~", "null", "Null", "NULL")
 _ALWAYS_TEXT = ("name", "user", "password")
 _NUMBER_OR_FLAG = re.compile(r"-?(0|[1-9]\d*)(\.\d+)?|true|false|null")
 _TOO_DEEP = f"the settings are nested more than {MAX_DEPTH} levels deep."
+# By what the faulty line holds, or what PyYAML was reading. Its own words may quote a password.
+_ADVICE = {
+    r"^\s*```": "Remove the ``` lines: they are Markdown's, not part of the settings.",
+    r"\t": "YAML takes spaces, not tabs.",
+    r"\xa0": "The line has a no-break space; use plain spaces.",
+    r"quoted scalar": "Close the quotes, and use single ones around a backslash.",
+    r"[:-] +(\[.*\]\.|[*&!@%`|>])": "Put quotes around a value that starts with a symbol.",
+    r"a flow": "Close each [ and {. Inside them, put quotes around a value with [ ] { } * or ?.",
+    r"": "Check the indentation and the ': ' after the key, or put the value in quotes.",
+}
 
 
 @dataclass
 class Document:
     name: str
-    # Where relative paths start.
-    folder: Path
+    folder: Path  # where relative paths start
     data: Any = None
     lines: dict[Place, int] = field(default_factory=dict)
-    # Mistakes that did not stop the reading, as (line, message).
-    flaws: list[tuple[int, str]] = field(default_factory=list)
+    mistakes: list[tuple[int, str]] = field(default_factory=list)  # each with its line, or 0
 
     def line_of(self, place: Place) -> int:
         """The line of a value, or of its nearest section if it is absent. 0 with no file."""
@@ -43,27 +50,27 @@ class Document:
             place = place[:-1]
         return self.lines.get(place, 0)
 
-    def cite(self, line: int, message: str) -> str:
-        return f"{self.name}:{line}: {message}" if line else f"{self.name}: {message}"
+    def error(self, *last: tuple[int, str]) -> SettingsError:
+        found = sorted(dict.fromkeys([*self.mistakes, *last]), key=lambda mistake: mistake[0])
+        return SettingsError([f"{self.name}{f':{n}' if n else ''}: {text}" for n, text in found])
 
-    def refuse(self, line: int, message: str) -> SettingsError:
-        return SettingsError([self.cite(*flaw) for flaw in (*self.flaws, (line, message))])
+
+def decode(content: bytes) -> str:
+    """YAML 1.2 has JSON's encodings. PyYAML knows fewer, and a secret's file is not YAML."""
+    return content.decode(json.detect_encoding(content))
 
 
 def from_mapping(mapping: Mapping[str, Any]) -> Document:
-    document = Document("settings", Path.cwd())
-
     def copy(value: Any, depth: int) -> Any:
         if depth > MAX_DEPTH:
-            raise document.refuse(0, _TOO_DEEP)
+            raise SettingsError([f"settings: {_TOO_DEEP}"])
         if isinstance(value, Mapping):
             return {str(key): copy(item, depth + 1) for key, item in value.items()}
         if isinstance(value, list | tuple | set | frozenset):
             return [copy(item, depth + 1) for item in value]
         return os.fspath(value) if isinstance(value, os.PathLike) else value
 
-    document.data = copy(mapping, 0)
-    return document
+    return Document("settings", Path.cwd(), copy(mapping, 0))
 
 
 def from_file(path: str | os.PathLike[str]) -> Document:
@@ -71,166 +78,113 @@ def from_file(path: str | os.PathLike[str]) -> Document:
     try:
         with open(path, "rb") as file:
             content = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        raise document.refuse(0, f"cannot read the settings: {error.strerror}.") from None
-    if len(content) > MAX_BYTES:
-        raise document.refuse(1, "the file is over the limit of 1 MB. Name tables by pattern.")
-    try:
+        if len(content) > MAX_BYTES:
+            raise document.error((1, "the file is over the limit of 1 MB. Name tables by pattern."))
+        # Windows tools may double the \r, and end a file with Ctrl-Z.
         text = decode(content).replace("\r\n", "\n").rstrip("\x1a")
+        document.data = _Loader(text, document).read()
+        return document
+    except OSError as error:
+        mistake = 0, f"cannot read the settings: {error.strerror}."
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise document.refuse(line, "this is not UTF-8 or UTF-16. Save it as UTF-8.") from None
-
-    try:
-        document.data = _Reader(document, text).read()
-    except yaml.YAMLError as error:
-        refusal = document.refuse(*_explain(error, text))
-    else:
-        return document
-    # Raised out here, since YAML's error quotes the line and must not ride along as context.
-    raise refusal
+        mistake = line, "this is not UTF-8 or UTF-16. Save it as UTF-8."
+    except yaml.reader.ReaderError as error:
+        mistake = text.count("\n", 0, error.position) + 1, "remove the control character here."
+    except yaml.MarkedYAMLError as error:
+        mistake = _explain(error, text)
+    # Raised out here, since those errors hold the file's text and must not ride along as context.
+    raise document.error(mistake)
 
 
-def decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return content.decode("utf-32")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16")
-    if b"\0" in content[:2]:
-        return content.decode("utf-16-be" if content[0] == 0 else "utf-16-le")
-    return content.decode("utf-8-sig")
+def _explain(error: Any, text: str) -> tuple[int, str]:
+    is_unfinished = re.search("simple key|quoted scalar", error.context or "")
+    number = (error.context_mark if is_unfinished else error.problem_mark).line + 1
+    lines = ["", *text.splitlines(), ""]
+    # After a no-break space, PyYAML stumbles only on the next line.
+    if ":\xa0" in lines[number - 1] and "\xa0" not in lines[number]:
+        number -= 1
+    clues = f"{lines[number]}\n{error.context}"
+    advice = next(advice for sign, advice in _ADVICE.items() if re.search(sign, clues))
+    return number, f"this is not valid YAML. {advice}"
 
 
-def _explain(error: yaml.YAMLError, text: str) -> tuple[int, str]:
-    """Say what is wrong without quoting the file, which may hold a password."""
-    if isinstance(error, yaml.reader.ReaderError):
-        return text.count("\n", 0, error.position) + 1, "remove the control character here."
-    mark = getattr(error, "problem_mark", None)
-    context = getattr(error, "context", None) or ""
-    if "simple key" in context or "quoted scalar" in context:
-        mark = getattr(error, "context_mark", mark)
-    number = mark.line if mark else 0
-    line = "".join(text.splitlines()[number : number + 1])
-    # YAML may stumble only on the line after the one at fault.
-    above = "".join(text.splitlines()[max(number - 1, 0) : number])
-    if ":\xa0" in above and "\xa0" not in line:
-        number, line = number - 1, above
-    if line.lstrip().startswith("```"):
-        advice = "Remove the ``` lines: they are Markdown's, not part of the settings."
-    elif "\t" in line:
-        advice = "YAML takes spaces, not tabs."
-    elif "\xa0" in line:
-        advice = "The line has a no-break space; use plain spaces."
-    elif "quoted scalar" in context:
-        advice = "Close the quotes, and use single ones around a backslash."
-    elif re.search(r"(:|-) +(\[.*\]\.|[*&!@%`|>])", line):
-        advice = "Put quotes around a value that starts with [, * or another symbol."
-    elif "flow" in context:
-        advice = "Close each [ and {. Inside them, put quotes around a value with [ ] { } or ?."
-    else:
-        advice = "Check the indentation and the ': ' after the key, or put the value in quotes."
-    return number + 1, f"this is not valid YAML. {advice}"
+class _Loader(yaml.BaseLoader):
+    """PyYAML builds the nodes. What a scalar means depends on its place among them."""
 
-
-def _is_argument(place: Place) -> bool:
-    """An expectation's arguments have no type that we know, so their spelling decides."""
-    return "expectations" in place[:-1] and place[-1] != "column"
-
-
-@dataclass(frozen=True)
-class _Node:
-    line: int
-    # Keys map to the line they stand on and their value.
-    value: "str | list[_Node] | dict[str, tuple[int, _Node]]"
-    is_bare: bool = False
-
-
-class _Reader:
-    """Builds from YAML's events, so that limits apply before anything grows."""
-
-    def __init__(self, document: Document, text: str) -> None:
+    def __init__(self, text: str, document: Document) -> None:
+        super().__init__(text)
         self.document = document
-        self.events: Iterator[Any] = yaml.parse(text, Loader=yaml.SafeLoader)
-        self.anchors: dict[str, _Node] = {}
-        self.count = 0
 
     def read(self) -> Any:
-        roots = [
-            self._node(next(self.events), 0)
-            for event in self.events
-            if isinstance(event, yaml.DocumentStartEvent)
-        ]
+        roots: list[Any] = []
+        try:
+            while self.check_node():
+                roots.append(self.get_node())
+        except RecursionError:
+            raise self.document.error((self.line + 1, _TOO_DEEP)) from None
         roots = [root for root in roots if root.value != ""]
         if not roots:
-            raise self.document.refuse(1, "the file holds no settings.")
+            raise self.document.error((1, "the file holds no settings."))
         if len(roots) > 1:
-            raise self.document.refuse(roots[1].line, "a second document starts here. Remove ---.")
-        return self._plain(roots[0], ())
+            raise self._error(roots[1], "a second document starts here. Remove ---.")
+        return self._data(roots[0], ())
 
-    def _spend(self, values: int, *, depth: int, line: int) -> None:
-        self.count += values
-        if depth > MAX_DEPTH:
-            raise self.document.refuse(line, _TOO_DEEP)
-        if self.count > MAX_VALUES:
-            raise self.document.refuse(line, f"aliases expand to over {MAX_VALUES:,} values.")
+    def resolve(self, kind: Any, value: Any, implicit: Any) -> str:
+        return _UNQUOTED if kind is yaml.ScalarNode and implicit[0] else ""
 
-    def _node(self, event: Any, depth: int) -> _Node:
-        line = event.start_mark.line + 1
-        self._spend(0, depth=depth, line=line)
-        if isinstance(event, yaml.AliasEvent):
-            if event.anchor is None or event.anchor not in self.anchors:
-                raise self.document.refuse(line, "put quotes around a value that starts with *.")
-            return self.anchors[event.anchor]
-        if event.tag and not re.fullmatch(r"tag:yaml.org,2002:(str|int|bool|seq|map)", event.tag):
-            raise self.document.refuse(line, "put quotes around a value that starts with !.")
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event = self.peek_event()  # type: ignore[no-untyped-call]
+        if not isinstance(event, yaml.AliasEvent):
+            self.anchors.pop(event.anchor, None)  # YAML lets an anchor be used again
+            if event.tag and not re.fullmatch(r".*2002:(str|int|bool|seq|map)", event.tag):
+                raise self._error(event, "put quotes around a value that starts with !.")
+        return super().compose_node(parent, index)
 
-        if isinstance(event, yaml.ScalarEvent):
-            node = _Node(line, event.value, is_bare=event.style is None and not event.tag)
-        elif isinstance(event, yaml.SequenceStartEvent):
-            node = _Node(line, list(self._children(depth)))
-        else:
-            node = _Node(line, self._mapping(self._children(depth)))
-        if event.anchor:
-            self.anchors[event.anchor] = node
+    def compose_mapping_node(self, anchor: Any) -> Any:
+        """PyYAML would pass over a repeated key, and its versions differ on a repeated <<."""
+        node = super().compose_mapping_node(anchor)
+        own: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        for key, value in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self._error(key, "put quotes around a key with [ or {.")
+            if (key.tag, key.value) == (_UNQUOTED, "<<"):
+                for base in value.value if isinstance(value, yaml.SequenceNode) else [value]:
+                    if not isinstance(base, yaml.MappingNode):
+                        raise self._error(key, "<< takes sections, as in <<: *name.")
+                    merged = {pair[0].value: pair for pair in base.value} | merged
+            elif key.value in own:
+                message = f"{key.value} is repeated: it is also on line {_line(own[key.value][0])}."
+                self.document.mistakes.append((_line(key), message))
+            else:
+                own[key.value] = key, value
+        node.value = list((merged | own).values())
         return node
 
-    def _children(self, depth: int) -> Iterator[_Node]:
-        while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
-            yield self._node(event, depth + 1)
+    def _data(self, node: yaml.Node, place: Place, key: yaml.Node | None = None) -> Any:
+        self.document.lines.setdefault(place, _line(key or node))
+        if len(place) > MAX_DEPTH:
+            raise self._error(node, _TOO_DEEP)
+        if len(self.document.lines) > MAX_VALUES:
+            raise self._error(node, f"aliases expand to over {MAX_VALUES:,} values.")
+        if isinstance(node, yaml.MappingNode):
+            return {k.value: self._data(item, (*place, k.value), k) for k, item in node.value}
+        if isinstance(node, yaml.SequenceNode):
+            return [self._data(item, (*place, index)) for index, item in enumerate(node.value)]
+        return _unquoted(node.value, place) if node.tag == _UNQUOTED and place else node.value
 
-    def _mapping(self, children: Iterator[_Node]) -> dict[str, tuple[int, _Node]]:
-        own: dict[str, tuple[int, _Node]] = {}
-        merged: dict[str, tuple[int, _Node]] = {}
-        for key in children:
-            value = next(children)
-            if not isinstance(key.value, str):
-                raise self.document.refuse(key.line, "put quotes around a key with [ or {.")
-            if key.value == "<<" and key.is_bare:
-                for base in value.value if isinstance(value.value, list) else [value]:
-                    if not isinstance(base.value, dict):
-                        raise self.document.refuse(key.line, "<< takes sections, as in <<: *name.")
-                    self._spend(len(base.value), depth=0, line=key.line)
-                    merged = base.value | merged
-            elif key.value in own:
-                message = f"{key.value} is repeated: it is also on line {own[key.value][0]}."
-                self.document.flaws.append((key.line, message))
-            else:
-                own[key.value] = (key.line, value)
-        return merged | own
+    def _error(self, node: Any, message: str) -> SettingsError:
+        return self.document.error((_line(node), message))
 
-    def _plain(self, node: _Node, place: Place) -> Any:
-        self._spend(1, depth=len(place), line=node.line)
-        if isinstance(node.value, str) and node.is_bare and _is_argument(place):
-            return (
-                yaml.safe_load(node.value) if _NUMBER_OR_FLAG.fullmatch(node.value) else node.value
-            )
-        if isinstance(node.value, str):
-            is_text = bool(place) and (isinstance(place[-1], int) or place[-1] in _ALWAYS_TEXT)
-            return None if node.is_bare and node.value in _NULLS and not is_text else node.value
-        if isinstance(node.value, list):
-            return [self._at((*place, i), item.line, item) for i, item in enumerate(node.value)]
-        return {key: self._at((*place, key), *entry) for key, entry in node.value.items()}
 
-    def _at(self, place: Place, line: int, node: _Node) -> Any:
-        self.document.lines[place] = line
-        return self._plain(node, place)
+def _unquoted(text: str, place: Place) -> Any:
+    if "expectations" in place[:-1] and place[-1] != "column":
+        # An expectation's arguments have no type that we know, so their spelling decides.
+        return yaml.safe_load(text) if _NUMBER_OR_FLAG.fullmatch(text) else text
+    is_text = isinstance(place[-1], int) or place[-1] in _ALWAYS_TEXT
+    return None if text in _NULLS and not is_text else text
+
+
+def _line(node: Any) -> int:
+    return int(node.start_mark.line) + 1

@@ -1,22 +1,20 @@
-"""Load settings, and report all that is wrong with them at once, line by line."""
+"""Load settings, and report what is wrong with them, line by line."""
 
 import os
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from drift.config.databases import Database, DataRetrieval
-from drift.config.document import Document, from_file, from_mapping
+from drift.config.document import from_file, from_mapping
 from drift.config.notifications import Notification
 from drift.config.secrets import LOCAL_KINDS, VAULT_KINDS, References
 from drift.config.section import Conflicts, Place, Problem, Section, nearest, offer
 from drift.config.settings import Output, Settings, Source, State
 from drift.config.tables import TableEntry
-from drift.errors import SettingsError
 
 _SECTIONS: dict[str, type[Section]] = {
     "": Settings,
@@ -60,38 +58,16 @@ def load_settings(
         _drop_checks(document.data.get("data_retrieval"))
     references = References(document.folder)
     problems = list(_expand_references(document.data, references))
-    suspects = {_key_of(problem.place) for problem in problems}
-    guesses: set[str] = set()
-
-    # A section's cross-checks run only once its values are valid, so bad values are taken out
-    # and the rest is tried again. What their absence alone causes is not reported.
-    while True:
-        removed = [_remove(document.data, problem.place) for problem in problems]
-        try:
-            settings = Settings.model_validate(document.data, context=references)
-        except ValidationError as error:
-            errors = error.errors(include_url=False)
-        else:
-            if problems or document.flaws:
-                break
-            return settings
-
-        guesses |= {guess for error in errors for guess in _meant(error)}
-        found = [
-            problem
-            for error in errors
-            if not (error["type"] == "missing" and error["loc"][-1] in guesses)
-            for problem in _explain(error)
-            if problem not in problems
-            and not _follows_from(problem, problems, suspects | {*guesses}, error)
-        ]
-        suspects |= guesses | {
-            _key_of(error["loc"]) for error in errors if not _is_cross_check(error)
-        }
-        problems += found
-        if not found and not any(removed):
-            break
-    raise _report(document, problems)
+    try:
+        settings = Settings.model_validate(document.data, context=references)
+    except ValidationError as error:
+        problems += _explain_all(error.errors(), unread=[each.place for each in problems])
+    for each in problems:
+        message = f"{_label(each.place, has_line=bool(document.lines))}: {each.message}"
+        document.mistakes.append((document.line_of(each.place), message.removeprefix(": ")))
+    if document.mistakes:
+        raise document.error()
+    return settings
 
 
 def _drop_checks(section: Any) -> None:
@@ -121,6 +97,17 @@ def _expand_references(data: Any, references: References) -> Iterator[Problem]:
             yield from walk(data, section, (section,))
 
 
+def _explain_all(errors: list[ErrorDetails], *, unread: list[Place]) -> Iterator[Problem]:
+    """One mistake gets one message: a misspelt key is not missing too, nor a reference invalid."""
+    unknown = (error["loc"] for error in errors if error["type"] == "extra_forbidden")
+    meant = {(*place[:-1], key) for place in unknown for key in nearest(*_key_and_choices(place))}
+    for error in errors:
+        place = error["loc"]
+        is_misspelt = error["type"] == "missing" and place in meant
+        if not is_misspelt and not any(place[: len(each)] == each for each in unread):
+            yield from _explain(error)
+
+
 def _explain(error: ErrorDetails) -> Iterator[Problem]:
     """Pydantic's error in our words. No value from under source is ever repeated."""
     place, kind = error["loc"], error["type"]
@@ -148,59 +135,25 @@ def _explain(error: ErrorDetails) -> Iterator[Problem]:
 
 
 def _advise_on_key(place: Place) -> str:
-    key = str(place[-1])
+    key, valid = _key_and_choices(place)
     homes = [name or "no section" for name, model in _SECTIONS.items() if key in model.valid_keys()]
     if homes:
         return f"It belongs under {' or '.join(homes)}: check its indentation."
     if "\xa0" in key:
         return "It has a no-break space; use plain spaces."
-    valid = _SECTIONS[_key_of(place[:-1])].valid_keys()
     return "".join(f"Did you mean {k}?" for k in nearest(key, valid)) or offer(key, valid)
 
 
-def _meant(error: ErrorDetails) -> tuple[str, ...]:
-    if error["type"] != "extra_forbidden":
-        return ()
-    return nearest(str(error["loc"][-1]), _SECTIONS[_key_of(error["loc"][:-1])].valid_keys())
-
-
-def _is_cross_check(error: ErrorDetails) -> bool:
-    return error["type"] == "value_error" and _key_of(error["loc"]) in _SECTIONS
-
-
-def _follows_from(
-    problem: Problem, known: list[Problem], suspects: set[str], error: ErrorDetails
-) -> bool:
-    if error["type"] == "missing":
-        return any(each.place[: len(problem.place)] == problem.place for each in known)
-    return _is_cross_check(error) and not suspects.isdisjoint(re.findall(r"\w+", problem.message))
+def _key_and_choices(place: Place) -> tuple[str, list[str]]:
+    return str(place[-1]), _SECTIONS[_key_of(place[:-1])].valid_keys()
 
 
 def _key_of(place: Place) -> str:
     return next((step for step in reversed(place) if isinstance(step, str)), "")
 
 
-def _remove(data: Any, place: Place) -> bool:
-    """Take out the setting that holds a bad value, unless it is a whole section."""
-    with suppress(LookupError, TypeError):
-        for step in place:
-            if isinstance(data, dict) and not (step in _SECTIONS and step in data):
-                del data[step]
-                return True
-            data = data[step]
-    return False
-
-
-def _report(document: Document, problems: list[Problem]) -> SettingsError:
-    def label(place: Place) -> str:
-        # A line number finds the table; without one, it takes the whole way there.
-        if document.lines and place[:1] == ("data_retrieval",):
-            return _key_of(place)
-        return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in place)[1:]
-
-    lines = document.flaws + [
-        (document.line_of(each.place), f"{label(each.place)}: {each.message}".removeprefix(": "))
-        for each in problems
-    ]
-    lines.sort(key=lambda line: line[0])
-    return SettingsError([document.cite(*line) for line in dict.fromkeys(lines)])
+def _label(place: Place, *, has_line: bool) -> str:
+    # A line number finds the table; without one, it takes the whole way there.
+    if has_line and place[:1] == ("data_retrieval",):
+        return _key_of(place)
+    return "".join(f"[{s}]" if isinstance(s, int) else f".{s}" for s in place)[1:]

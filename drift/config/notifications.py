@@ -4,7 +4,7 @@ import re
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-from pydantic import SecretStr, field_validator, model_validator
+from pydantic import SecretStr, ValidationInfo, field_validator, model_validator
 
 from drift.config.secrets import looks_secret
 from drift.config.section import Section
@@ -62,19 +62,13 @@ class Notification(Filter):
     def _url_alone(cls, data: Any) -> Any:
         return {"url": data} if isinstance(data, str) else data
 
-    @field_validator("url")
+    @field_validator("url", "webhook")
     @classmethod
-    def _has_a_scheme(cls, url: SecretStr) -> SecretStr:
-        text = url.get_secret_value().strip()
-        if not re.match(r"[A-Za-z][\w+.-]*://\S", text):
+    def _is_an_address(cls, address: SecretStr, info: ValidationInfo) -> SecretStr:
+        text = address.get_secret_value().strip()
+        if info.field_name == "url" and not re.match(r"[A-Za-z][\w+.-]*://\S", text):
             raise ValueError("expected an Apprise URL, such as slack://... or mailto://....")
-        return SecretStr(text)
-
-    @field_validator("webhook")
-    @classmethod
-    def _is_http(cls, webhook: SecretStr) -> SecretStr:
-        text = webhook.get_secret_value().strip()
-        if not re.fullmatch(r"https?://[^\s/?#]\S*", text, re.IGNORECASE):
+        if info.field_name == "webhook" and not re.fullmatch(r"(?i)https?://[^\s/?#]\S*", text):
             raise ValueError("expected a URL that starts with https:// or http://.")
         return SecretStr(text)
 

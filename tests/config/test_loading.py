@@ -81,7 +81,23 @@ def test_anchors_share_settings(load):
     assert [(table.name, table.write) for table in tables] == [("A", "append"), ("B", "append")]
 
 
-def test_all_problems_come_together(tmp_path, monkeypatch):
+def test_an_anchor_can_be_used_again_and_the_first_merge_wins(load):
+    entries = (
+        "        - &a {name: A, write: merge}\n"
+        "        - &a {name: B, write: append}\n"
+        "        - &c {name: C, write: merge, read: full}\n"
+        "        - {<<: *a, <<: *c, name: D}\n"
+        "        - {<<: [*a, *c], name: E}\n"
+    )
+    tables = load(TABLE, entries).databases[0].tables
+    assert [(table.write, table.read) for table in tables[3:]] == [("append", "full")] * 2
+
+
+def test_empty_documents_and_a_final_ctrl_z_are_passed_over(load):
+    assert load("source:", "---\n---\nsource:") == load(TABLE, TABLE + "---\n\x1a") == load()
+
+
+def test_bad_values_come_together(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("ABSENT", raising=False)
     Path("s.yaml").write_text("""\
@@ -112,10 +128,17 @@ data_retrieval:
         "s.yaml:3: source.user: the environment variable ABSENT is not set.",
         "s.yaml:5: source.port: it should be greater than or equal to 1.",
         "s.yaml:8: write: apend is not valid. Did you mean append? Choose from: merge, append.",
-        "s.yaml:13: read: watermark needs a watermark_column.",
         "s.yaml:15: backfill: expected true or false.",
         "s.yaml:16: backfill is repeated: it is also on line 15.",
     )
+
+
+def test_contradictions_come_together_once_the_values_are_valid(problems):
+    entries = "        - {name: A, read: watermark}\n        - {name: B, all_columns: false}\n"
+    assert problems(TABLE, entries) == [
+        "s.yaml:12: read: watermark needs a watermark_column.",
+        "s.yaml:13: all_columns: false needs a list of columns.",
+    ]
 
 
 MISTAKES = {
@@ -140,6 +163,14 @@ MISTAKES = {
     "database twice": (TABLE, TABLE + "    - {name: salesdb, tables: T}\n", 13, "listed twice"),
     "minutes or months": (TABLE, TABLE + "      schema_refresh_mode: 30m\n", 13, "could mean"),
     "second document": (TABLE, TABLE + "---\na: b\n", 14, "second document"),
+    "unset variable": ("sql.example.com", "${env:DRIFT_ABSENT}", 2, "DRIFT_ABSENT is not set"),
+    "unknown anchor": ("dbo.Größe", "*Log", 12, "Put quotes around"),
+    "tag": ("hunter2", "! hunter2", 4, "starts with !"),
+    "merge of text": ("./lake", "./lake\n  <<: lake", 7, "<< takes sections"),
+    "open quote": ("reader", "'reader", 3, "Close the quotes"),
+    "open bracket": (TABLE, "        - {name: A", 12, "Close each [ and {"),
+    "control character": ("reader", "rea\x07der", 3, "control character"),
+    "anchor in itself": ("./lake", "&a [*a]", 6, "more than 16 levels"),
     "too deep": ("./lake", "[" * 5000, 6, "more than 16 levels"),
     "too large": ("./lake", "x" * 1_100_000, 1, "limit of 1 MB"),
 }
