@@ -135,11 +135,14 @@ class _Loader(yaml.BaseLoader):
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         event = self.peek_event()  # type: ignore[no-untyped-call]
-        if not isinstance(event, yaml.AliasEvent):
-            self.anchors.pop(event.anchor, None)  # YAML lets an anchor be used again
-            if event.tag and not re.fullmatch(r".*2002:(str|int|bool|seq|map)", event.tag):
-                raise self._error(event, "put quotes around a value that starts with !.")
-        return super().compose_node(parent, index)
+        if isinstance(event, yaml.AliasEvent):
+            return super().compose_node(parent, index)
+        if event.tag and not re.fullmatch(r"tag:yaml.org,2002:(str|int|bool|seq|map)", event.tag):
+            raise self._error(event, "put quotes around a value that starts with !.")
+        # An anchor may be defined again, which PyYAML would refuse. The last to end counts.
+        self.anchors.pop(event.anchor, None)
+        self.anchors[event.anchor] = node = super().compose_node(parent, index)
+        return node
 
     def compose_mapping_node(self, anchor: Any) -> Any:
         """PyYAML would pass over a repeated key, and its versions differ on a repeated <<."""
