@@ -1,0 +1,269 @@
+# The public interface, which test_public_interface.py holds the product to.
+# Add what is new by hand. Programs rely on what is here, so remove nothing.
+# A key that names several owners gives its items to each of them.
+
+# =... marks an optional argument.
+exports:
+  drift:
+    - Alert
+    - DataValidationError
+    - DriftError
+    - RunResult
+    - SchemaEvent
+    - Settings
+    - SettingsError
+    - StartError
+    - TableError
+    - TableResult
+    - TablesFailed
+    - approve(settings, table, *, spark=..., reason=..., by=..., confirm=...)
+    - doctor(settings, *, spark=..., tables=...)
+    - history(settings, table=..., *, spark=..., tables=...)
+    - init(path=..., *, host, port=..., user=..., password=..., options=..., databases=...,
+      tables=..., lake=..., format=..., force=..., spark=...)
+    - inspect(settings, table, *, rows=...)
+    - load_settings(source, *, offline=...)
+    - maintain(settings, *, spark=..., tables=..., keep_days=...)
+    - plan(settings, *, spark=..., tables=...)
+    - report(settings, output=..., *, spark=..., tables=...)
+    - rollback(settings, table, *, spark=..., confirm=...)
+    - status(settings, *, spark=..., tables=...)
+    - sync(settings, *, spark=..., tables=..., dry_run=..., reload=..., adopt=..., replay=...,
+      on_event=...)
+    - verify(settings, *, spark=..., tables=..., repair=...)
+    - write(df, target, *, format=..., state=..., features=..., complete=..., batch_id=...,
+      replay=..., adopt=..., dry_run=..., on_event=..., **table_settings)
+  drift.sandbox:
+    - Sandbox
+
+# name=value is a value that the attribute can have.
+classes:
+  Alert:
+    - __init__(id, kind, run_id, at, table=..., status=..., message=..., schema_update=...,
+      expires_at=..., owner=..., layer=...)
+    - at
+    - expires_at
+    - id
+    - kind
+    - kind=expiring
+    - kind=failed
+    - kind=held
+    - kind=not_started
+    - kind=schema_change
+    - layer
+    - message
+    - owner
+    - run_id
+    - schema_update
+    - status
+    - table
+    - to_dict()
+  DataValidationError:
+    ["__init__(message, *, table, column, contract)", column, contract, is a DriftError,
+     is a TableError, table]
+  RunResult:
+    ["__init__(run_id, tables=..., pending_drift=..., dry_run=..., warnings=..., seconds=...)",
+     dry_run, ok, pending_drift, raise_for_failures(), run_id, seconds, tables, to_dict(), warnings]
+  SchemaEvent:
+    ["__init__(kind, column=..., source_type=..., target_type=..., action=..., note=...)", action,
+     column, kind, kind=added, kind=adopted, kind=approved, kind=backfilled, kind=cleared,
+     kind=created, kind=dropped, kind=folded, kind=incompatible, kind=key, kind=narrower,
+     kind=protocol, kind=reader, kind=reloaded, kind=renamed, kind=replaced, kind=retired,
+     kind=rolled_back, kind=safe, kind=widened, note, source_type, target_type]
+  Settings:
+    [data_retrieval, databases, notifications, output, redact(text), source, state, valid_keys()]
+  SettingsError: [__init__(problems), is a DriftError, problems]
+  StartError: [is a DriftError]
+  TableError: [is a DriftError]
+  TableResult:
+    - __init__(table, target=..., status=..., read=..., read_reason=..., rows_read=...,
+      rows_written=..., rows_deleted=..., rows_quarantined=..., table_created=...,
+      columns_added=..., columns_dropped=..., schema_update=..., steps=..., caveats=..., error=...,
+      seconds=..., children=...)
+    - caveats
+    - children
+    - columns_added
+    - columns_dropped
+    - error
+    - exception
+    - ok
+    - read
+    - read_reason
+    - rows_deleted
+    - rows_quarantined
+    - rows_read
+    - rows_written
+    - schema_update
+    - seconds
+    - status
+    - status=differs
+    - status=failed
+    - status=held
+    - status=ok
+    - status=unchanged
+    - steps
+    - table
+    - table_created
+    - target
+  TablesFailed: [__init__(errors), errors, is a DriftError]
+  Sandbox:
+    - __enter__()
+    - __exit__(*details)
+    - __init__(*, password, port=..., log_queries=...)
+    - advance_clock(by)
+    - after_query(matching, callback, times=...)
+    - backup(db)
+    - before_query(matching, callback, times=...)
+    - cleanup_cdc(db)
+    - cleanup_change_tracking(db, table=...)
+    - clear_hooks()
+    - connection_type
+    - cut_connection(matching, after_rows=..., times=...)
+    - fail_query(matching, number, times=...)
+    - host
+    - password
+    - pause_capture(db)
+    - peak_connections(application)
+    - port
+    - query_log
+    - reset_peak()
+    - restore(db, backup)
+    - resume_capture(db)
+    - start()
+    - stop()
+    - user
+
+commands:
+  sync:
+    [--config -c VALUE required, --tables VALUE repeated, --dry-run, --reload, --adopt, --replay,
+     --diagnose, --json, --verbose -v]
+  plan: [--config -c VALUE required, --tables VALUE repeated, --check, --json, --verbose -v]
+  verify: [--config -c VALUE required, --tables VALUE repeated, --repair, --json, --verbose -v]
+  approve: [TABLE, --config -c VALUE required, --reason VALUE, --yes -y, --json, --verbose -v]
+  rollback: [TABLE, --config -c VALUE required, --yes -y, --json, --verbose -v]
+  maintain:
+    [--config -c VALUE required, --tables VALUE repeated, --keep-days VALUE, --json, --verbose -v]
+  status: [--config -c VALUE required, --tables VALUE repeated, --json, --verbose -v]
+  history:
+    [--config -c VALUE required, TABLE optional, --tables VALUE repeated, --json, --verbose -v]
+  report:
+    [--config -c VALUE required, --output -o VALUE, --tables VALUE repeated, --json, --verbose -v]
+  doctor: [--config -c VALUE required, --tables VALUE repeated, --json, --verbose -v]
+  init:
+    [--host VALUE required, --config -c VALUE, --port VALUE, --user VALUE, --password-env VALUE,
+     --option VALUE repeated, --database VALUE repeated, --tables VALUE repeated, --lake VALUE,
+     --format VALUE, --force, --json, --verbose -v]
+  inspect: [TABLE, --config -c VALUE required, --rows VALUE, --json, --verbose -v]
+  demo: [--format delta|iceberg, --path VALUE, --json, --verbose -v]
+  sandbox: [--password VALUE required, --port VALUE, --json]
+  drift:
+    [--version, -h, --help, sync, plan, verify, approve, rollback, maintain, status, history,
+     report, doctor, init, inspect, demo, sandbox]
+
+# By section. name=value is a choice.
+settings:
+  data_retrieval, databases, tables:
+    [on_schema_drift_action, on_schema_drift_action=fail, on_schema_drift_action=coerce_to_target,
+     on_schema_drift_action=migrate_target, on_schema_drift_action=add_variant_column,
+     on_schema_drift_action_handling, on_schema_drift_action_handling=fail_once,
+     on_schema_drift_action_handling=do_schema_drift_action,
+     on_schema_drift_action_handling=do_nothing, on_schema_drift_action_handling=require_approval,
+     read, read=auto, read=change_tracking, read=cdc, read=watermark, read=full, watermark_column,
+     lookback, cdc_max_lag, write, write=merge, write=append, on_delete, on_delete=delete,
+     on_delete=mark, on_delete=ignore, on_widening, on_widening=align, on_widening=migrate,
+     on_rename, on_rename=add_column, on_rename=follow, on_rename=fail, on_changes_lost,
+     on_changes_lost=reload, on_changes_lost=fail, hold_above_rows, stage_above_rows, backfill,
+     drop_extra_columns, allow_masked, all_columns, columns, exclude_columns, primary_key,
+     partition_by, where, type_overrides, schema_contract, layer, layer=bronze, layer=silver,
+     layer=gold, model, expectations, on_expectation_failure, on_expectation_failure=fail,
+     on_expectation_failure=warn, json_columns, max_depth, children, owner]
+  top: [source required, output required, state, notifications, data_retrieval required]
+  source:
+    [host required, port, user, password, options, max_connections, login_timeout, lock_timeout,
+     query_timeout, retries]
+  output:
+    [format, format=delta, format=iceberg, path, catalog, schema, features, features=column_mapping,
+     features=type_widening, features=deletion_vectors]
+  state: [path, table]
+  notifications:
+    [tables, owner, layer, layer=bronze, layer=silver, layer=gold, kinds, kinds=failed, kinds=held,
+     kinds=not_started, kinds=expiring, kinds=schema_change, kinds=created, kinds=added,
+     kinds=retired, kinds=dropped, kinds=renamed, kinds=replaced, kinds=folded, kinds=safe,
+     kinds=narrower, kinds=widened, kinds=incompatible, kinds=cleared, kinds=backfilled,
+     kinds=protocol, kinds=reloaded, kinds=reader, kinds=key, kinds=adopted, kinds=approved,
+     kinds=rolled_back, url, webhook]
+  data_retrieval: [schema_refresh_mode, databases required]
+  databases: [schema_refresh_mode, name required, tables required, exclude_tables]
+  tables: [name required, destination]
+
+# Values of the settings that have a syntax of their own. Each must load.
+spellings:
+  schema_refresh_mode: [always, never, table_changed, 12H, 1D, 2W, 1M]
+  schema_contract:
+    [evolve, freeze, discard_row, discard_value, {tables: freeze}, {columns: freeze},
+     {data_type: freeze}]
+  children:
+    - {doc__items: {schema_contract: freeze}}
+    - {doc__items: {model: "tests.test_public_interface:Item"}}
+  lookback:
+    [1000, 1s, 1sec, 1second, 2seconds, 1m, 1min, 1minute, 2minutes, 1h, 1hour, 2hours, 1d, 1day,
+     2days]
+  type_overrides:
+    [{A: boolean}, {A: tinyint}, {A: smallint}, {A: int}, {A: bigint}, {A: float}, {A: double},
+     {A: "decimal(9,2)"}, {A: string}, {A: binary}, {A: date}, {A: timestamp_ntz}, {A: timestamp},
+     {A: bool}, {A: byte}, {A: short}, {A: integer}, {A: long}, {A: real}, {A: str}, {A: text},
+     {A: varchar}, {A: timestamp_ltz}, {A: "numeric(9,2)"}, {A: "dec(9)"}]
+
+environment:
+  drift:
+    [DRIFT_CLASS_ARCHIVE, DRIFT_JARS, DRIFT_MAVEN_REPOSITORY, JAVA_HOME, PYSPARK_PYTHON,
+     SPARK_CONF_DIR, SPARK_DRIVER_MEMORY, SPARK_HOME, XDG_CACHE_HOME]
+  scripts: [DRIFT_PYTHON]
+
+# a.b is the field b of a, or of each item of a.
+json:
+  sync, plan, verify, maintain, RunResult.to_dict:
+    [run_id, ok, tables, tables.table, tables.target, tables.status, tables.read,
+     tables.read_reason, tables.rows_read, tables.rows_written, tables.rows_deleted,
+     tables.rows_quarantined, tables.table_created, tables.columns_added, tables.columns_dropped,
+     tables.schema_update, tables.schema_update.kind, tables.schema_update.column,
+     tables.schema_update.source_type, tables.schema_update.target_type,
+     tables.schema_update.action, tables.schema_update.note, tables.steps, tables.caveats,
+     tables.error, tables.seconds, tables.children, pending_drift, dry_run, warnings, seconds]
+  approve, rollback: [table, done, message]
+  verify:
+    [tables.rows_missing, tables.rows_extra, tables.rows_different, tables.rows_pending,
+     tables.differing_columns, tables.differing_keys]
+  status:
+    [ok, pending_drift, at, state, tables, tables.table, tables.status, tables.target, tables.owner,
+     tables.layer, tables.read, tables.position, tables.last_run, tables.last_success,
+     tables.pending_drift, tables.pending_drift.column, tables.pending_drift.source_type,
+     tables.pending_drift.target_type, tables.pending_drift.renamed_from,
+     tables.pending_drift.contract, tables.is_approved, tables.expires_at,
+     tables.retention_left_seconds, tables.error, last_run, start_error]
+  history:
+    [events, events.at, events.run_id, events.table, events.kind, events.column, events.source_type,
+     events.target_type, events.action, events.note]
+  report: [ok, path]
+  doctor:
+    [ok, state, findings, findings.check, findings.status, findings.message, findings.table,
+     findings.database, findings.sql, can_start, sql, optional_sql]
+  inspect:
+    [name, format, fields, fields.name, fields.type, properties, history, history.version,
+     history.time, history.changes, rows, notes]
+  init: [path, databases]
+  an error: [ok, error]
+  Alert.to_dict:
+    [id, kind, run_id, at, table, status, message, schema_update, schema_update.kind,
+     schema_update.column, schema_update.source_type, schema_update.target_type,
+     schema_update.action, schema_update.note, expires_at, owner, layer]
+  sandbox: [host, port]
+  a webhook:
+    [run_id, title, text, events, events.id, events.kind, events.run_id, events.at, events.table,
+     events.status, events.message, events.schema_update, events.schema_update.kind,
+     events.schema_update.column, events.schema_update.source_type,
+     events.schema_update.target_type, events.schema_update.action, events.schema_update.note,
+     events.expires_at, events.owner, events.layer]
+  demo:
+    [ok, path, rows, runs, runs.run_id, runs.ok, runs.tables, runs.pending_drift, runs.dry_run,
+     runs.warnings, runs.seconds]
