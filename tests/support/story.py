@@ -33,19 +33,21 @@ class Script:
     database: dict | None
 
 
-def story(*, formats=BOTH, slow=("delta",), database=None, cases=None, **settings):
+def story(*, quick=False, delta_only=False, database=None, cases=None, **settings):
     """`database`, with its settings, gives the story one of its own. `cases` maps ids to arguments.
 
-    The formats in `slow` run only with the slow tests.
+    CI plays every story on Delta. Plain `pytest` plays it on Iceberg, which takes less time, and on
+    Delta only if it is `quick`.
     """
+    delta = pytest.param("delta", marks=[] if quick else [pytest.mark.ci])
+    formats = [delta] if delta_only else [delta, "iceberg"]
 
     def decorate(steps):
         def test(stories, fmt, case):
             if error := stories(fmt)[steps.__name__, case]:
                 raise error
 
-        marked = [pytest.param(f, marks=[pytest.mark.slow] * (f in slow)) for f in formats]
-        test = pytest.mark.parametrize("fmt", marked)(test)
+        test = pytest.mark.parametrize("fmt", formats)(test)
         test = pytest.mark.parametrize("case", list(cases or ["story"]))(test)
         test.scripts = {
             case: Script(lambda t, a=arguments: steps(t, *a), settings, database)

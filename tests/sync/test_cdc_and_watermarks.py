@@ -77,7 +77,7 @@ def test_s32_a_stopped_capture_job_is_not_an_idle_table(table):
     assert t.rows() == [(1,), (2,)]
 
 
-@story(read="cdc", slow=())
+@story(read="cdc", quick=True)
 def test_s33_s34_one_transaction_with_computed_and_text_columns(t):
     t.create(
         "id int PRIMARY KEY, n int, note text, twice AS n * 2",
@@ -132,7 +132,6 @@ def test_s35_a_transaction_that_commits_late(t, column):
     watermark_column="at",
     lookback="0s",
     write="append",
-    formats=["iceberg"],
     cases={
         "datetime": ("datetime", "2024-01-01 10:00:00.337"),
         "datetime2": ("datetime2(7)", "2024-01-01 10:00:00.9999999"),
@@ -153,7 +152,7 @@ def test_ties_nulls_and_the_future_lose_no_row_and_repeat_none(t, type_, moment)
     assert t.rows("id") == [(0,), (1,), (1,), (2,), (3,), (4,), (5,)]
 
 
-@story(on_delete="ignore", formats=["iceberg"])
+@story(on_delete="ignore")
 def test_auto_takes_a_rowversion_only_where_deletes_are_ignored(t):
     t.create("id int PRIMARY KEY, rv rowversion", "(id) VALUES (1)", feed=None)
     assert fine((yield)).read == "watermark"
@@ -161,9 +160,7 @@ def test_auto_takes_a_rowversion_only_where_deletes_are_ignored(t):
     assert fine((yield)).read == "full"
 
 
-@story(
-    database={}, formats=["iceberg"], cases={r: (r,) for r in ("cdc", "change_tracking", "full")}
-)
+@story(database={}, cases={r: (r,) for r in ("cdc", "change_tracking", "full")})
 def test_a_named_reader_asks_about_no_other(t, read):
     t.settings["read"] = read
     t.create("id int PRIMARY KEY", "(1)", feed=read)

@@ -4,7 +4,7 @@ import drift
 from tests.support.story import fine, kinds, story
 
 
-@story(slow=())
+@story(quick=True)
 def test_s15_inserts_updates_and_deletes_by_a_guid_key(t):
     a, b, c = (f"{letter * 8}-0000-0000-0000-00000000000{letter}" for letter in "abc")
     t.create("id uniqueidentifier PRIMARY KEY, n int", f"('{a}', 1), ('{b}', 2)")
@@ -43,7 +43,7 @@ def test_s16_a_key_that_minds_case(t):
     assert t.rows() == [("A",), ("a",)]
 
 
-@story(database={}, formats=["iceberg"])
+@story(database={})
 def test_s23_s26_an_idle_table_moves_along_from_version_zero(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield
@@ -92,7 +92,7 @@ def test_s25_a_restore_is_noticed_even_when_the_counter_has_caught_up(t):
     assert t.rows() == [(1,), (3,), (4,)]
 
 
-@story(formats=["iceberg"])
+@story()
 def test_s2_s27_rows_that_change_during_the_run(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2)")
     yield
@@ -108,7 +108,7 @@ def test_s2_s27_rows_that_change_during_the_run(t):
     assert t.rows() == [(1, 10), (2, 21)]
 
 
-@story(slow=(), on_delete="mark")
+@story(quick=True, on_delete="mark")
 def test_s28_marking(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2)")
     yield
@@ -131,7 +131,7 @@ def test_a_full_read_obeys_on_delete_and_keeps_retired_columns(t):
     assert t.rows() == [(1, 1, 1), (2, 20, 2)]
 
 
-@story(slow=())
+@story(quick=True)
 def test_s3_a_table_without_a_key_is_replaced(t):
     t.create("n int, fax int", "(1, 1), (1, 1), (2, 2)", feed=None)
     assert fine((yield)).read == "full"
@@ -182,7 +182,7 @@ def test_a_log_of_tracked_changes(t):
     assert "The target holds a change log" in (yield).error
 
 
-@story(formats=["iceberg"])
+@story()
 def test_a_unique_index_serves_as_key_and_a_false_key_is_an_error(t):
     t.create("code int NULL, n int", "(1, 1), (NULL, 1)", feed=None)
     t.sql("CREATE UNIQUE INDEX ix ON {t} (code)")
@@ -194,7 +194,7 @@ def test_a_unique_index_serves_as_key_and_a_false_key_is_an_error(t):
     assert "primary_key ([n]) is not unique: 1 of its values" in (yield).error
 
 
-@story(formats=["iceberg"])
+@story()
 def test_auto_announces_another_reader(t):
     t.create("id int PRIMARY KEY", "(1)", feed=None)
     assert fine((yield)).read_reason == "Change Tracking is off and CDC is off"

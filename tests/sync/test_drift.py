@@ -26,7 +26,7 @@ MATRIX = {
 }
 
 
-@story(slow=(), cases={"-".join(cell): cell for cell in MATRIX})
+@story(quick=True, cases={"-".join(cell): cell for cell in MATRIX})
 def test_s6_matrix(t, action, handling):
     t.settings.update(on_schema_drift_action=action, on_schema_drift_action_handling=handling)
     first, second, is_recorded = MATRIX[action, handling]
@@ -94,7 +94,7 @@ def test_coerced_keys_may_not_collide(t):
     assert t.rows() == [(7, 1)]
 
 
-@story(slow=())
+@story(quick=True)
 def test_added_retired_safe_and_narrower(t):
     t.create(
         "id int PRIMARY KEY, fax varchar(9), big bigint, n int, d date, s varchar(9)",
@@ -130,7 +130,7 @@ def test_added_retired_safe_and_narrower(t):
     ) in (yield).error
 
 
-@story(slow=(), **MIGRATE)
+@story(quick=True, **MIGRATE)
 def test_s7_s9_one_rewrite_that_keeps_hand_added_columns(t):
     t.create(
         "id int PRIMARY KEY, price decimal(17,0), flag bit", "(1, 999999999999999, 1), (2, 2, 0)"
@@ -190,7 +190,7 @@ def test_widening_needs_no_action_and_iceberg_rewrites_no_file(t):
     assert (t.files() == files) == (t.format == "iceberg")
 
 
-@story(formats=["delta"], slow=())
+@story(delta_only=True, quick=True)
 def test_s14_the_protocol_upgrade_is_in_the_plan(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield
@@ -234,7 +234,7 @@ def test_variants_on_a_table_and_their_verification(t):
     assert t.rows() == [(1, "10"), (2, "12.50")]
 
 
-@story(on_schema_drift_action="migrate_target", formats=["iceberg"])
+@story(on_schema_drift_action="migrate_target")
 def test_a_plan_foresees_the_migration_and_uses_up_nothing(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1)")
     yield

@@ -24,7 +24,7 @@ def catalog(t):
     return views
 
 
-@story(database=NEVER, slow=(), on_schema_drift_action="migrate_target")
+@story(database=NEVER, quick=True, on_schema_drift_action="migrate_target")
 def test_never_detects_from_the_batch_and_migrates_without_extracting_again(t):
     t.create("id int PRIMARY KEY, ok bit", "(1, 1), (2, 0)")
     yield
@@ -67,7 +67,7 @@ def test_a_stale_cache(t):
     ) in (yield).error
 
 
-@story(database=NEVER, formats=["iceberg"])
+@story(database=NEVER)
 def test_a_reload_and_a_rebuild_refresh_the_cache(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield
@@ -79,7 +79,7 @@ def test_a_reload_and_a_rebuild_refresh_the_cache(t):
     assert t.rows() == [(2, 2)]
 
 
-@story(database={"schema_refresh_mode": "table_changed"}, formats=["iceberg"])
+@story(database={"schema_refresh_mode": "table_changed"})
 def test_table_changed_reads_columns_only_after_ddl(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield
@@ -91,7 +91,7 @@ def test_table_changed_reads_columns_only_after_ddl(t):
     assert catalog(t) == ["tables", "columns", "indexes"]
 
 
-@story(database={"schema_refresh_mode": "12H"}, formats=["iceberg"])
+@story(database={"schema_refresh_mode": "12H"})
 def test_an_interval(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield

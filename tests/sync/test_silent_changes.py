@@ -20,7 +20,7 @@ def test_s8_a_rounded_column_is_read_again_with_its_key_alone(t):
     assert "(SELECT [id] AS c0, [price] AS c1 FROM" in backfill
 
 
-@story(slow=())
+@story(quick=True)
 def test_s11_added_columns_that_hold_values(t):
     t.create("id int PRIMARY KEY", "(1), (2)")
     yield
@@ -111,7 +111,7 @@ def test_only_retired_columns_are_dropped(t):
     assert list(t.types()) == ["id", "mine"]
 
 
-@story(slow=())
+@story(quick=True)
 def test_s21_a_rebuilt_table_is_matched_by_name(t):
     t.create("id int PRIMARY KEY, a int, b int", "(1, 10, 100), (2, 20, 200)")
     yield
@@ -171,7 +171,7 @@ def test_a_large_reload_is_held_until_it_is_approved(t):
     assert t.rows() == [(3,), (4,), (5,)]
 
 
-@story(formats=["iceberg"])
+@story()
 def test_the_fourth_reload_in_a_week_is_held(t):
     t.create("id int PRIMARY KEY", "(0)")
     statuses = [(yield).status]

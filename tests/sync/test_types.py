@@ -81,7 +81,7 @@ def _values(side):
     return ", ".join(each[side] for each in TYPES.values())
 
 
-@story(database={}, slow=(), cases=CASES)
+@story(database={}, quick=True, cases=CASES)
 def test_s17_s18_s19_limits(t, reader):
     t.settings.update(read=reader, **READERS[reader])
     names = [f"c{i}" for i in range(len(TYPES))]
@@ -127,7 +127,7 @@ def test_s20_odd_names(t, reader):
     assert t.rows(*names) == [(1, 2, 3, 4, 5, 6, 7, 8)]
 
 
-@story(formats=["iceberg"])
+@story()
 def test_a_key_that_needs_the_seventh_digit_says_so(t):
     t.create("at datetime2(7) PRIMARY KEY", "('2024-01-01 00:00:00.0000001'), ('2024-01-01')")
     assert "Set type_overrides: {at: string}" in (yield).error
