@@ -248,6 +248,25 @@ def test_text_holds_every_value_and_gives_it_back(session, source):
         assert not is_exact or is_equal(got, value)
 
 
+# Per type, a text in the lake's own spelling, and others of the same value.
+SPELLINGS = {
+    "int": ("7", "007", "+7", " 7", "7.0"),
+    "decimal(9,2)": ("12.50", "12.5", "012.50"),
+    "boolean": ("1", "true", "yes"),
+    "date": ("2024-03-10", "2024-03-10 00:00:00"),
+    "binary": ("0x1F", "0x1f"),
+}
+
+
+@pytest.mark.parametrize("target", SPELLINGS)
+def test_only_leniency_accepts_another_spelling(session, target):
+    own, *others = SPELLINGS[target]
+    casts = [convert("v", source="string", target=target, lenient=each) for each in (False, True)]
+    strict, lenient = evaluate(frame(session, "string", [own, *others]), casts)
+    assert [is_exact for _, is_exact in strict] == [True] + [False] * len(others)
+    assert lenient == [(parsed(own, target), True)] * (1 + len(others))
+
+
 def test_without_leniency_text_must_keep_its_spelling(session):
     values, targets = samples("string"), [type_ for type_ in ARROW if type_ != "string"]
     conversions = []

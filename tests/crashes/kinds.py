@@ -50,7 +50,9 @@ class Kind:
         expected = [("created", None), *[("protocol", None)] * needs_mapping, *self.events]
         reread = [("backfilled", column) for column in self.rereads]
         assert found in (expected, expected + reread), found
-        for folder in Path(t.path).parent.glob(f"{t.full_name}*/metadata"):
+        folders = list(Path(t.path).parent.glob(f"{t.full_name}*/metadata"))
+        assert (Path(t.path, "metadata") in folders) == (t.format == "iceberg")
+        for folder in folders:
             newest = max(int(f.name[1:].split(".")[0]) for f in folder.glob("v*.metadata.json"))
             assert (folder / "version-hint.text").read_text() == str(newest)
 

@@ -3,7 +3,6 @@
 import re
 from pathlib import Path
 
-import pytest
 import yaml
 
 import drift
@@ -46,11 +45,17 @@ def test_the_contract_examples_are_valid_table_settings():
     assert entry.expectations[0]["kwargs"] == {"column": "Amount", "min_value": 0}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+def test_links_lead_somewhere():
+    links = [
+        (page, file, anchor)
+        for page in PAGES
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text())
+    ]
+    assert (ROOT / "CONTRIBUTING.md", "docs/architecture.md", "") in links
+    for page, file, anchor in links:
         found = page.parent / file if file else page
-        assert found.exists(), file
+        assert found.exists(), f"{page.name}: {file}"
         if anchor:
             headings = re.findall(r"^#+ (.*)", found.read_text(), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+            anchors = [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+            assert anchor in anchors, f"{page.name}: {file}"

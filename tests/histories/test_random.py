@@ -63,6 +63,7 @@ def test_the_promise_holds(spark, sqlserver, tmp_path, first):
     print(dict(seen))
     if faults:
         pytest.fail("\n\n".join(faults), pytrace=False)
+    assert seen["ok"], "no sync went well, so no table was compared with its source"
 
 
 def _positions(place):

@@ -17,6 +17,7 @@ from drift.schema.events import EventKind, SchemaEvent
 from drift.state.claim import claim
 from drift.state.ledger import Ledger
 from drift.state.stores import LocalStore
+from tests.support import lake
 from tests.support.operations import ADDED, SAFE, STOPPED, failed, held, ok
 
 
@@ -174,9 +175,11 @@ def test_a_new_route_is_not_told_the_past(job, endpoint):
 
 
 def test_a_dry_run_sends_nothing(job, endpoint):
-    job.run(failed("dbo.A"), dry_run=True, on_event=pytest.fail)
+    heard = []
 
-    assert endpoint.take() == []
+    job.run(failed("dbo.A"), dry_run=True, on_event=heard.append)
+
+    assert (endpoint.take(), heard) == ([], [])
 
 
 def test_a_run_that_cannot_start_is_announced_once_and_shows_in_status(job, endpoint):
@@ -226,6 +229,9 @@ def test_a_webhook_s_login_is_sent_as_a_header_and_never_stored(job, endpoint):
 
     assert endpoint.headers["Authorization"] == "Basic YW5uOnNAZmU="
     assert "hunter2" not in json.dumps(endpoint.received)
+    stored = str(lake.read_rows("delta", job.path))
+    assert "Fax" in stored
+    assert [login for login in ("s%40fe", "s@fe", "YW5uOnNAZmU=") if login in stored] == []
 
 
 def test_addresses_may_be_references_and_are_secret(job, monkeypatch):

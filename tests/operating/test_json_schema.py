@@ -19,7 +19,8 @@ def test_the_published_schema_is_current():
 
 @pytest.mark.parametrize("example", sorted(CONF.glob("*.yaml")), ids=lambda path: path.name)
 def test_an_editor_accepts_the_examples(example):
-    Draft202012Validator(PUBLISHED).validate(yaml.safe_load(example.read_text()))
+    errors = Draft202012Validator(PUBLISHED).iter_errors(yaml.safe_load(example.read_text()))
+    assert [error.message for error in errors] == []
 
 
 ENTRIES = {

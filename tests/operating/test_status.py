@@ -47,7 +47,8 @@ def test_the_last_success_outlives_compaction(job):
     [table] = status.tables
     assert (table.status, table.time_left) == ("failed", "expired")
     assert status.ago(table.last_success) == "8 d 8 h ago"
-    assert "run-1" not in drift.report(job.settings).html.partition('id="changes"')[0]
+    runs = drift.report(job.settings).html.partition('id="changes"')[0]
+    assert [f"run-{number}" in runs for number in (1, 2, 3)] == [False, True, True]
 
 
 def test_what_is_mended_or_no_longer_listed_stops_counting(job):

@@ -81,7 +81,7 @@ class MainJob:
         print(ended.out, ended.err, file=sys.stderr)
         assert ended.code == 0
         found = json.loads(results.read_text())
-        for runs in found["runs"].values():
+        for runs in (found["runs"][fmt] for fmt in BOTH):
             assert [each["code"] for each in runs] == [0, 0, 1, 0, 0], runs
             loaded, added, failed, migrated, idle = (each["tables"][0] for each in runs)
             assert (loaded["table_created"], loaded["rows_written"]) == (True, 3)

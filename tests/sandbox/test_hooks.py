@@ -71,4 +71,6 @@ def test_it_survives_noise_and_a_restart():
 
 def test_the_documented_example_runs():
     page = Path(__file__).parents[2] / "docs" / "sandbox.md"
-    exec(page.read_text().split("```python")[1].split("```")[0], {})
+    names = {}
+    exec(page.read_text().split("```python")[1].split("```")[0], names)
+    assert names["changes"] == [(1, "I")]

@@ -68,7 +68,10 @@ TYPE_CHANGES = {
     "with no row read": (INT, TEXT, NO_VALUES, "string", False, ["incompatible"]),
     "SQL Server spells floats otherwise": (FLOAT, TEXT, FITS, "string", True, ["incompatible"]),
     "text becomes a number": (TEXT, INT, FITS, "string", True, ["safe"]),
-    "NULLs of a DataFrame": (Column("n", "int"), Column("n", "string"), NO_VALUES, "int", 0, None),
+    "NULLs of a DataFrame": (
+        *(Column("n", "int"), Column("n", "string"), NO_VALUES),
+        *("int", False, ["safe"]),
+    ),
 }
 
 
@@ -78,7 +81,7 @@ def test_type_change(case):
     found = plan(before, now, fit)
 
     assert (found.fields, bool(found.backfill)) == ((Field("n", stored),), is_read_again)
-    assert events is None or [event.kind for event in found.events] == events
+    assert [event.kind for event in found.events] == events
 
 
 def test_a_stored_value_that_does_not_convert_is_read_again():
@@ -173,7 +176,8 @@ WITH_VARIANT = {
 
 
 def test_a_variant_is_added_only_for_a_value_that_needs_it():
-    assert not plan(INT, TEXT, FITS, VARIANT).changes
+    fitting = plan(INT, TEXT, FITS, VARIANT)
+    assert (fitting.stop, fitting.changes) == (None, ())
     assert plan(INT, TEXT, RESPELT, VARIANT).changes == (AddColumn("n__v_text", "string"),)
 
 

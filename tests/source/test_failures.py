@@ -97,7 +97,9 @@ WITH_VALUES = {
 
 @pytest.mark.parametrize("message", WITH_VALUES.values(), ids=WITH_VALUES)
 def test_no_row_value_is_passed_on(message):
-    assert "4711" not in str(explained(message))
+    shown = str(explained(message))
+    assert shown.startswith("SQL Server says: ")
+    assert "4711" not in shown
 
 
 def test_a_missing_driver_is_named():

@@ -122,8 +122,18 @@ def test_a_lapsed_lease_that_nobody_took_goes_on(place):
 
 
 def test_a_writer_may_wait_its_turn(place):
-    threading.Timer(0.5, place.taken("first").release).start()
-    place.lease("second").take(wait_seconds=30)
+    first, second = place.taken("first"), place.lease("second")
+    waiting = threading.Thread(target=second.take, kwargs={"wait_seconds": 30}, daemon=True)
+    waiting.start()
+    waiting.join(1)
+    assert waiting.is_alive()
+    assert place.commits() == 1
+
+    first.release()
+    waiting.join(30)
+
+    with pytest.raises(StartError, match="in use by run second"):
+        place.taken("third")
 
 
 def test_of_two_that_both_found_it_free_only_one_goes_on(place):

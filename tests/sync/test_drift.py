@@ -149,9 +149,8 @@ def test_s7_s9_one_rewrite_that_keeps_hand_added_columns(t):
         "rewrite: migrate price from decimal(17,0) to decimal(17,2), "
         "migrate flag from boolean to string"
     ]
-    assert {"delta": "streaming", "iceberg": "ALTER ICEBERG TABLE"}[
-        t.format
-    ] in result.schema_update[0].note.lower().replace("alter iceberg table", "ALTER ICEBERG TABLE")
+    advice = {"delta": "streaming", "iceberg": "alter iceberg table"}[t.format]
+    assert advice in result.schema_update[0].note.lower()
     assert t.types()["price"] == "decimal(17,2)"
     assert t.rows() == [(1, 999999999999999, "1", "kept"), (2, Decimal("1.25"), "0", "kept")]
 

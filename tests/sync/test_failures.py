@@ -8,6 +8,7 @@ from uuid import uuid4
 import pytest
 
 import drift
+from tests.support import lake
 from tests.support.story import Table, fine
 
 PASSWORD = "Aa1; } = % $ x"
@@ -55,7 +56,8 @@ def test_s1_a_cut_connection_is_retried_and_then_fails_cleanly(table):
 )
 def test_s3_a_server_that_cannot_be_used_stops_the_run_in_one_line(table, change, message):
     t = table()
-    assert t.box
+    if not t.server.box:
+        pytest.skip("the messages name the sandbox's login, address and lack of TLS")
     settings = t.all_settings()
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -99,7 +101,10 @@ def test_s4_s5_s37_grants_masks_and_the_password(table, caplog, tmp_path):
     assert "dropped or not visible" in sync().error
     assert t.rows() == [(1, "a@b")]
     stored = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
-    assert PASSWORD not in caplog.text + "".join(texts) + stored.decode("latin-1")
+    # Compression would hide a password from a search of the files.
+    control = str(lake.read_rows("delta", tmp_path / "lake/_drift"))
+    assert "GRANT UNMASK" in control
+    assert PASSWORD not in caplog.text + "".join(texts) + stored.decode("latin-1") + control
 
 
 def test_s4_one_failure_never_stops_the_others(table):
@@ -170,7 +175,7 @@ def test_large_tables_are_read_in_ranges_within_the_cap(table):
         == [len(t.rows()) for t in (numbers, texts)]
         == [70000, 70000]
     )
-    assert numbers.box.peak_connections("lakedrift") <= 3
+    assert 1 <= numbers.box.peak_connections("lakedrift") <= 3
 
 
 @pytest.mark.parametrize("feed", ["change_tracking", "cdc"])

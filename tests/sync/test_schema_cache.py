@@ -35,7 +35,8 @@ def test_never_detects_from_the_batch_and_migrates_without_extracting_again(t):
 
     assert fine((yield)).rows_read == 1
     (object_id,) = t.server.rows(t.database, f"SELECT OBJECT_ID('{t.sql_name}')")[0]
-    assert all(f"c.object_id IN ({object_id})" in q for q in t.queries() if "sys.columns" in q)
+    asked = [query for query in t.queries() if "sys.columns" in query]
+    assert {f"c.object_id IN ({object_id})" in query for query in asked} == {True}
     assert ["CHANGETABLE" in query for query in t.reads()] == [True]
     assert catalog(t) == ["tables", "columns", "indexes"]
     assert t.rows() == [(1, "1"), (2, "0"), (3, "soon")]

@@ -249,7 +249,7 @@ def test_values_at_their_limits(make, format):
         "32767, '9999-12-31', '9999-12-31 23:59:59.999999', '9999-12-31 23:59:59.999999Z', "
         f"{'9' * 38}, X'00FF'",
     )
-    assert table.types()["n"] == table.target.stored_type("smallint")
+    assert table.types()["n"] == {"delta": "smallint", "iceberg": "int"}[format]
     assert table.rows() == [
         (-32768, date.min, datetime.min, datetime.min.replace(tzinfo=UTC), -1, b""),
         (32767, date.max, datetime.max, datetime.max.replace(tzinfo=UTC), 10**38 - 1, b"\0\xff"),
