@@ -23,7 +23,9 @@ def sqlite_catalog(spark, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fmt", BOTH)
-def test_sync_into_a_catalog(fmt, spark, sqlserver, sqlite_catalog):
+def test_a_table_and_the_control_table_live_in_catalogs_through_a_migration(
+    fmt, spark, sqlserver, sqlite_catalog
+):
     database = new_database(sqlserver, cdc=False)
     catalog = {"delta": "spark_catalog", "iceberg": sqlite_catalog}[fmt]
     # Neither schema exists yet.

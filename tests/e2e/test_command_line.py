@@ -34,7 +34,7 @@ def test_help_gives_every_command_a_whole_line():
     assert "..." not in "".join(listed)
 
 
-def test_version():
+def test_version_names_the_product():
     ended = drift("--version")
     assert (ended.code, ended.out.split()[0], ended.err) == (0, "lakedrift", "")
 

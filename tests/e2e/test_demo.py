@@ -39,7 +39,7 @@ def test_the_demo_tells_its_story_and_its_table_is_inspected_with_no_jvm(tmp_pat
 
 
 @pytest.mark.slow
-def test_the_iceberg_demo_as_one_document(tmp_path):
+def test_the_iceberg_demo_prints_one_json_document(tmp_path):
     ended = drift("demo", "--format", "iceberg", "--path", tmp_path, "--json")
 
     print(ended.err)

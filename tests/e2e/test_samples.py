@@ -1,6 +1,6 @@
 """Northwind and AdventureWorks through spark-submit.sh, against their data files.
 
-The load runs with the JVM in Berlin and the changes in UTC, so both also carry S17's moments.
+The load runs with the JVM in Berlin and the changes in UTC, and both carry awkward dates.
 """
 
 import struct
@@ -108,7 +108,9 @@ def assert_equal(fmt, target, table):
 
 
 @pytest.mark.parametrize("fmt", BOTH)
-def test_s17_and_the_samples_load_take_changes_and_equal_their_files(fmt, sqlserver, tmp_path):
+def test_the_samples_load_take_changes_and_equal_their_files_in_any_time_zone(
+    fmt, sqlserver, tmp_path
+):
     loaded = [samples.load(sqlserver, name, f"{name}_{uuid4().hex[:8]}") for name in samples.NAMES]
     tables = {f"{s.database}.{t.name}": (s.database, t) for s in loaded for t in s.tables}
     assert len(tables) == 28

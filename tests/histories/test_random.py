@@ -27,7 +27,9 @@ TABLES_IN_A_SYNC = 50
 
 
 @pytest.mark.parametrize("first", range(0, HISTORIES, TABLES_IN_A_SYNC))
-def test_the_promise_holds(spark, sqlserver, tmp_path, first):
+def test_after_each_run_a_table_equals_its_source_or_has_failed_in_place(
+    spark, sqlserver, tmp_path, first
+):
     box = sqlserver.sandbox
     place, shared = Lake(spark, sqlserver, FORMAT, str(tmp_path)), new_database(sqlserver)
     histories = generate(

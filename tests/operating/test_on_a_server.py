@@ -171,7 +171,9 @@ def execute(notebook, **parameters):
 
 
 @pytest.mark.slow
-def test_the_job_and_operating_notebooks(spark, sqlserver, database, settings, job):
+def test_the_job_and_operating_notebooks_sync_approve_and_roll_back(
+    spark, sqlserver, database, settings, job
+):
     file = job.file()
     assert execute("scheduled_job", settings=file, tables="Location, Other")["result"].ok
     make_it_drift(sqlserver, database)
@@ -188,7 +190,7 @@ def test_the_job_and_operating_notebooks(spark, sqlserver, database, settings, j
 
 
 @pytest.mark.slow
-def test_the_tour(spark):
+def test_the_tour_holds_and_migrates_its_table(spark):
     names = execute("tour")
 
     assert [alert.kind for alert in names["alerts"]] == ["held"]

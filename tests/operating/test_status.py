@@ -77,7 +77,7 @@ def test_history_lists_one_table_s_events_in_order(job):
         drift.history(job.settings, "Sales.dbo.Ordr")
 
 
-def test_exit_codes_and_json(job, capsys):
+def test_status_and_history_answer_with_exit_codes_and_json(job, capsys):
     assert main(["status", "-c", job.file()]) == 0
     assert "No table is on record yet." in capsys.readouterr().out
     assert not job.path.exists()

@@ -21,14 +21,14 @@ def check_demo(programs, fmt, folder):
     ended.assert_quiet()
 
 
-def test_wheel(uv, virtualenv, tmp_path):
+def test_the_demo_runs_from_a_wheel(uv, virtualenv, tmp_path):
     subprocess.run([uv, "build", "-q", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
     (wheel,) = tmp_path.glob("lakedrift-*.whl")
 
     check_demo(virtualenv(f"{wheel}[spark,sandbox]"), "delta", tmp_path)
 
 
-def test_pip_install_from_git(virtualenv, tmp_path):
+def test_the_demo_runs_after_an_install_from_git(virtualenv, tmp_path):
     """Installs the last commit, not the working tree."""
     programs = virtualenv("pip")
     requirement = f"lakedrift[spark,sandbox] @ git+{ROOT.as_uri()}"

@@ -22,7 +22,7 @@ S3A = (
 KEY, SECRET, REGION = "dummy", "dummy", "us-east-1"
 
 
-def test_s3(main_job, serve, port, virtualenv, tmp_path, monkeypatch):
+def test_the_main_job_runs_on_s3(main_job, serve, port, virtualenv, tmp_path, monkeypatch):
     endpoint = f"http://127.0.0.1:{port}"
     aws = {
         "AWS_ACCESS_KEY_ID": KEY,

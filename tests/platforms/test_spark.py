@@ -15,7 +15,7 @@ from tests.platforms.main_job import QUICK, as_options, defaults_in
 pytestmark = [pytest.mark.platform, pytest.mark.jvm]
 
 
-def test_standalone_cluster(main_job, serve, port, tmp_path):
+def test_the_main_job_runs_on_a_standalone_cluster(main_job, serve, port, tmp_path):
     home = installed_spark().home
     master = f"spark://127.0.0.1:{port}"
     env = {
@@ -59,7 +59,7 @@ def test_standalone_cluster(main_job, serve, port, tmp_path):
     assert {json.loads(line)["Task Info"]["Executor ID"] for line in ends} == {"0", "1"}
 
 
-def test_spark_connect(main_job, serve, port, virtualenv):
+def test_the_main_job_runs_over_spark_connect(main_job, serve, port, virtualenv):
     spark = installed_spark()
     # A client with no jars, which could not start a JVM if it tried.
     programs = virtualenv("-e", f"{ROOT}[sandbox]", "pyspark-client==4.1.*")
@@ -81,7 +81,7 @@ def test_spark_connect(main_job, serve, port, virtualenv):
     main_job.check_tables(found["targets"])
 
 
-def test_spark_3_5(main_job, virtualenv, tmp_path):
+def test_the_main_job_runs_on_spark_3_5(main_job, virtualenv, tmp_path):
     programs = virtualenv("-e", f"{ROOT}[sandbox]", "pyspark==3.5.10")
     (home,) = Path(programs.parent).glob("lib/*/site-packages/pyspark")
 

@@ -46,7 +46,7 @@ def test_changetable_gives_net_changes(db, tracked, sql, expected):
     assert db.rows(query) == expected
 
 
-def test_tracking_refusals(db, tracked):
+def test_misused_tracking_gets_sql_server_s_error_numbers(db, tracked):
     db.run("CREATE TABLE heap (n int)")
     assert db.error("ALTER TABLE heap ENABLE CHANGE_TRACKING")[0] == 4997
     assert db.error("SELECT * FROM CHANGETABLE(CHANGES t, 0)")[0] == 22104
@@ -67,7 +67,7 @@ def test_enabling_again_makes_a_new_internal_table(db, tracked):
     assert db.value(created) > before
 
 
-def test_cleanup_and_restore(db, box, tracked):
+def test_cleanup_drops_changes_and_a_restore_starts_a_new_fork(db, box, tracked):
     fork = "SELECT recovery_fork_guid FROM sys.database_recovery_status WHERE database_id = DB_ID()"
     backup, before = box.backup(db.name), db.value(fork)
     db.run("UPDATE t SET n = 9")

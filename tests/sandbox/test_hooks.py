@@ -30,7 +30,7 @@ def test_a_cut_connection_is_an_error(db, box):
         db.rows("SELECT value FROM GENERATE_SERIES(1, 9)")
 
 
-def test_log_and_peak(db, box):
+def test_queries_are_logged_and_the_peak_of_connections_is_counted(db, box):
     box.query_log.clear()
     box.reset_peak()
     for _ in range(3):

@@ -113,22 +113,22 @@ QUERIES = {
 
 
 @pytest.mark.parametrize(("expression", "expected"), VALUES.items())
-def test_value(sqlserver, expression, expected):
+def test_an_expression_has_sql_server_s_value(sqlserver, expression, expected):
     assert sqlserver.rows("master", f"SELECT {expression}") == [(expected,)]
 
 
 @pytest.mark.parametrize(("condition", "expected"), CONDITIONS.items())
-def test_condition(sqlserver, condition, expected):
+def test_a_condition_holds_as_on_sql_server(sqlserver, condition, expected):
     assert bool(sqlserver.rows("master", f"SELECT 1 WHERE {condition}")) is expected
 
 
 @pytest.mark.parametrize(("sql", "number"), ERRORS.items())
-def test_error(db, sql, number):
+def test_a_bad_statement_gets_sql_server_s_error_number(db, sql, number):
     assert db.error(sql)[0] == number
 
 
 @pytest.mark.parametrize(("sql", "expected"), QUERIES.items())
-def test_query(db, sql, expected):
+def test_a_query_returns_sql_server_s_rows(db, sql, expected):
     db.run(
         "CREATE TABLE p (id int PRIMARY KEY, name varchar(5)); CREATE TABLE k (p int, n int)",
         "INSERT p VALUES (3, 'A'), (1, 'a'), (2, 'b')",
@@ -137,7 +137,7 @@ def test_query(db, sql, expected):
     assert db.rows(sql) == expected
 
 
-def test_union_of_a_thousand_branches(db):
+def test_a_union_may_have_a_thousand_branches(db):
     branches = " UNION ALL ".join(f"SELECT {n} AS n" for n in range(1000))
     assert db.value(f"SELECT SUM(n) FROM ({branches}) t") == 499500
 

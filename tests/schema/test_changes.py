@@ -50,6 +50,6 @@ INTERRUPTED_SWAP = {
 
 
 @pytest.mark.parametrize(("found", "done"), INTERRUPTED_SWAP.values(), ids=list(INTERRUPTED_SWAP))
-def test_how_far_a_swap_got(found, done):
+def test_an_interrupted_swap_is_known_by_its_columns(found, done):
     swap = in_order({"a": "b", "b": "a"})
     assert steps_done(basis=fields("a b"), changes=swap, found=fields(found)) == done

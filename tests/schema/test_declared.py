@@ -57,7 +57,9 @@ CASES = {
 
 
 @pytest.mark.parametrize(("old", "new", "keeps", "agrees"), CASES.values(), ids=list(CASES))
-def test_alter_column(old, new, keeps, agrees):
+def test_an_alter_is_judged_by_whether_it_keeps_values_and_converts_as_we_do(
+    old, new, keeps, agrees
+):
     assert (keeps_values(old=old, new=new), is_reproducible(old=old, new=new)) == (keeps, agrees)
 
 

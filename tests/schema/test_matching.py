@@ -62,7 +62,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("now", "options", "names", "read", "events"), CASES.values(), ids=CASES)
-def test_matching(now, options, names, read, events):
+def test_columns_are_matched_by_id_and_after_a_rebuild_by_name(now, options, names, read, events):
     found = match("id:1 a:2 b:3", now, **options)
 
     assert [field.name for field in trace(found.basis, found.changes)] == names.split()
@@ -102,7 +102,7 @@ CONTRACTS = {
 
 
 @pytest.mark.parametrize(("now", "mode", "refused", "withheld"), CONTRACTS.values(), ids=CONTRACTS)
-def test_contract_for_columns(now, mode, refused, withheld):
+def test_a_contract_refuses_or_withholds_changed_columns(now, mode, refused, withheld):
     ruling = rule("id:1 a:2", now, mode)
     assert list(map(str, ruling.refused)) == refused
     assert [drift.column for drift in ruling.withheld] == withheld

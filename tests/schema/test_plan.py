@@ -76,7 +76,7 @@ TYPE_CHANGES = {
 
 
 @pytest.mark.parametrize("case", TYPE_CHANGES.values(), ids=TYPE_CHANGES)
-def test_type_change(case):
+def test_a_type_change_decides_the_stored_type_the_backfill_and_the_event(case):
     before, now, fit, stored, is_read_again, events = case
     found = plan(before, now, fit)
 
@@ -124,7 +124,7 @@ STOPS = {
 
 
 @pytest.mark.parametrize(("action", "handling", "fit", "known", "words"), STOPS.values(), ids=STOPS)
-def test_stop(action, handling, fit, known, words):
+def test_drift_stops_a_table_unless_its_policy_lets_it_through(action, handling, fit, known, words):
     found = plan(INT, TEXT, fit, action, handling, **known)
 
     if words is None:

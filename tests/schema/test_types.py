@@ -45,7 +45,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("incoming", "stored", "expected"), CASES.values(), ids=list(CASES))
-def test_verdict(incoming, stored, expected):
+def test_a_pair_of_types_is_judged_by_what_the_target_can_hold(incoming, stored, expected):
     assert judge(stored=stored, incoming=incoming) is expected
 
 

@@ -23,7 +23,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("incoming", "existing", "taken", "expected"), CASES.values(), ids=CASES)
-def test_variant(incoming, existing, taken, expected):
+def test_a_variant_is_named_and_typed_for_its_values(incoming, existing, taken, expected):
     assert variant_for("n", incoming, existing=existing, taken=taken) == expected
 
 

@@ -79,7 +79,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("message", "kind", "words"), CASES.values(), ids=CASES)
-def test_meaning(message, kind, words):
+def test_a_server_s_error_is_classed_and_explained(message, kind, words):
     error = explained(message)
     assert type(error) is kind
     assert words in str(error)

@@ -46,7 +46,7 @@ CASES = {
 
 
 @pytest.mark.parametrize(("source", "given", "columns", "key", "unique"), CASES.values(), ids=CASES)
-def test_selection(source, given, columns, key, unique):
+def test_settings_and_indexes_select_the_columns_and_the_key(source, given, columns, key, unique):
     found = select(source, settings(**given), {})
     assert (names(found.columns), names(found.key), found.is_key_indexed) == (columns, key, unique)
 
@@ -63,7 +63,7 @@ REFUSALS = {
 
 
 @pytest.mark.parametrize(("source", "given", "words"), REFUSALS.values(), ids=REFUSALS)
-def test_refusal(source, given, words):
+def test_an_unusable_selection_is_refused_with_its_cause(source, given, words):
     with pytest.raises(SchemaMoved, match=words):
         select(source, settings(**given), {})
 

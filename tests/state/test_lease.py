@@ -153,7 +153,7 @@ def test_of_two_that_both_found_it_free_only_one_goes_on(place):
 
 
 @pytest.mark.slow
-def test_a_control_table_in_a_catalog(spark, tmp_path):
+def test_a_control_table_in_a_catalog_has_one_writer_at_a_time(spark, tmp_path):
     state = State(table="default.leased_control")
     rows = spark.createDataFrame([(1,)], "id int")
     results = []

@@ -12,7 +12,7 @@ READERS = {
 
 
 @story(cases=READERS, on_schema_drift_action="migrate_target")
-def test_an_added_column_and_a_migration_by_each_reader(t, read, column):
+def test_every_reader_carries_an_added_column_and_a_migration(t, read, column):
     t.settings.update(read=read, watermark_column=column)
     t.create(
         "id int PRIMARY KEY, ok bit, rv rowversion", "(id, ok) VALUES (1, 1), (2, 0)", feed=read
@@ -31,7 +31,7 @@ def test_an_added_column_and_a_migration_by_each_reader(t, read, column):
 
 
 @story(read="cdc")
-def test_s29_s30_a_column_that_only_a_second_instance_has(t):
+def test_a_new_column_arrives_once_a_second_capture_instance_has_it(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2)", feed="cdc")
     yield
     t.sql("ALTER TABLE {t} ADD extra int", "UPDATE {t} SET n = 10, extra = 5 WHERE id = 1")
@@ -51,7 +51,7 @@ def test_s29_s30_a_column_that_only_a_second_instance_has(t):
 
 
 @story(read="cdc", database={}, cases={"switched off and on": (True,), "cleaned up": (False,)})
-def test_s31_lost_changes(t, switched):
+def test_lost_cdc_changes_cause_a_reload(t, switched):
     t.create("id int PRIMARY KEY", "(1)", feed="cdc")
     yield
     if switched:
@@ -62,7 +62,7 @@ def test_s31_lost_changes(t, switched):
     assert t.rows() == [(2,), (3,)]
 
 
-def test_s32_a_stopped_capture_job_is_not_an_idle_table(table):
+def test_a_stopped_capture_job_is_not_an_idle_table(table):
     t = table("iceberg", read="cdc")
     t.create("id int PRIMARY KEY", "(1)", feed="cdc")
     fine(t.run(drift.sync))
@@ -78,7 +78,7 @@ def test_s32_a_stopped_capture_job_is_not_an_idle_table(table):
 
 
 @story(read="cdc", quick=True)
-def test_s33_s34_one_transaction_with_computed_and_text_columns(t):
+def test_a_transaction_s_last_changes_win_with_their_computed_and_text_columns(t):
     t.create(
         "id int PRIMARY KEY, n int, note text, twice AS n * 2",
         "(id, n, note) VALUES (1, 0, 'a'), (2, 0, 'b'), (9, 0, 'z')",
@@ -113,7 +113,7 @@ def test_a_change_log_has_every_change_in_order(t):
 
 
 @story(read="watermark", database={}, cases={"rowversion": ("rv",), "time": ("at",)})
-def test_s35_a_transaction_that_commits_late(t, column):
+def test_a_watermark_misses_no_transaction_that_commits_late(t, column):
     t.settings["watermark_column"] = column
     t.create("id int PRIMARY KEY, at datetime2, rv rowversion", feed=None)
     with t.server.connect(t.database) as slow:

@@ -5,7 +5,7 @@ from tests.support.story import fine, kinds, story
 
 
 @story(quick=True)
-def test_s15_inserts_updates_and_deletes_by_a_guid_key(t):
+def test_inserts_updates_and_deletes_are_merged_by_a_guid_key(t):
     a, b, c = (f"{letter * 8}-0000-0000-0000-00000000000{letter}" for letter in "abc")
     t.create("id uniqueidentifier PRIMARY KEY, n int", f"('{a}', 1), ('{b}', 2)")
     result = fine((yield))
@@ -22,7 +22,7 @@ def test_s15_inserts_updates_and_deletes_by_a_guid_key(t):
 
 
 @story()
-def test_s16_a_key_that_ignores_case_and_trailing_spaces(t):
+def test_a_key_that_ignores_case_and_trailing_spaces_stays_one_row(t):
     t.create("id varchar(9) COLLATE Latin1_General_CI_AS PRIMARY KEY", "('abc')")
     yield
     for spelling in ("ABC", "ABC "):
@@ -35,7 +35,7 @@ def test_s16_a_key_that_ignores_case_and_trailing_spaces(t):
 
 
 @story()
-def test_s16_a_key_that_minds_case(t):
+def test_a_key_that_minds_case_keeps_both_spellings(t):
     t.create("id varchar(9) COLLATE Latin1_General_CS_AS PRIMARY KEY", "('a')")
     yield
     t.sql("INSERT INTO {t} VALUES ('A')")
@@ -44,7 +44,7 @@ def test_s16_a_key_that_minds_case(t):
 
 
 @story(database={})
-def test_s23_s26_an_idle_table_moves_along_from_version_zero(t):
+def test_an_idle_table_moves_along_from_version_zero(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield
     t.forget_queries()
@@ -60,7 +60,7 @@ def test_s23_s26_an_idle_table_moves_along_from_version_zero(t):
 
 
 @story(database={}, cases={"before": (False,), "during": (True,)})
-def test_s24_cleanup_passes_the_position(t, during):
+def test_a_cleanup_that_passes_the_position_causes_a_reload(t, during):
     t.create("id int PRIMARY KEY")
     t.sql("INSERT INTO {t} VALUES (1), (2)")
     yield
@@ -79,7 +79,7 @@ def test_s24_cleanup_passes_the_position(t, during):
 
 
 @story(database={}, on_changes_lost="fail")
-def test_s25_a_restore_is_noticed_even_when_the_counter_has_caught_up(t):
+def test_a_restore_is_noticed_even_when_the_counter_has_caught_up(t):
     t.create("id int PRIMARY KEY", "(1)")
     backup = t.box.backup(t.database)
     t.sql("INSERT INTO {t} VALUES (2)")
@@ -93,7 +93,7 @@ def test_s25_a_restore_is_noticed_even_when_the_counter_has_caught_up(t):
 
 
 @story()
-def test_s2_s27_rows_that_change_during_the_run(t):
+def test_rows_that_change_during_a_run_are_read_once_and_catch_up_in_the_next(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2)")
     yield
     t.sql("DELETE FROM {t} WHERE id = 1", "UPDATE {t} SET n = 20 WHERE id = 2")
@@ -109,7 +109,7 @@ def test_s2_s27_rows_that_change_during_the_run(t):
 
 
 @story(quick=True, on_delete="mark")
-def test_s28_marking(t):
+def test_a_deleted_row_is_marked_until_it_comes_back(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2)")
     yield
     t.sql("DELETE FROM {t} WHERE id = 1")
@@ -132,7 +132,7 @@ def test_a_full_read_obeys_on_delete_and_keeps_retired_columns(t):
 
 
 @story(quick=True)
-def test_s3_a_table_without_a_key_is_replaced(t):
+def test_a_table_without_a_key_is_replaced(t):
     t.create("n int, fax int", "(1, 1), (1, 1), (2, 2)", feed=None)
     assert fine((yield)).read == "full"
     t.sql("ALTER TABLE {t} DROP COLUMN fax", "INSERT INTO {t} VALUES (1)")
@@ -146,7 +146,7 @@ def test_s3_a_table_without_a_key_is_replaced(t):
 
 
 @story(where="city <> N'Łódź'", type_overrides={"n": "bigint", "price": "int"})
-def test_where_and_overrides(t):
+def test_rows_follow_the_filter_and_an_override_may_change_no_value(t):
     t.create(
         "id int PRIMARY KEY, city nvarchar(9), n int, price decimal(9,2)",
         "(1, N'Łódź', 1, 1), (2, N'Lodz', 2, 2)",
@@ -164,7 +164,7 @@ def test_where_and_overrides(t):
 
 
 @story(write="append")
-def test_a_log_of_tracked_changes(t):
+def test_appending_logs_each_tracked_change_once(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2)")
     yield
     t.sql("UPDATE {t} SET n = 10 WHERE id = 1", "DELETE FROM {t} WHERE id = 2")

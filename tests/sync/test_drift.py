@@ -27,7 +27,7 @@ MATRIX = {
 
 
 @story(quick=True, cases={"-".join(cell): cell for cell in MATRIX})
-def test_s6_matrix(t, action, handling):
+def test_action_and_handling_decide_whether_and_when_drift_is_let_through(t, action, handling):
     t.settings.update(on_schema_drift_action=action, on_schema_drift_action_handling=handling)
     first, second, is_recorded = MATRIX[action, handling]
     t.create("id int PRIMARY KEY, code int", "(1, 5)")
@@ -95,7 +95,7 @@ def test_coerced_keys_may_not_collide(t):
 
 
 @story(quick=True)
-def test_added_retired_safe_and_narrower(t):
+def test_harmless_changes_pass_until_a_value_outgrows_the_target(t):
     t.create(
         "id int PRIMARY KEY, fax varchar(9), big bigint, n int, d date, s varchar(9)",
         "(1, 'f1', 1, 1, '2024-01-01', '1'), (2, 'f2', 2, 2, NULL, NULL)",
@@ -131,7 +131,7 @@ def test_added_retired_safe_and_narrower(t):
 
 
 @story(quick=True, **MIGRATE)
-def test_s7_s9_one_rewrite_that_keeps_hand_added_columns(t):
+def test_two_migrations_are_one_rewrite_that_keeps_hand_added_columns(t):
     t.create(
         "id int PRIMARY KEY, price decimal(17,0), flag bit", "(1, 999999999999999, 1), (2, 2, 0)"
     )
@@ -190,7 +190,7 @@ def test_widening_needs_no_action_and_iceberg_rewrites_no_file(t):
 
 
 @story(delta_only=True, quick=True)
-def test_s14_the_protocol_upgrade_is_in_the_plan(t):
+def test_the_protocol_upgrade_is_in_the_plan(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield
     t.sql("ALTER TABLE {t} ADD at datetime2", "INSERT INTO {t} VALUES (2, '2024-01-01 10:00')")
@@ -220,7 +220,7 @@ def test_an_approval_covers_exactly_what_was_shown(t):
 
 
 @story(on_schema_drift_action="add_variant_column")
-def test_variants_on_a_table_and_their_verification(t):
+def test_a_misfit_goes_to_a_variant_that_verifies_and_folds_back(t):
     t.create("id int PRIMARY KEY, amount int", "(1, 10)")
     yield
     t.sql("ALTER TABLE {t} ALTER COLUMN amount varchar(11)", "INSERT INTO {t} VALUES (2, '12.50')")

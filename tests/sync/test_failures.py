@@ -24,7 +24,7 @@ def as_reader(t, *grants):
     return login, settings
 
 
-def test_s1_a_cut_connection_is_retried_and_then_fails_cleanly(table):
+def test_a_cut_connection_is_retried_and_then_fails_cleanly(table):
     t = table("iceberg", "Cut", read="full")
     t.create("id int PRIMARY KEY, n int")
     t.sql("INSERT INTO {t} SELECT value, 0 FROM GENERATE_SERIES(1, 5000)")
@@ -54,7 +54,7 @@ def test_s1_a_cut_connection_is_retried_and_then_fails_cleanly(table):
         ({"port": None, "login_timeout": 1}, "Cannot reach SQL Server at 127.0.0.1:"),
     ],
 )
-def test_s3_a_server_that_cannot_be_used_stops_the_run_in_one_line(table, change, message):
+def test_a_server_that_cannot_be_used_stops_the_run_in_one_line(table, change, message):
     t = table()
     if not t.server.box:
         pytest.skip("the messages name the sandbox's login, address and lack of TLS")
@@ -71,7 +71,7 @@ def test_s3_a_server_that_cannot_be_used_stops_the_run_in_one_line(table, change
     assert not Path(t.path).exists()
 
 
-def test_s4_s5_s37_grants_masks_and_the_password(table, caplog, tmp_path):
+def test_a_missing_grant_is_named_and_the_password_is_written_nowhere(table, caplog, tmp_path):
     caplog.set_level(logging.DEBUG, "drift")
     t = table("iceberg", "Orders")
     t.create(
@@ -107,7 +107,7 @@ def test_s4_s5_s37_grants_masks_and_the_password(table, caplog, tmp_path):
     assert PASSWORD not in caplog.text + "".join(texts) + stored.decode("latin-1") + control
 
 
-def test_s4_one_failure_never_stops_the_others(table):
+def test_one_failure_never_stops_the_others(table):
     t = table("iceberg", "Orders")
     t.create("id int PRIMARY KEY, n int", "(1, 1)")
     t.sql("CREATE TABLE dbo.Notes (body varchar(20))", "INSERT INTO dbo.Notes VALUES ('private')")

@@ -14,7 +14,7 @@ COLUMN = "../c]'\"`\\${env:HOME} <img src=y>\x1b[2J"
 
 
 @pytest.mark.parametrize("fmt", ["iceberg", pytest.param("delta", marks=pytest.mark.slow)])
-def test_from_a_sync_to_all_that_shows_it(table, fmt, tmp_path, capsys):
+def test_an_odd_name_stays_text_from_the_sync_to_all_that_shows_it(table, fmt, tmp_path, capsys):
     t = table(fmt, TABLE, on_schema_drift_action="migrate_target")
     column, alerts, file = f"[{COLUMN.replace(']', ']]')}]", [], tmp_path / "s.yaml"
     file.write_text(json.dumps(t.all_settings()))

@@ -43,7 +43,7 @@ def test_never_detects_from_the_batch_and_migrates_without_extracting_again(t):
 
 
 @story(database=NEVER)
-def test_a_stale_cache(t):
+def test_a_stale_cache_misses_a_new_column_but_no_rename_or_change_of_type(t):
     t.create(
         "id int PRIMARY KEY, a int, at datetime, price decimal(5,2)", "(1, 1, '2024-01-01', 1)"
     )
@@ -93,7 +93,7 @@ def test_table_changed_reads_columns_only_after_ddl(t):
 
 
 @story(database={"schema_refresh_mode": "12H"})
-def test_an_interval(t):
+def test_the_catalog_is_read_again_once_the_interval_has_passed(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield
     t.sql("ALTER TABLE {t} ADD n int NOT NULL DEFAULT 7")

@@ -8,7 +8,7 @@ from tests.support.story import fine, kinds, story
 
 
 @story(database={})
-def test_s8_a_rounded_column_is_read_again_with_its_key_alone(t):
+def test_a_rounded_column_is_read_again_with_its_key_alone(t):
     t.create("id int PRIMARY KEY, price decimal(18,4), other int", "(1, 1.2350, 1), (2, 2, 2)")
     yield
     t.sql("ALTER TABLE {t} ALTER COLUMN price decimal(16,2)")
@@ -21,7 +21,7 @@ def test_s8_a_rounded_column_is_read_again_with_its_key_alone(t):
 
 
 @story(quick=True)
-def test_s11_added_columns_that_hold_values(t):
+def test_added_columns_that_hold_values_are_backfilled(t):
     t.create("id int PRIMARY KEY", "(1), (2)")
     yield
     t.sql(
@@ -69,7 +69,7 @@ RENAMED = {
 
 
 @story(cases={mode: (mode,) for mode in RENAMED})
-def test_s12_a_rename(t, mode):
+def test_on_rename_adds_follows_or_fails_without_a_reload(t, mode):
     t.settings["on_rename"] = mode
     t.create("id int PRIMARY KEY, mail varchar(9)", "(1, 'a'), (2, 'b')")
     yield
@@ -82,7 +82,7 @@ def test_s12_a_rename(t, mode):
 
 
 @story(on_rename="follow")
-def test_a_swap_of_names_and_a_renamed_key(t):
+def test_values_follow_a_swap_of_names_and_a_renamed_key(t):
     t.create("id int PRIMARY KEY, a int, b varchar(9)", "(1, 10, 'x'), (2, 20, 'y')")
     yield
     for old, new in (("a", "tmp"), ("b", "a"), ("tmp", "b"), ("id", "nr")):
@@ -93,7 +93,7 @@ def test_a_swap_of_names_and_a_renamed_key(t):
 
 
 @story()
-def test_s13_a_column_dropped_and_added_again_is_new(t):
+def test_a_column_dropped_and_added_again_is_new(t):
     t.create("id int PRIMARY KEY, note varchar(9)", "(1, 'old')")
     yield
     t.sql("ALTER TABLE {t} DROP COLUMN note", "ALTER TABLE {t} ADD note varchar(9)")
@@ -112,7 +112,7 @@ def test_only_retired_columns_are_dropped(t):
 
 
 @story(quick=True)
-def test_s21_a_rebuilt_table_is_matched_by_name(t):
+def test_a_rebuilt_table_is_matched_by_name(t):
     t.create("id int PRIMARY KEY, a int, b int", "(1, 10, 100), (2, 20, 200)")
     yield
     t.sql(
@@ -127,7 +127,7 @@ def test_s21_a_rebuilt_table_is_matched_by_name(t):
 
 
 @story(database={}, cases={"left empty": (None, []), "refilled": ("(3), (4)", [(3,), (4,)])})
-def test_s22_a_truncate_on_a_quiet_database(t, refill, expected):
+def test_a_truncate_on_a_quiet_database_is_noticed(t, refill, expected):
     t.create("id int PRIMARY KEY", "(1), (2)")
     yield
     t.sql("TRUNCATE TABLE {t}", *([f"INSERT INTO {{t}} VALUES {refill}"] if refill else []))
@@ -136,7 +136,7 @@ def test_s22_a_truncate_on_a_quiet_database(t, refill, expected):
 
 
 @story(database={})
-def test_tracking_switched_off_and_on_and_a_changed_key(t):
+def test_a_gap_in_tracking_or_a_changed_key_causes_a_reload(t):
     t.create("id int NOT NULL, n int NOT NULL, CONSTRAINT pk PRIMARY KEY (id)", "(1, 1), (2, 2)")
     yield
     t.sql(
@@ -195,7 +195,7 @@ def test_removing_most_of_a_large_table_is_held(t):
 
 
 @story(database={}, exclude_columns=["ssn"])
-def test_s36_an_excluded_column_stays_excluded(t):
+def test_an_excluded_column_stays_excluded_under_a_new_name(t):
     t.create("id int PRIMARY KEY, ssn varchar(9)", "(1, 'secret')")
     yield
     t.rename("ssn", "tax_id")

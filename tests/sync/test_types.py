@@ -82,7 +82,7 @@ def _values(side):
 
 
 @story(database={}, quick=True, cases=CASES)
-def test_s17_s18_s19_limits(t, reader):
+def test_every_type_arrives_exactly_at_its_limits(t, reader):
     t.settings.update(read=reader, **READERS[reader])
     names = [f"c{i}" for i in range(len(TYPES))]
     columns = ", ".join(f"{name} {type_} NULL" for name, type_ in zip(names, TYPES, strict=True))
@@ -108,7 +108,7 @@ def test_s17_s18_s19_limits(t, reader):
 
 
 @story(database={"name": "erp.prod"}, cases=CASES)
-def test_s20_odd_names(t, reader):
+def test_odd_names_arrive_unchanged(t, reader):
     names = ["a]b", "it's", "VAT %", "order", "back`tick", "x.y", "${env:HOME}", "<b>/..?"]
     t.name = "ACME Ltd$Stock Entry"
     t.settings.update(read=reader, columns=[*names, "rv"], **READERS[reader])

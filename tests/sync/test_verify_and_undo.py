@@ -126,7 +126,7 @@ def test_rollback_refuses_what_would_lose_changes(t):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("fmt", ["delta", "iceberg"])
-def test_three_damaged_rows_among_a_million(table, fmt):
+def test_three_damaged_rows_among_a_million_are_found_and_repaired(table, fmt):
     t = table(fmt)
     t.create("id int PRIMARY KEY, n int", feed=None)
     t.sql("INSERT INTO {t} SELECT value, value FROM GENERATE_SERIES(1, 1000000)")

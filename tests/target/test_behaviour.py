@@ -28,7 +28,7 @@ everywhere = pytest.mark.parametrize(
 
 
 @everywhere
-def test_create_append_and_merge(make, format, catalog):
+def test_create_append_and_merge_write_their_rows_and_count_as_our_own(make, format, catalog):
     table = make(format, catalog=catalog)
     target = table.target
     assert target.describe() is None
@@ -211,7 +211,7 @@ ODD = ("a]b", "it's", "VAT %", "a.b", "tick`s", "Größe", "x,y (z)")
 @slow
 @both
 @pytest.mark.parametrize("names", [ODD, ("a]b", "it's", "a.b", "tick`s")], ids=["all", "unmapped"])
-def test_odd_names(make, format, names):
+def test_odd_names_survive_merges_changes_and_rewrites(make, format, names):
     table = make(format, table="it's (odd) & [worse]%")
     columns = ", ".join(f"{quote(name)} int" for name in names)
 
@@ -241,7 +241,7 @@ def test_odd_names(make, format, names):
 
 @slow
 @both
-def test_values_at_their_limits(make, format):
+def test_values_at_their_limits_are_stored_exactly(make, format):
     table = make(format)
     table.create(
         "n smallint, d date, wall timestamp_ntz, zoned timestamp, big decimal(38,0), raw binary",
@@ -267,7 +267,7 @@ def test_values_at_their_limits(make, format):
     ],
     ids=["retyped-delta", "retyped-iceberg", "renamed-delta", "renamed-iceberg"],
 )
-def test_rewrite_of_a_partition_column(make, format, change, values, expected):
+def test_a_partition_column_can_be_rewritten_and_restored(make, format, change, values, expected):
     table = make(format)
     basis = table.create("id int, part int", "1, 7", partition_by=["part"])
     pin = table.target.pin()
@@ -315,7 +315,7 @@ def test_other_writers_are_noticed(make, format, catalog):
 
 @slow
 @both
-def test_a_folder_that_was_removed_or_holds_orphans(make, format):
+def test_a_table_is_made_anew_over_orphaned_files(make, format):
     table = make(format, table="history")
     first = table.create("id int", "1")
     shutil.rmtree(Path(table.name, {"delta": "_delta_log", "iceberg": "metadata"}[format]))
@@ -359,7 +359,7 @@ def test_maintain_keeps_recent_pins_and_positions(make, format, catalog):
 
 @slow
 @both
-def test_a_pin_whose_file_was_deleted(make, format):
+def test_a_pin_whose_file_was_deleted_cannot_be_restored(make, format):
     table = make(format)
     basis = table.create("id int", "1")
     pin, (file,) = table.target.pin(), table.files()
@@ -372,7 +372,7 @@ def test_a_pin_whose_file_was_deleted(make, format):
 
 @slow
 @everywhere
-def test_tables_side_by_side(make, format, catalog):
+def test_tables_written_side_by_side_keep_their_own_commits(make, format, catalog):
     tables = [make(format, catalog=catalog, table=f"t{number}") for number in range(3)]
 
     def load(number):

@@ -40,11 +40,11 @@ def protocol(table):
         ("int", "string", False, False),
     ],
 )
-def test_what_type_widening_covers(stored, to, on_3, on_4):
+def test_type_widening_covers_more_on_spark_4(stored, to, on_3, on_4):
     assert [widens(stored=stored, to=to, spark_major=major) for major in (3, 4)] == [on_3, on_4]
 
 
-def test_upgrades_of_a_table_that_does_not_exist(make):
+def test_a_new_table_gets_only_the_features_that_it_needs(make):
     plain, featured = make("delta").target, make("delta", features=ALL).target
     odd = [Field("Seen At", "timestamp_ntz")]
     assert plain.upgrades([ID, Field("s", "struct<a:decimal(9,2),b:int>")], []) == ()
@@ -113,7 +113,7 @@ def test_a_rewrite_keeps_clustering_or_refuses(make, catalog):
 
 @slow
 @pytest.mark.parametrize("policy", ["classic", "v2"])
-def test_a_log_that_was_cleaned_up(make, policy):
+def test_a_log_that_was_cleaned_up_is_read_from_its_checkpoint(make, policy):
     table = make("delta")
     properties = {"delta.checkpointInterval": "2", "delta.checkpointPolicy": policy}
     columns = "id smallint, s struct<a:array<bigint>,m:map<string,decimal(9,2)>>"

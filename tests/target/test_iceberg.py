@@ -24,7 +24,7 @@ def layout(table):
     )
 
 
-def test_types_and_promotions():
+def test_small_integers_are_stored_as_int_and_only_promotions_retype_in_place():
     target = IcebergTarget(None, "lake.sales.orders")
     stored = ("tinyint", "smallint", "bigint", "array<smallint>", "struct<smallint:tinyint,b:date>")
     assert [target.stored_type(type_) for type_ in stored] == [
@@ -52,7 +52,7 @@ def test_expired_snapshots_leave_doubt():
 
 
 @pytest.mark.parametrize("left", ["1", "", None], ids=["stale", "empty", "missing"])
-def test_a_hint_left_behind_by_a_crash(make, left):
+def test_a_hint_left_behind_by_a_crash_is_mended(make, left):
     table = make("iceberg")
     table.create("id int", "1")
     table.merge("id int", "2, 'insert'")
@@ -64,7 +64,7 @@ def test_a_hint_left_behind_by_a_crash(make, left):
     assert table.rows() == [(1,), (2,)]
 
 
-def test_a_table_named_like_a_metadata_table(make, spark, tmp_path, monkeypatch):
+def test_a_table_may_be_named_like_a_metadata_table(make, spark, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     table = make("iceberg")
     target = open_target(spark, table.output, "lake/history")
@@ -115,7 +115,7 @@ def test_a_rewrite_and_a_restore_keep_partitioning_and_order(make, order, mode):
 
 
 @slow
-def test_a_swap_by_rewrite_and_a_pin_after_a_change_in_place(make):
+def test_a_rewrite_swaps_names_and_a_pin_keeps_a_change_made_in_place(make):
     table = make("iceberg")
     table.create("a int, b string", "1, 'x'")
     table.sql("ALTER TABLE {t} ADD COLUMNS (c int)")

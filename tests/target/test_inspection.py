@@ -19,7 +19,7 @@ print(len(found.rows), "pyspark" in sys.modules)
 
 
 @pytest.mark.parametrize("format", ["delta", "iceberg"])
-def test_schema_history_and_rows(make, format):
+def test_schema_history_and_rows_are_read_without_spark(make, format):
     table = make(format, features=["column_mapping"])
     table.create("id int, a string", "1, 'x'", "1, 'x'", properties={"team": "sales"})
     table.target.alter([RenameColumn("a", "b")])
@@ -46,7 +46,7 @@ def test_schema_history_and_rows(make, format):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("format", ["delta", "iceberg"])
-def test_a_widened_table(make, format):
+def test_a_widened_table_shows_its_history_and_on_iceberg_its_rows(make, format):
     table = make(format, features=["type_widening", "column_mapping"])
     table.create("id int, a int", "1, 2")
     table.target.alter([RetypeColumn("id", "int", "bigint")])
@@ -63,7 +63,9 @@ def test_a_widened_table(make, format):
         assert found.rows == ({"id": 1},)
 
 
-def test_a_catalog_that_pyiceberg_knows(make, jdbc_catalog, tmp_path, monkeypatch):
+def test_a_table_is_found_in_a_catalog_that_pyiceberg_knows(
+    make, jdbc_catalog, tmp_path, monkeypatch
+):
     table = make("iceberg", catalog=True)
     table.create("id int", "1")
     settings = f"catalog:\n  jdbc_lake:\n    type: sql\n    uri: sqlite:///{jdbc_catalog}\n"
@@ -84,6 +86,6 @@ def test_a_catalog_that_pyiceberg_knows(make, jdbc_catalog, tmp_path, monkeypatc
         ("iceberg", "unheard_of.raw.orders", r"\.pyiceberg\.yaml"),
     ],
 )
-def test_what_cannot_be_inspected(tmp_path, format, name, message):
+def test_what_cannot_be_inspected_is_explained(tmp_path, format, name, message):
     with pytest.raises(DriftError, match=message):
         inspect_target(Output(format=format, path=str(tmp_path)), name.format(tmp_path), rows=1)

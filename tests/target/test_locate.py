@@ -22,7 +22,7 @@ CATALOG = Output.model_validate({"catalog": "main", "schema": "raw"})
         ("顧客", "SalesDb.dbo.顧客", "salesdb_dbo____HASH"),
     ],
 )
-def test_names(table, folder, name):
+def test_a_table_s_name_becomes_a_safe_folder_or_catalog_name(table, folder, name):
     names = [target_name(output, ("SalesDb", "dbo", table), None) for output in (LAKE, CATALOG)]
     masked = [re.sub(r"_[0-9a-f]{8}$", "_HASH", found) for found in names]
     assert masked == [f"/lake/{folder}", f"main.raw.{name}"]

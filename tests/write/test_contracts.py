@@ -55,7 +55,7 @@ def cells(request, spark, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("part", "mode"), EXPECTED)
-def test_cell(cells, part, mode):
+def test_each_mode_of_a_contract_writes_quarantines_or_refuses(cells, part, mode):
     s, (rows, discarded) = cells[part, mode], EXPECTED[part, mode]
     result = s.run.tables[0]
 
