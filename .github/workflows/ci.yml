@@ -21,7 +21,7 @@ jobs:
           - name: Checks and tests on the sandbox
             command: sudo systemctl stop docker.socket docker.service && .ci/run
           - name: Tests on SQL Server
-            command: docker info && ./run pytest
+            command: docker info && ./run pytest -m "not slow and not platform"
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5

@@ -11,11 +11,10 @@ from tests.crashes.kinds import KINDS, recorded_events
 from tests.support.kills import Fate, killing, points
 from tests.support.story import Lake, new_database
 
-QUICK = [("iceberg", "first_load"), ("iceberg", "merge"), ("iceberg", "append")]
+QUICK = ("first_load", "merge", "append")
 CASES = [
-    pytest.param(fmt, kind, marks=[pytest.mark.slow] * ((fmt, kind) not in QUICK))
-    for fmt in ("iceberg", "delta")
-    for kind in KINDS
+    *(pytest.param("iceberg", k, marks=[] if k in QUICK else [pytest.mark.slow]) for k in KINDS),
+    *(pytest.param("delta", kind, marks=pytest.mark.ci) for kind in KINDS),
 ]
 
 
