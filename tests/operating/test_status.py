@@ -47,7 +47,8 @@ def test_the_last_success_outlives_compaction(job):
     [table] = status.tables
     assert (table.status, table.time_left) == ("failed", "expired")
     assert status.ago(table.last_success) == "8 d 8 h ago"
-    assert "run-1" not in drift.report(job.settings).html.partition('id="changes"')[0]
+    runs = drift.report(job.settings).html.partition('id="changes"')[0]
+    assert [f"run-{number}" in runs for number in (1, 2, 3)] == [False, True, True]
 
 
 def test_what_is_mended_or_no_longer_listed_stops_counting(job):
@@ -76,7 +77,7 @@ def test_history_lists_one_table_s_events_in_order(job):
         drift.history(job.settings, "Sales.dbo.Ordr")
 
 
-def test_exit_codes_and_json(job, capsys):
+def test_status_and_history_answer_with_exit_codes_and_json(job, capsys):
     assert main(["status", "-c", job.file()]) == 0
     assert "No table is on record yet." in capsys.readouterr().out
     assert not job.path.exists()

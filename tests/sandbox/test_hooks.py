@@ -30,7 +30,7 @@ def test_a_cut_connection_is_an_error(db, box):
         db.rows("SELECT value FROM GENERATE_SERIES(1, 9)")
 
 
-def test_log_and_peak(db, box):
+def test_queries_are_logged_and_the_peak_of_connections_is_counted(db, box):
     box.query_log.clear()
     box.reset_peak()
     for _ in range(3):
@@ -71,4 +71,6 @@ def test_it_survives_noise_and_a_restart():
 
 def test_the_documented_example_runs():
     page = Path(__file__).parents[2] / "docs" / "sandbox.md"
-    exec(page.read_text().split("```python")[1].split("```")[0], {})
+    names = {}
+    exec(page.read_text().split("```python")[1].split("```")[0], names)
+    assert names["changes"] == [(1, "I")]

@@ -26,8 +26,8 @@ MATRIX = {
 }
 
 
-@story(slow=(), cases={"-".join(cell): cell for cell in MATRIX})
-def test_s6_matrix(t, action, handling):
+@story(quick=True, cases={"-".join(cell): cell for cell in MATRIX})
+def test_action_and_handling_decide_whether_and_when_drift_is_let_through(t, action, handling):
     t.settings.update(on_schema_drift_action=action, on_schema_drift_action_handling=handling)
     first, second, is_recorded = MATRIX[action, handling]
     t.create("id int PRIMARY KEY, code int", "(1, 5)")
@@ -94,8 +94,8 @@ def test_coerced_keys_may_not_collide(t):
     assert t.rows() == [(7, 1)]
 
 
-@story(slow=())
-def test_added_retired_safe_and_narrower(t):
+@story(quick=True)
+def test_harmless_changes_pass_until_a_value_outgrows_the_target(t):
     t.create(
         "id int PRIMARY KEY, fax varchar(9), big bigint, n int, d date, s varchar(9)",
         "(1, 'f1', 1, 1, '2024-01-01', '1'), (2, 'f2', 2, 2, NULL, NULL)",
@@ -130,8 +130,8 @@ def test_added_retired_safe_and_narrower(t):
     ) in (yield).error
 
 
-@story(slow=(), **MIGRATE)
-def test_s7_s9_one_rewrite_that_keeps_hand_added_columns(t):
+@story(quick=True, **MIGRATE)
+def test_two_migrations_are_one_rewrite_that_keeps_hand_added_columns(t):
     t.create(
         "id int PRIMARY KEY, price decimal(17,0), flag bit", "(1, 999999999999999, 1), (2, 2, 0)"
     )
@@ -149,9 +149,8 @@ def test_s7_s9_one_rewrite_that_keeps_hand_added_columns(t):
         "rewrite: migrate price from decimal(17,0) to decimal(17,2), "
         "migrate flag from boolean to string"
     ]
-    assert {"delta": "streaming", "iceberg": "ALTER ICEBERG TABLE"}[
-        t.format
-    ] in result.schema_update[0].note.lower().replace("alter iceberg table", "ALTER ICEBERG TABLE")
+    advice = {"delta": "streaming", "iceberg": "alter iceberg table"}[t.format]
+    assert advice in result.schema_update[0].note.lower()
     assert t.types()["price"] == "decimal(17,2)"
     assert t.rows() == [(1, 999999999999999, "1", "kept"), (2, Decimal("1.25"), "0", "kept")]
 
@@ -190,8 +189,8 @@ def test_widening_needs_no_action_and_iceberg_rewrites_no_file(t):
     assert (t.files() == files) == (t.format == "iceberg")
 
 
-@story(formats=["delta"], slow=())
-def test_s14_the_protocol_upgrade_is_in_the_plan(t):
+@story(delta_only=True, quick=True)
+def test_the_protocol_upgrade_is_in_the_plan(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield
     t.sql("ALTER TABLE {t} ADD at datetime2", "INSERT INTO {t} VALUES (2, '2024-01-01 10:00')")
@@ -221,7 +220,7 @@ def test_an_approval_covers_exactly_what_was_shown(t):
 
 
 @story(on_schema_drift_action="add_variant_column")
-def test_variants_on_a_table_and_their_verification(t):
+def test_a_misfit_goes_to_a_variant_that_verifies_and_folds_back(t):
     t.create("id int PRIMARY KEY, amount int", "(1, 10)")
     yield
     t.sql("ALTER TABLE {t} ALTER COLUMN amount varchar(11)", "INSERT INTO {t} VALUES (2, '12.50')")
@@ -234,7 +233,7 @@ def test_variants_on_a_table_and_their_verification(t):
     assert t.rows() == [(1, "10"), (2, "12.50")]
 
 
-@story(on_schema_drift_action="migrate_target", formats=["iceberg"])
+@story(on_schema_drift_action="migrate_target")
 def test_a_plan_foresees_the_migration_and_uses_up_nothing(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1)")
     yield

@@ -24,7 +24,7 @@ def catalog(t):
     return views
 
 
-@story(database=NEVER, slow=(), on_schema_drift_action="migrate_target")
+@story(database=NEVER, quick=True, on_schema_drift_action="migrate_target")
 def test_never_detects_from_the_batch_and_migrates_without_extracting_again(t):
     t.create("id int PRIMARY KEY, ok bit", "(1, 1), (2, 0)")
     yield
@@ -35,14 +35,15 @@ def test_never_detects_from_the_batch_and_migrates_without_extracting_again(t):
 
     assert fine((yield)).rows_read == 1
     (object_id,) = t.server.rows(t.database, f"SELECT OBJECT_ID('{t.sql_name}')")[0]
-    assert all(f"c.object_id IN ({object_id})" in q for q in t.queries() if "sys.columns" in q)
+    asked = [query for query in t.queries() if "sys.columns" in query]
+    assert {f"c.object_id IN ({object_id})" in query for query in asked} == {True}
     assert ["CHANGETABLE" in query for query in t.reads()] == [True]
     assert catalog(t) == ["tables", "columns", "indexes"]
     assert t.rows() == [(1, "1"), (2, "0"), (3, "soon")]
 
 
 @story(database=NEVER)
-def test_a_stale_cache(t):
+def test_a_stale_cache_misses_a_new_column_but_no_rename_or_change_of_type(t):
     t.create(
         "id int PRIMARY KEY, a int, at datetime, price decimal(5,2)", "(1, 1, '2024-01-01', 1)"
     )
@@ -67,7 +68,7 @@ def test_a_stale_cache(t):
     ) in (yield).error
 
 
-@story(database=NEVER, formats=["iceberg"])
+@story(database=NEVER)
 def test_a_reload_and_a_rebuild_refresh_the_cache(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield
@@ -79,7 +80,7 @@ def test_a_reload_and_a_rebuild_refresh_the_cache(t):
     assert t.rows() == [(2, 2)]
 
 
-@story(database={"schema_refresh_mode": "table_changed"}, formats=["iceberg"])
+@story(database={"schema_refresh_mode": "table_changed"})
 def test_table_changed_reads_columns_only_after_ddl(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield
@@ -91,8 +92,8 @@ def test_table_changed_reads_columns_only_after_ddl(t):
     assert catalog(t) == ["tables", "columns", "indexes"]
 
 
-@story(database={"schema_refresh_mode": "12H"}, formats=["iceberg"])
-def test_an_interval(t):
+@story(database={"schema_refresh_mode": "12H"})
+def test_the_catalog_is_read_again_once_the_interval_has_passed(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield
     t.sql("ALTER TABLE {t} ADD n int NOT NULL DEFAULT 7")
