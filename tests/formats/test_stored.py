@@ -54,6 +54,12 @@ def test_every_table_goes_on_without_a_reload(spark, folder, server, fmt):
     assert lake["Migrated"].rows() == [(1, 10, 100), (2, 20, 200)]
     lake["Steady"].sql("DELETE FROM {t} WHERE id = 2")
 
+    def digests():
+        state = Ledger(LocalStore(folder / fmt / "_drift"), run_id="").state("Stored.dbo.Steady")
+        return state.digest, state.scope
+
+    stored = digests()
+
     run = drift.sync(settings_of(lake), spark=spark)
 
     run.raise_for_failures()
@@ -65,6 +71,7 @@ def test_every_table_goes_on_without_a_reload(spark, folder, server, fmt):
         "Swapped": (1, [("protocol", None)] * (fmt == "delta") + swapped),
         "Logged": (0, []),
     }
+    assert digests() == stored
     assert lake["Steady"].rows() == [(1, 11, 100)]
     assert lake["Pending"].rows() == lake["Migrated"].rows() == [(1, 11, "100"), (2, 20, "200")]
     assert lake["Swapped"].rows("id", "b", "a") == [(1, 11, 100), (2, 20, 200)]

@@ -1,0 +1,112 @@
+import json
+
+import pytest
+
+from drift.schema.changes import AddColumn, RetypeColumn
+from drift.schema.columns import Field
+from drift.schema.events import Drift, SchemaEvent
+from drift.schema.plan import Plan
+from drift.schema.positions import Revision
+from drift.state.ledger import Ledger
+from drift.state.model import Columns, Outcome, Progress, TableState
+from drift.state.stores import LocalStore
+from drift.state.table_store import ChildStore, TableStore
+
+DRIFT, EVENT = Drift("n", "string", "int"), SchemaEvent("incompatible", "n")
+WRITTEN = Outcome((EVENT,), Progress("cdc", {"lsn": 2}), Columns(write="log"))
+BASIS = (Field("n", "int"),)
+
+
+@pytest.fixture
+def reopened(tmp_path):
+    return lambda: Ledger(LocalStore(tmp_path / "state"), run_id="run")
+
+
+@pytest.fixture
+def store(reopened):
+    return TableStore(reopened(), "t", TableState("lake/t", position={"lsn": 1}))
+
+
+def test_the_stored_names_are_those_of_the_first_release(store):
+    store.hold("why")
+
+    assert " ".join(sorted(json.loads(store.ledger.document("state", "t")))) == (
+        "accepted appends approved batches caveats children digest held intent load mark "
+        "migration names origin owed owner pending position quarantined reader reload_owed "
+        "reloads retention_seconds retired scope server shape target variants withheld write"
+    )
+
+
+def test_an_intent_is_durable_and_moves_nothing_until_it_is_finished(store, reopened):
+    tag = store.begin_append(WRITTEN)
+
+    left = reopened().state("t")
+    assert (left.position, left.appends, left.intent.tag) == ({"lsn": 1}, 0, tag)
+
+    told = []
+    next_run = TableStore(reopened(), "t", left, told)
+    next_run.finish(Outcome(), Revision("id", "7"))
+
+    state = next_run.state
+    assert (state.position, state.appends, state.intent, told) == ({"lsn": 2}, 1, None, [EVENT])
+
+
+def test_the_same_drift_is_told_by_every_run_and_recorded_once(reopened):
+    told = []
+    store = TableStore(reopened(), "t", TableState("lake/t"), told)
+
+    store.stop((DRIFT,), [EVENT])
+    store.stop((DRIFT,), [EVENT])
+    store.ledger.flush()
+
+    assert (len(told), len(reopened().events("t"))) == (2, 1)
+
+
+def test_an_approval_lasts_until_the_columns_are_written(store):
+    store.stop((DRIFT,), ())
+    store.hold("too many rows")
+    store.approve("by Ann")
+    store.finish(Outcome(), None)
+    state = store.state
+    assert (state.approved, state.held, state.reload_due) == ((DRIFT,), None, "it was approved")
+
+    store.finish(WRITTEN, None)
+
+    assert (store.state.pending, store.state.approved, store.state.reload_due) == ((), (), None)
+
+
+def test_a_rollback_returns_to_the_position_before_the_migration(store):
+    store.begin_migration(WRITTEN, Plan(BASIS, (RetypeColumn("n", "int", "string"),)), pinned="4")
+    store.finish(WRITTEN, Revision("id", "5"))
+    store.claim()
+    store.begin_append(WRITTEN)
+    store.finish(WRITTEN, Revision("id", "6"))
+    writer_id, migration = store.state.writer_id, store.state.migration
+
+    store.roll_back(migration, Revision("id", "7"), ())
+
+    state = store.state
+    assert (migration.version, state.position, state.migration) == ("4", {"lsn": 1}, None)
+    assert (state.appends, state.writer_id) == (1, writer_id)
+
+
+def test_the_first_later_schema_change_blocks_a_rollback(store):
+    store.begin_migration(WRITTEN, Plan(BASIS, (RetypeColumn("n", "int", "string"),)), pinned="4")
+    for name in "ab":
+        store.finish(WRITTEN, None)
+        store.begin_schema_change(WRITTEN, Plan(BASIS, (AddColumn(name, "int"),)), described=name)
+    store.finish(WRITTEN, None)
+
+    assert store.state.migration.blocked_by == "a"
+
+
+def test_a_child_lives_in_its_parents_state(store, reopened):
+    store.stop((DRIFT, Drift("items.n", "string", "int")), ())
+    child = ChildStore(store, "Items", TableState("lake/t__Items"), [])
+    assert child.state.pending == (DRIFT,)
+
+    child.finish(WRITTEN, Revision("id", "0"))
+    store.ledger.flush()
+
+    assert reopened().state("t").children["items"].revision == Revision("id", "0")
+    assert [event.column for _, event in reopened().events("t")] == ["items.n"]
