@@ -9,35 +9,10 @@ from pydantic import SecretStr, ValidationInfo, field_validator, model_validator
 from drift.config.secrets import looks_secret
 from drift.config.section import Section
 from drift.config.values import AnyCase, OneOrMany, Text
+from drift.schema.events import EventKind
 
 # The kinds of alert, then the kinds of schema event that an alert may carry.
-Kind = Literal[
-    "failed",
-    "held",
-    "not_started",
-    "expiring",
-    "schema_change",
-    "created",
-    "added",
-    "retired",
-    "dropped",
-    "renamed",
-    "replaced",
-    "folded",
-    "safe",
-    "narrower",
-    "widened",
-    "incompatible",
-    "cleared",
-    "backfilled",
-    "protocol",
-    "reloaded",
-    "reader",
-    "key",
-    "adopted",
-    "approved",
-    "rolled_back",
-]
+Kind = Literal["failed", "held", "not_started", "expiring", "schema_change", EventKind]
 Layer = Literal["bronze", "silver", "gold"]
 
 # Shorter parts of a URL are words such as "services", and masking them would garble messages.

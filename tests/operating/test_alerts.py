@@ -1,7 +1,6 @@
 import json
 import logging
 import time
-from typing import get_args
 
 import pytest
 
@@ -10,11 +9,10 @@ from drift.alerts import routes as delivery
 from drift.alerts.announce import announce, announcing_failure
 from drift.commands.finishing import note_run, note_table
 from drift.config import TableSettings, load_settings
-from drift.config.notifications import Kind
 from drift.errors import SettingsError, StartError
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult
-from drift.schema.events import EventKind, SchemaEvent
+from drift.schema.events import SchemaEvent
 from drift.state.claim import claim
 from drift.state.ledger import Ledger
 from drift.state.stores import LocalStore
@@ -263,10 +261,6 @@ def test_mistakes_are_explained_without_the_address(job, entry, expected):
 
     assert expected in str(caught.value)
     assert "s3cret" not in str(caught.value)
-
-
-def test_every_kind_of_schema_event_can_be_asked_for():
-    assert set(get_args(EventKind)) <= set(get_args(Kind))
 
 
 def test_a_written_dataframe_is_announced_with_no_settings(job):
