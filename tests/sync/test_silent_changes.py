@@ -176,8 +176,9 @@ def test_the_fourth_reload_in_a_week_is_held(t):
     t.create("id int PRIMARY KEY", "(0)")
     statuses = [(yield).status]
     for number in range(1, 5):
-        t.sql("TRUNCATE TABLE {t}", f"INSERT INTO {{t}} VALUES ({number})")
+        # Only a certain loss counts, and an unread change before the truncate makes it one.
         t.sql("UPDATE {t} SET id = id")
+        t.sql("TRUNCATE TABLE {t}", f"INSERT INTO {{t}} VALUES ({number})")
         statuses.append((yield).status)
     assert statuses == ["ok", "ok", "ok", "ok", "held"]
     fine(t.run(drift.sync, reload=True))
