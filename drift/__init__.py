@@ -25,27 +25,16 @@ if TYPE_CHECKING:
     from drift.schema.events import SchemaEvent
 
 # Imported on first use, so that a command which needs no Spark does not wait for pyspark.
+# A name that is not listed here is a command, in the module of that name.
 _HOMES = {
-    "Alert": "drift.alerts.alert",
-    "RunResult": "drift.reporting.results",
-    "SchemaEvent": "drift.schema.events",
-    "Settings": "drift.config",
-    "TableResult": "drift.reporting.table_result",
-    "TablesFailed": "drift.reporting.results",
-    "load_settings": "drift.config",
-    "sync": "drift.commands.sync",
-    "approve": "drift.commands.approve",
-    "inspect": "drift.commands.inspect",
-    "maintain": "drift.commands.maintain",
-    "plan": "drift.commands.sync",
-    "rollback": "drift.commands.rollback",
-    "verify": "drift.commands.verify",
-    "write": "drift.commands.write",
-    "doctor": "drift.commands.doctor",
-    "history": "drift.commands.history",
-    "init": "drift.commands.init",
-    "report": "drift.commands.report",
-    "status": "drift.commands.status",
+    "Alert": "alerts.alert",
+    "RunResult": "reporting.results",
+    "SchemaEvent": "schema.events",
+    "Settings": "config",
+    "TableResult": "reporting.table_result",
+    "TablesFailed": "reporting.results",
+    "load_settings": "config",
+    "plan": "commands.sync",
 }
 
 __all__ = [
@@ -78,6 +67,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'drift' has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name]), name)
+    home = _HOMES.get(name, f"commands.{name}")
+    return getattr(import_module(f"drift.{home}"), name)

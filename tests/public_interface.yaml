@@ -155,10 +155,11 @@ commands:
      --format VALUE, --force, --json, --verbose -v]
   inspect: [TABLE, --config -c VALUE required, --rows VALUE, --json, --verbose -v]
   demo: [--format delta|iceberg, --path VALUE, --json, --verbose -v]
+  class-archive: [--json, --verbose -v]
   sandbox: [--password VALUE required, --port VALUE, --json]
   drift:
     [--version, -h, --help, sync, plan, verify, approve, rollback, maintain, status, history,
-     report, doctor, init, inspect, demo, sandbox]
+     report, doctor, init, inspect, demo, sandbox, class-archive]
 
 # By section. name=value is a choice.
 settings:
@@ -258,6 +259,7 @@ json:
      schema_update.column, schema_update.source_type, schema_update.target_type,
      schema_update.action, schema_update.note, expires_at, owner, layer]
   sandbox: [host, port]
+  class-archive: [path, bytes]
   a webhook:
     [run_id, title, text, events, events.id, events.kind, events.run_id, events.at, events.table,
      events.status, events.message, events.schema_update, events.schema_update.kind,

@@ -7,11 +7,12 @@ import json
 import re
 import subprocess
 import sys
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import nullcontext
 from datetime import UTC, datetime
 from pathlib import Path
-from types import UnionType
+from types import SimpleNamespace, UnionType
 from typing import Literal, Union, get_args, get_origin, get_type_hints
 
 import pytest
@@ -244,6 +245,17 @@ def sandbox_json():
             server.terminate()
 
 
+def class_archive_json(monkeypatch, capsys):
+    """Any file will do for an archive that is already built."""
+    monkeypatch.setattr("drift.engine.class_archive.locate", lambda *_: SimpleNamespace(path=LIST))
+    monkeypatch.setattr("drift.engine.session.launch_conf", lambda *_, **__: defaultdict(str))
+    monkeypatch.setattr("drift.engine.tuning.is_java_tuned", lambda *_: False)
+    monkeypatch.delenv("PYSPARK_GATEWAY_PORT", raising=False)
+    capsys.readouterr()
+    main(["class-archive", "--json"])
+    return json.loads(capsys.readouterr().out)
+
+
 def webhook_json(folder):
     job, endpoint = Job(folder), Endpoint()
     try:
@@ -261,6 +273,7 @@ def test_json_fields(command, monkeypatch, capsys, tmp_path):
     found["RunResult.to_dict"] = example(drift.RunResult).to_dict()
     found["Alert.to_dict"] = example(drift.Alert).to_dict()
     found["sandbox"], found["a webhook"] = sandbox_json(), webhook_json(tmp_path)
+    found["class-archive"] = class_archive_json(monkeypatch, capsys)
 
     # The demo is given its runs and its table, so it has no use for a session.
     demo = inspect.getmodule(inspect.unwrap(PROGRAM.commands["demo"].callback))

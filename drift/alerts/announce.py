@@ -1,7 +1,5 @@
 """Announcing a run. Alerts are stored before they are sent, so none is lost with its run."""
 
-from __future__ import annotations
-
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -9,7 +7,9 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from pyspark.sql import SparkSession
 
 from drift.alerts.alert import Alert, Subject, as_wanted
 from drift.alerts.memory import Memory, Unsent, recall, remember, take_in
@@ -27,9 +27,6 @@ from drift.schema.events import SchemaEvent
 from drift.state.ledger import Ledger
 from drift.state.opening import new_run_id, open_ledger
 from drift.state.stores import NoStore
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
 
 log = logging.getLogger("drift")
 OnEvent = Callable[[Alert], Any]
@@ -107,11 +104,7 @@ class _Announcer:
         self._ledger, self._result, self._now = ledger, result, datetime.now(UTC)
         self._settings, self._table_settings = settings, table_settings
         self._runs, self._outcomes = LastRuns(ledger), {t.table: t for t in result.tables}
-        self._memories = {
-            name: memory.without_stale(self._now)
-            for name, memory in recall(ledger).items()
-            if self._is_ours(name)
-        }
+        self._memories = {name: m for name, m in recall(ledger, self._now) if self._is_ours(name)}
 
     def take_in_run(self) -> None:
         changes: dict[str, dict[SchemaEvent, None]] = defaultdict(dict)
@@ -153,13 +146,14 @@ class _Announcer:
             else:
                 for alert in alerts:
                     sent[alert.id].append(route.id)
-        for alert in self._unsent_to(_CALLBACK, [Filter()], unsent) if on_event else ():
-            try:
-                _ = on_event and on_event(alert)
-                sent[alert.id].append(_CALLBACK)
-            except Exception as error:
-                self._warn(_CALLBACK, summarise(error))
-                missed.add(alert.id)
+        if on_event:
+            for alert in self._unsent_to(_CALLBACK, [Filter()], unsent):
+                try:
+                    on_event(alert)
+                    sent[alert.id].append(_CALLBACK)
+                except Exception as error:
+                    self._warn(_CALLBACK, summarise(error))
+                    missed.add(alert.id)
         for name, memory in self._memories.items():
             left = (each for each in memory.unsent if each.alert.id in missed)
             still = tuple(Unsent(each.alert, (*each.sent, *sent[each.alert.id])) for each in left)

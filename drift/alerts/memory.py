@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from typing import Annotated
@@ -35,18 +35,16 @@ class Memory:
     reminders: int = 0
     unsent: Annotated[tuple[Unsent, ...], Stored(alias="owed")] = ()
 
-    def sending(self, alert: Alert) -> "Memory":
-        return replace(self, unsent=(*self.unsent, Unsent(alert))[-_MOST_KEPT:])
-
-    def without_stale(self, now: datetime) -> "Memory":
-        return replace(self, unsent=tuple(o for o in self.unsent if now - o.alert.at < _TRIED_FOR))
-
 
 _MEMORY = TypeAdapter(Memory)
 
 
-def recall(ledger: Ledger) -> dict[str, Memory]:
-    return {name: _MEMORY.validate_json(text) for name, text in ledger.documents("alerts").items()}
+def recall(ledger: Ledger, now: datetime) -> Iterator[tuple[str, Memory]]:
+    """Each table's memory, without the alerts that are too old to send."""
+    for name, text in ledger.documents("alerts").items():
+        memory = _MEMORY.validate_json(text)
+        recent = tuple(each for each in memory.unsent if now - each.alert.at < _TRIED_FOR)
+        yield name, replace(memory, unsent=recent)
 
 
 def remember(ledger: Ledger, table: str, memory: Memory) -> None:
@@ -93,7 +91,7 @@ def take_in(
         schema_update=tuple(changes),
         expires_at=expiry.at if expiry else None,
     )
-    return memory.sending(alert)
+    return replace(memory, unsent=(*memory.unsent, Unsent(alert))[-_MOST_KEPT:])
 
 
 def _cause(message: str, pending: Sequence[Drift]) -> str:

@@ -66,9 +66,9 @@ def deliver(messages: Mapping[Route, Sequence[Alert]], *, run_id: str) -> dict[R
             outcomes[route] = None
 
     with _quiet_apprise():
-        if any(route.entries[0].url for route in messages):
+        if entry := next((each.entries[0] for each in messages if each.entries[0].url), None):
             # Loading its plugins takes seconds, which are not the endpoint's.
-            unusable(next(route for route in messages if route.entries[0].url).entries[0])
+            unusable(entry)
         # Daemons, as a server that drips its answer outlasts any socket's timeout.
         threads = [threading.Thread(target=send, args=(each,), daemon=True) for each in messages]
         deadline = time.monotonic() + DEADLINE_SECONDS

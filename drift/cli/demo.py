@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 import yaml
@@ -25,9 +25,6 @@ from drift.engine.session import open_session
 from drift.errors import SettingsError, StartError
 from drift.reporting.results import RunResult
 from drift.reporting.summary import summary
-
-if TYPE_CHECKING:
-    from drift.sandbox import Sandbox
 
 app = typer.Typer()
 
@@ -73,12 +70,6 @@ def require_sandbox() -> None:
         )
 
 
-def _new_sandbox(password: str, port: int) -> "Sandbox":
-    from drift.sandbox import Sandbox
-
-    return Sandbox(password=password, port=port, log_queries=False)
-
-
 @app.command()
 def demo(
     format_: Annotated[
@@ -119,12 +110,13 @@ def play_story(
     format_: Format, folder: Path, *, tell: Callable[[str], None], verbose: bool
 ) -> tuple[dict[str, Any], list[RunResult]]:
     """Sync after each step of the story. Returns the settings and the runs."""
+    from drift.sandbox import Sandbox
     from drift.sandbox.client import Client
 
     if not verbose:
         logging.getLogger("drift").setLevel(logging.WARNING)
     password, runs = secrets.token_urlsafe(), []
-    with _new_sandbox(password, 0) as box:
+    with Sandbox(password=password, port=0, log_queries=False) as box:
         client = Client("127.0.0.1", box.port, "sa", password)
         client.run("master", "CREATE DATABASE SalesDb")
         client.run("SalesDb", "ALTER DATABASE SalesDb SET CHANGE_TRACKING = ON", *_SETUP)
@@ -168,8 +160,11 @@ def sandbox(
 ) -> int:
     """Serve a small stand-in for SQL Server on 127.0.0.1."""
     require_sandbox()
+    from drift.sandbox import Sandbox
+
+    box = Sandbox(password=password, port=port, log_queries=False)
     try:
-        with _new_sandbox(password, port) as box, suppress(KeyboardInterrupt):
+        with box, suppress(KeyboardInterrupt):
             text = f"Listening on 127.0.0.1:{box.port} (login sa, encrypt: false). Ctrl-C stops it."
             show({"host": "127.0.0.1", "port": box.port}, text, as_json=as_json)
             threading.Event().wait()

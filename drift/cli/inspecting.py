@@ -8,7 +8,7 @@ import typer
 
 import drift
 from drift.cli.common import Config, Json, Table, Verbose, as_text, show
-from drift.reporting.words import printable
+from drift.reporting.words import moment, printable
 from drift.schema.columns import Field
 
 app = typer.Typer()
@@ -30,7 +30,7 @@ def inspect(
     lines += [f"  {field.name:{width}}  {field.type}" for field in found.fields]
     lines += ["", "Schema history"]
     for each in found.history:
-        when = f"{each.time:%Y-%m-%d %H:%M} UTC" if each.time else "time not known"
+        when = moment(each.time) if each.time else "time not known"
         lines.append(f"  version {each.version}, {when}: {'; '.join(each.changes)}")
     if found.rows:
         lines += ["", as_table(found.fields[:_MOST_COLUMNS], found.rows)]

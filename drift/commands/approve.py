@@ -1,27 +1,21 @@
 """Letting through exactly what stopped a table."""
 
-from __future__ import annotations
-
 import getpass
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
-from drift.commands.context import GivenSettings, find_table
+from drift.commands.context import GivenSettings, GivenSpark, find_table
 from drift.config import load_settings
 from drift.errors import TableError
 from drift.reporting.results import Decision
 from drift.state.opening import new_run_id, open_ledger
 from drift.state.table_store import TableStore
 
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
 
 def approve(
     settings: GivenSettings,
     table: str,
     *,
-    spark: SparkSession | None = None,
+    spark: GivenSpark = None,
     reason: str | None = None,
     by: str | None = None,
     confirm: Callable[[str], bool] | None = None,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from drift.config import Output, Settings, State, matches
 from drift.config.section import nearest
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from drift.replication.table import Run
 
 GivenSettings = str | os.PathLike[str] | Mapping[str, Any] | Settings
+GivenSpark: TypeAlias = "SparkSession | None"  # for the commands that can do without pyspark
 Patterns = str | Sequence[str] | None
 
 
@@ -29,7 +30,7 @@ def open_run(
     output: Output,
     state: State,
     *,
-    spark: SparkSession | None,
+    spark: GivenSpark,
     dry_run: bool = False,
     wait_seconds: int = 0,
 ) -> Iterator[Run]:
@@ -48,13 +49,15 @@ def open_run(
         yield Run(run_id, session, ledger, output, executor)
 
 
+def as_list(names: str | Sequence[str] | None) -> list[str]:
+    return [names] if isinstance(names, str) else list(names or ())
+
+
 def is_selected(patterns: Patterns, origin: Sequence[str]) -> bool:
     """`origin` is a database, a schema and a table, or the one name of a written DataFrame."""
-    if not patterns:
-        return True
-    patterns = [patterns] if isinstance(patterns, str) else patterns
     database, schema, table = ("", "", *origin)[-3:]
-    return any(each == table or matches(each, database, schema, table) for each in patterns)
+    hits = (each == table or matches(each, database, schema, table) for each in as_list(patterns))
+    return not patterns or any(hits)
 
 
 def find_table(ledger: Ledger, pattern: str) -> tuple[str, TableState]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from drift.commands.context import Patterns, is_selected
+from drift.commands.context import Patterns, as_list, is_selected
 from drift.config import Database, Resolution, Settings, Unmatched
 from drift.errors import SettingsError, TableError
 from drift.replication.table import Run, Table
@@ -26,7 +26,6 @@ class Job(NamedTuple):
 
 @dataclass
 class Discovery:
-    kind: type[TableResult]  # of each job's result
     jobs: list[Job] = field(default_factory=list)
     failures: list[TableResult] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -49,14 +48,43 @@ def discover(
     refresh: bool,
     kind: type[TableResult] = TableResult,
 ) -> Discovery:
-    server, found = Server(run.spark, settings.source), Discovery(kind)
-    writers: dict[str, set[str]] = defaultdict(set)
+    server, found = Server(run.spark, settings.source), Discovery()
+    writers: dict[str, set[str]] = defaultdict(set)  # each target's tables, selected or not
+
+    def add_jobs(database: Database) -> None:
+        connection = Connection(server, database.name)
+        cache = SchemaCache(connection, database, run.ledger)
+        resolution, survey = cache.resolve(relist=refresh), Survey(connection)
+        tables = {}
+        for name, table_settings in resolution.tables.items():
+            origin = (database.name, *name)
+            target = target_name(settings.output, origin, table_settings.destination)
+            writers[target.lower()].add(".".join(origin))
+            if is_selected(patterns, origin):
+                result = kind(".".join(origin), normalised(target))
+                tables[name] = run.table(result, origin, table_settings)
+        cache.load(tables, force={name for name, t in tables.items() if refresh or t.state.pending})
+        cache.save_listing(is_whole_run=not patterns)
+        admitted = _admitted(run.ledger, database.name, resolution)
+        for name, each in tables.items():
+            found_by = each.settings.patterns
+            is_new = bool(found_by) and not any(name in admitted[pattern] for pattern in found_by)
+            source = SqlServerSource(
+                connection, cache, survey, name, each.settings, each.state, is_new
+            )
+            found.jobs.append(Job(each, source))
+        for parts, message in _missing(run.ledger, database, resolution, connection.login):
+            if is_selected(patterns, parts):
+                found.fail(".".join(parts), message)
+        found.warnings += [
+            f"{database.name}: exclude_tables names {entry.name}, which is no table.{_near(entry)}"
+            for entry in resolution.unmatched_exclusions
+            if not entry.is_pattern and entry.near
+        ]
+
     for database in settings.databases:
         try:
-            for table, target in _discover(
-                run, server, settings, database, patterns, refresh, found
-            ):
-                writers[target.lower()].add(table)
+            add_jobs(database)
         except TableError as error:
             found.fail(f"{database.name}.*", error)
     if shared := [
@@ -66,62 +94,28 @@ def discover(
     ]:
         raise SettingsError(shared)
     if patterns and not found.jobs and not found.failures:
-        listing = patterns if isinstance(patterns, str) else ", ".join(patterns)
+        listing = ", ".join(as_list(patterns))
         raise SettingsError([f"{listing} matches none of the tables that the settings select."])
     return found
 
 
-def _discover(
-    run: Run,
-    server: Server,
-    settings: Settings,
-    database: Database,
-    patterns: Patterns,
-    refresh: bool,
-    found: Discovery,
-) -> Iterator[tuple[str, str]]:
-    """Add the database's jobs, and yield each of its tables with its target, selected or not."""
-    connection = Connection(server, database.name)
-    cache = SchemaCache(connection, database, run.ledger)
-    resolution, survey = cache.resolve(relist=refresh), Survey(connection)
-    tables = {}
-    for name, table_settings in resolution.tables.items():
-        origin = (database.name, *name)
-        target = target_name(settings.output, origin, table_settings.destination)
-        yield ".".join(origin), target
-        if is_selected(patterns, origin):
-            result = found.kind(".".join(origin), normalised(target))
-            tables[name] = run.table(result, origin, table_settings)
-    cache.load(tables, force={name for name, t in tables.items() if refresh or t.state.pending})
-    cache.save_listing(is_whole_run=not patterns)
-    admitted = _admitted(run.ledger, database.name, resolution)
-    for name, each in tables.items():
-        found_by = each.settings.patterns
-        is_new = bool(found_by) and not any(name in admitted[pattern] for pattern in found_by)
-        source = SqlServerSource(connection, cache, survey, name, each.settings, each.state, is_new)
-        found.jobs.append(Job(each, source))
-
-    # A table that a pattern used to find must not drop out of the run in silence.
+def _missing(
+    ledger: Ledger, database: Database, resolution: Resolution, login: str
+) -> Iterator[tuple[tuple[str, ...], object]]:
+    """A table that a pattern used to find must not drop out of the run in silence."""
     known = [
         (state.origin[1], state.origin[2])
-        for state in run.ledger.states().values()
+        for state in ledger.states().values()
         if len(state.origin) == 3 and state.origin[0] == database.name and state.revision
     ]
     missing = [table for table in known if table not in resolution.tables]
     vanished = database.resolve(missing).tables if missing else {}
     for table in vanished:
-        if is_selected(patterns, (database.name, *table)):
-            found.fail(".".join((database.name, *table)), gone(table, connection.login))
+        yield (database.name, *table), gone(table, login)
     reported = {".".join(table).lower() for table in vanished}
     for entry in resolution.unmatched:
-        parts = (database.name, *entry.name.split(".", 1))
-        if entry.name.lower() not in reported and is_selected(patterns, parts):
-            found.fail(".".join(parts), _unmatched(entry))
-    found.warnings += [
-        f"{database.name}: exclude_tables names {entry.name}, which is no table.{_near(entry)}"
-        for entry in resolution.unmatched_exclusions
-        if not entry.is_pattern and entry.near
-    ]
+        if entry.name.lower() not in reported:
+            yield (database.name, *entry.name.split(".", 1)), _unmatched(entry)
 
 
 def _admitted(

@@ -1,63 +1,56 @@
 """Finding, in one pass and without writing, all that would stop a sync."""
 
-from __future__ import annotations
-
 import os
 import socket
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from drift.alerts.routes import routes, unusable
-from drift.commands.context import GivenSettings, Patterns
+from drift.commands.context import GivenSettings, GivenSpark, Patterns
 from drift.config import Settings, Source, load_settings
 from drift.engine import jars
 from drift.engine.failures import summarise
 from drift.engine.java import find_java
 from drift.engine.session import open_session
 from drift.errors import DriftError, SettingsError, StartError
-from drift.reporting.diagnosis import Diagnosis, Finding
+from drift.reporting.diagnosis import Diagnosis, Finding, are_fine
 from drift.reporting.summary import state_block
 from drift.state.ledger import Ledger
 from drift.state.opening import open_ledger
 from drift.state.stores import NoStore
 from drift.target.locate import local_folder
 
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
 
 def doctor(
-    settings: GivenSettings, *, spark: SparkSession | None = None, tables: Patterns = None
+    settings: GivenSettings, *, spark: GivenSpark = None, tables: Patterns = None
 ) -> Diagnosis:
     """A problem is in the result, not raised. Only bad settings raise."""
     settings = load_settings(settings)
-    iceberg = settings.output.format == "iceberg"
+    output, state = settings.output, settings.state.path or settings.state.table or ""
+    iceberg = output.format == "iceberg"
     findings = [] if spark or _has_a_host() else list(_machine(iceberg=iceberg))
     session = None
     with ExitStack() as stack:
-        if _are_fine(findings):
+        if are_fine(findings):
             try:
                 session = stack.enter_context(open_session(spark, iceberg=iceberg))
                 findings.append(Finding("spark", "ok", f"Spark {session.version}"))
             except StartError as error:
                 findings.append(Finding("spark", "problem", str(error)))
         ledger = Ledger(NoStore(), run_id="", read_only=True)
-        block = f"State: {settings.state.path or settings.state.table} (not read)"
+        block = f"State: {state} (not read)"
         if session or local_folder(settings.state.path or ""):
             try:
                 ledger = stack.enter_context(open_ledger(settings.state, spark=session))
                 block = state_block(settings, ledger.states())
             except StartError as error:
                 findings.append(Finding("state", "problem", str(error)))
-        findings += _place("state", settings.state.path or settings.state.table or "", session)
-        can_start = _are_fine(findings)
-        output = settings.output
-        findings += _place(
-            "output", output.path or f"{output.catalog}.{output.schema_name}.t", session
-        )
+        findings += _place("state", state, session)
+        can_start = are_fine(findings)
+        a_target = output.path or f"{output.catalog}.{output.schema_name}.t"
+        findings += _place("output", a_target, session)
         findings += _alerts(settings)
         if session:
             # It imports pyspark, whose absence is one of the things to diagnose.
@@ -74,10 +67,6 @@ def doctor(
             findings += _network(settings.source)
     redacted = (replace(each, message=settings.redact(each.message)) for each in findings)
     return Diagnosis(block, tuple(redacted), can_start)
-
-
-def _are_fine(findings: list[Finding]) -> bool:
-    return all(finding.status != "problem" for finding in findings)
 
 
 def _has_a_host() -> bool:
@@ -110,7 +99,7 @@ def _machine(*, iceberg: bool) -> Iterator[Finding]:
         yield Finding("jars", "problem", str(error))
 
 
-def _place(check: str, name: str, spark: SparkSession | None) -> Iterator[Finding]:
+def _place(check: str, name: str, spark: GivenSpark) -> Iterator[Finding]:
     """`name` is a path, or a table in a catalog."""
     if folder := local_folder(name):
         nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
@@ -156,10 +145,9 @@ def _network(source: Source) -> Iterator[Finding]:
             socket.create_connection((host.strip("[]"), port), source.login_timeout or 30).close()
             yield Finding("network", "ok", f"{host}:{port} accepts connections")
         except OSError as error:
-            yield Finding(
-                "network",
-                "problem",
+            message = (
                 f"Cannot reach {host}:{port}: {error.strerror or 'no answer'}. Check source.host "
-                "and source.port, the firewall, and that the server runs and accepts TCP.",
+                "and source.port, the firewall, and that the server runs and accepts TCP."
             )
+            yield Finding("network", "problem", message)
     yield Finding("connection", "skipped", "The login, TLS, grants and tables need Spark.")

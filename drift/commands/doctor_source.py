@@ -16,12 +16,14 @@ from drift.engine.failures import summarise
 from drift.errors import DriftError, TableError
 from drift.replication.preview import Preview
 from drift.replication.table import Run
-from drift.reporting.diagnosis import Finding
+from drift.reporting.diagnosis import Finding, are_fine
 from drift.reporting.table_names import is_group, origin_of
 from drift.reporting.table_result import TableResult
 from drift.reporting.words import counted, span
+from drift.source.sqlserver.catalog import column_list
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.failures import Denied
+from drift.source.sqlserver.readers.cdc import enabling_sql
 from drift.source.sqlserver.tsql import all_of, bracket, text
 from drift.state.ledger import Ledger
 
@@ -39,18 +41,14 @@ def examine(
     untracked = {each.database for each in connections if _lacks_tracking(each)}
     with ThreadPoolExecutor(workers(settings)) as pool:
         per_table = list(pool.map(lambda job: _Examination(job, untracked).run(), found.jobs))
-    user = settings.source.user
+    as_user = f" as {settings.source.user}" if settings.source.user else ""
     findings = [
-        Finding(
-            "connection",
-            "ok",
-            f"logged in to {settings.source.host}{f' as {user}' if user else ''}",
-        ),
+        Finding("connection", "ok", f"logged in to {settings.source.host}{as_user}"),
         *(_not_found(failure, run, settings) for failure in found.failures),
         *(Finding("settings", "warning", warning) for warning in found.warnings),
         *(finding for findings in per_table for finding in findings),
     ]
-    if ready := sum(all(each.status != "problem" for each in table) for table in per_table):
+    if ready := sum(map(are_fine, per_table)):
         findings.append(Finding("tables", "ok", f"{counted(ready, 'table')} can be synced"))
     return findings
 
@@ -84,10 +82,9 @@ class _Examination:
 
     def __init__(self, job: Job, untracked: set[str]) -> None:
         (self._table, self._source), self._connection = job, job.source.connection
-        self._name, self._login = (
-            ".".join(map(bracket, job.source.name)),
-            bracket(self._connection.login),
-        )
+        self._name = ".".join(map(bracket, job.source.name))
+        self._database = bracket(self._connection.database)
+        self._login = bracket(self._connection.login)
         self._is_database_tracked = self._connection.database not in untracked
         self._finding = partial(
             Finding, table=job.table.result.table, database=self._connection.database
@@ -101,11 +98,7 @@ class _Examination:
             return [*findings, self._cdc_denied()]
         except TableError as error:
             return [*findings, self._finding("columns", "problem", str(error))]
-        for check, ask in (
-            ("grants", self._grants),
-            ("tracking", self._reader),
-            ("keys", self._key),
-        ):
+        for check, ask in ("grants", self._grants), ("tracking", self._reader), ("keys", self._key):
             findings += self._guarded(check, ask)
         return findings
 
@@ -137,20 +130,17 @@ class _Examination:
             yield self._finding("target", "problem", message)
 
     def _grants(self) -> Iterator[Finding]:
-        columns, settings = self._source.table.selection.columns, self._table.settings
-        names = ", ".join(bracket(column.name) for column in columns)
+        selection, settings = self._source.table.selection, self._table.settings
+        rows = f"SELECT {column_list(selection.columns)} FROM {self._name}{all_of(settings.where)}"
         try:
-            rows = f"SELECT {names} FROM {self._name}{all_of(settings.where)}"
             self._connection.columns(f"SELECT 1 AS one FROM ({rows}) AS t")
         except Denied:
             sql = (f"GRANT SELECT ON {self._name} TO {self._login}",)
             yield self._finding("grants", "problem", "The login may not read it.", sql=sql)
-        masked = ", ".join(self._source.table.selection.masked)
-        if masked and not settings.allow_masked:
+        if selection.masked and not settings.allow_masked:
+            masked, sql = ", ".join(selection.masked), (f"GRANT UNMASK TO {self._login}",)
             message = f"{masked}: masked, so the table fails unless the login has UNMASK."
-            yield self._finding(
-                "grants", "warning", message, sql=(f"GRANT UNMASK TO {self._login}",)
-            )
+            yield self._finding("grants", "warning", message, sql=sql)
 
     def _reader(self) -> Iterator[Finding]:
         source = self._source
@@ -185,21 +175,18 @@ class _Examination:
         for caveat in reader.caveats(source.last):
             yield self._finding("tracking", "warning", caveat)
         if reader.name == "full" and self._table.settings.read == "auto" and source.shape.key:
-            has_primary_key = reader.definition.primary_key
-            sql = (
-                self._to_track() if has_primary_key and not survey.tracking(entry.object_id) else ()
-            )
+            can_track = reader.definition.primary_key and not survey.tracking(entry.object_id)
+            sql = self._to_track() if can_track else ()
             message = f"Every run reads all rows: {source.table.reason}."
             yield self._finding("tracking", "warning", message, sql=sql)
 
     def _retention(self, retention: timedelta | None) -> Iterator[Finding]:
         if retention and retention < _WEEKEND:
-            database = self._connection.database
             message = (
-                f"{database} keeps changes for {span(retention)}, so a table that stops on a "
-                "Friday needs a reload by Monday."
+                f"{self._connection.database} keeps changes for {span(retention)}, so a table that "
+                "stops on a Friday needs a reload by Monday."
             )
-            sql = f"ALTER DATABASE {bracket(database)} SET CHANGE_TRACKING {_A_WEEK}"
+            sql = f"ALTER DATABASE {self._database} SET CHANGE_TRACKING {_A_WEEK}"
             yield self._finding("retention", "warning", message, sql=(sql,))
 
     def _key(self) -> Iterator[Finding]:
@@ -210,7 +197,7 @@ class _Examination:
             )
             yield self._finding("keys", "warning", message)
         if selection.key and not selection.is_key_indexed:
-            names = ", ".join(bracket(column.name) for column in selection.key)
+            names = column_list(selection.key)
             if self._connection.rows(
                 f"SELECT TOP 1 1 AS found FROM {self._name}{all_of(self._table.settings.where)} "
                 f"GROUP BY {names} HAVING COUNT_BIG(*) > 1"
@@ -223,10 +210,7 @@ class _Examination:
         return self._finding("grants", "problem", "The login may not read CDC's tables.", sql=sql)
 
     def _to_track(self) -> tuple[str, ...]:
-        database = (
-            f"ALTER DATABASE {bracket(self._connection.database)} SET CHANGE_TRACKING = ON "
-            f"{_A_WEEK}"
-        )
+        database = f"ALTER DATABASE {self._database} SET CHANGE_TRACKING = ON {_A_WEEK}"
         return (
             *(() if self._is_database_tracked else (database,)),
             f"ALTER TABLE {self._name} ENABLE CHANGE_TRACKING",
@@ -234,10 +218,5 @@ class _Examination:
         )
 
     def _to_capture(self) -> tuple[str, ...]:
-        schema, table = map(text, self._source.name)
-        return (
-            "EXEC sys.sp_cdc_enable_db",
-            f"EXEC sys.sp_cdc_enable_table @source_schema = {schema}, @source_name = {table}, "
-            "@role_name = NULL",
-            f"GRANT SELECT ON SCHEMA::cdc TO {self._login}",
-        )
+        enable = enabling_sql(self._source.table.entry)
+        return "EXEC sys.sp_cdc_enable_db", enable, f"GRANT SELECT ON SCHEMA::cdc TO {self._login}"

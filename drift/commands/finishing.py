@@ -1,6 +1,7 @@
 """The end of a run: putting it on record, and keeping the control table small."""
 
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
 from drift.engine.failures import summarise
 from drift.reporting.results import RunResult
@@ -14,19 +15,16 @@ RUNS_PER_COMPACTION = 50
 _USUAL_COMMITS, _MOST_FILES = 2, 100
 
 
+def table_columns(result: TableResult) -> dict[str, Any]:
+    """What the control table keeps of a table's sync or verification."""
+    same = ("status", "rows_read", "rows_written", "rows_deleted", "seconds")
+    columns = {name: getattr(result, name) for name in same}
+    return columns | {"source_table": result.table, "message": result.error}
+
+
 def note_table(ledger: Ledger, result: TableResult) -> None:
-    ledger.note(
-        "table_run",
-        source_table=result.table,
-        kind=result.read,
-        status=result.status,
-        rows_read=result.rows_read,
-        rows_written=result.rows_written,
-        rows_deleted=result.rows_deleted,
-        seconds=result.seconds,
-        message=result.error,
-        detail={"caveats": result.caveats} if result.caveats else None,
-    )
+    detail = {"caveats": result.caveats} if result.caveats else None
+    ledger.note("table_run", kind=result.read, detail=detail, **table_columns(result))
 
 
 def note_run(ledger: Ledger, result: RunResult) -> None:

@@ -1,7 +1,5 @@
 """A first settings file, from a look at the server."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -9,9 +7,11 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from drift.commands.context import Patterns, is_selected
+from pyspark.sql import SparkSession
+
+from drift.commands.context import Patterns, as_list, is_selected
 from drift.config import load_settings
 from drift.config.secrets import looks_secret
 from drift.engine.session import open_session
@@ -22,9 +22,6 @@ from drift.source.sqlserver.connection import Connection, Server
 from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.survey import read_tracking
 from drift.source.sqlserver.tsql import bracket
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
 
 _POLICY = """\
 # notifications:
@@ -73,7 +70,7 @@ def init(
     source = load_settings(
         {"source": login | {"options": options}, "output": output, "data_retrieval": anything}
     ).source
-    names = [databases] if isinstance(databases, str) else list(dict.fromkeys(databases))
+    names = list(dict.fromkeys(as_list(databases)))
     with open_session(spark, iceberg=False) as session:
         try:
             found = dict(_look(Server(session, source), names, tables))
@@ -129,8 +126,8 @@ def _table_lines(entries: Sequence[Entry], tracked: set[int], *, by_name: bool) 
     groups: dict[str, Counter[str]] = {}
     for entry in entries:
         name = f"{_part(entry.schema)}.{_part(entry.name) if by_name else '*'}"
-        feed = "by CDC" if entry.has_cdc else "read in full each run"
-        way = "by Change Tracking" if entry.object_id in tracked else feed
+        untracked = "by CDC" if entry.has_cdc else "read in full each run"
+        way = "by Change Tracking" if entry.object_id in tracked else untracked
         groups.setdefault(name, Counter())[way] += 1
     for name, ways in groups.items():
         tally = ", ".join(f"{count:,} {way}" for way, count in sorted(ways.items()))

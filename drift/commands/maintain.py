@@ -1,23 +1,19 @@
 """Compacting targets and the control table, and expiring their old files."""
 
-from __future__ import annotations
-
 import time
 from functools import partial
-from typing import TYPE_CHECKING
+
+from pyspark.sql import SparkSession
 
 from drift.commands.context import GivenSettings, Patterns, is_selected, open_run
 from drift.commands.finishing import SHORTEST_KEEP_DAYS, compact_ledger
-from drift.commands.schedule import log_done, outcome_in, run_side_by_side, workers
+from drift.commands.schedule import outcome_in, run_side_by_side
 from drift.config import TableSettings, load_settings
 from drift.errors import SettingsError
 from drift.replication.table import Table
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult
 from drift.target.locate import quarantine_name
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
 
 
 def maintain(
@@ -40,9 +36,8 @@ def maintain(
                 if table.state.batches:
                     places.append((table, quarantine_name(table.state.target)))
                 for each, name in places:
-                    table.result.steps.append(
-                        each.executor.maintain(name, keep_hours=keep_days * 24)
-                    )
+                    step = each.executor.maintain(name, keep_hours=keep_days * 24)
+                    table.result.steps.append(step)
                 table.result.status = "ok"
 
         known = (
@@ -50,10 +45,10 @@ def maintain(
             for name, state in sorted(run.ledger.states().items())
             if state.revision and is_selected(tables, state.origin)
         )
-        tasks = [(table.result, partial(tend, table)) for table in known]
+        tasks = {table: partial(tend, table) for table in known}
         if tables and not tasks:
             raise SettingsError(["--tables matches no table that the control table knows."])
-        run_side_by_side(tasks, run.ledger, workers=workers(settings), on_done=log_done)
+        run_side_by_side(tasks, run.ledger, settings)
         compact_ledger(run.ledger, keep_days=keep_days)
         seconds = round(time.monotonic() - started, 2)
-        return RunResult(run.id, [result for result, _ in tasks], seconds=seconds)
+        return RunResult(run.id, [table.result for table in tasks], seconds=seconds)

@@ -1,14 +1,11 @@
 """Gathering what the HTML report shows."""
 
-from __future__ import annotations
-
 import os
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from drift.commands.context import GivenSettings, Patterns
+from drift.commands.context import GivenSettings, GivenSpark, Patterns
 from drift.commands.history import history_in
 from drift.commands.status import status_in
 from drift.config import load_settings
@@ -19,9 +16,6 @@ from drift.state import records
 from drift.state.ledger import Ledger
 from drift.state.opening import open_ledger
 
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
-
 _RUNS_SHOWN = 30
 
 
@@ -29,7 +23,7 @@ def report(
     settings: GivenSettings,
     output: str | os.PathLike[str] | None = None,
     *,
-    spark: SparkSession | None = None,
+    spark: GivenSpark = None,
     tables: Patterns = None,
 ) -> Report:
     """One page that loads nothing from elsewhere. It is written to `output`, if that is given."""

@@ -1,9 +1,8 @@
 """Undoing a table's last migration: columns, rows and position go back together."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+
+from pyspark.sql import SparkSession
 
 from drift.commands.context import GivenSettings, find_table, open_run
 from drift.commands.discovery import discover
@@ -12,14 +11,12 @@ from drift.errors import TableError
 from drift.replication.replicate import with_renewal
 from drift.replication.table import Table
 from drift.reporting.results import Decision
+from drift.reporting.words import moment
 from drift.schema.columns import named
 from drift.schema.events import SchemaEvent
 from drift.source.sqlserver.source import SqlServerSource
 from drift.state.model import Migration
 from drift.target.protocol import Versions
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
 
 
 def rollback(
@@ -81,7 +78,7 @@ def _checked(table: Table, source: SqlServerSource) -> Migration:
 def _preview(table: Table, migration: Migration, events: list[SchemaEvent]) -> str:
     settings = table.settings
     lines = [
-        f"Undo the migration of {table.state.target} of {migration.at:%Y-%m-%d %H:%M} UTC:",
+        f"Undo the migration of {table.state.target} of {moment(migration.at)}:",
         *(f"  {e.column}: {e.source_type} goes back to {e.target_type}" for e in events),
         "Its rows and its position go back too, and later changes are read again.",
         "The next run meets the drift again, under the settings as they then are (now: "

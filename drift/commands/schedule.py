@@ -2,21 +2,20 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 
 from drift.config import Settings
 from drift.engine.failures import stack_of, summarise
 from drift.errors import DriftError, TableHeld
+from drift.replication.table import Table
 from drift.reporting.summary import table_line
 from drift.reporting.table_result import TableResult
 from drift.state.ledger import Ledger
 
 log = logging.getLogger("drift")
 _TICK_SECONDS = 20
-
-Task = tuple[TableResult, Callable[[], None]]
 
 
 @contextmanager
@@ -45,41 +44,32 @@ def workers(settings: Settings) -> int:
     return max(4, settings.source.max_connections)
 
 
-def log_done(result: TableResult) -> None:
-    log.info("  %s", table_line(result))
-
-
 def run_side_by_side(
-    tasks: Sequence[Task], ledger: Ledger, *, workers: int, on_done: Callable[[TableResult], None]
+    tasks: Mapping[Table, Callable[[], None]],
+    ledger: Ledger,
+    settings: Settings,
+    on_done: Callable[[TableResult], None] = lambda result: None,
 ) -> None:
-    pool = ThreadPoolExecutor(workers, thread_name_prefix="lakedrift")
+    pool = ThreadPoolExecutor(workers(settings), thread_name_prefix="lakedrift")
     try:
-        waiting = {pool.submit(work): result for result, work in tasks}
+        waiting = {pool.submit(work): table.result for table, work in tasks.items()}
         started = ticked = time.monotonic()
         while waiting:
             for future in wait(waiting, _TICK_SECONDS, FIRST_COMPLETED).done:
                 future.result()
-                on_done(waiting.pop(future))
+                result = waiting.pop(future)
+                on_done(result)
+                log.info("  %s", table_line(result))
             if waiting and time.monotonic() - ticked >= _TICK_SECONDS:
                 # A long load must not keep the positions of finished tables unsaved.
                 ledger.flush()
                 ticked = time.monotonic()
-                log.info(
-                    "%d of %d tables done after %.0f s; working on %s",
-                    len(tasks) - len(waiting),
-                    len(tasks),
-                    ticked - started,
-                    ", ".join(
-                        _progress(each) for future, each in waiting.items() if future.running()
-                    ),
-                )
+                done = f"{len(tasks) - len(waiting)} of {len(tasks)} tables done"
+                busy = ", ".join(_progress(r) for future, r in waiting.items() if future.running())
+                log.info("%s after %.0f s; working on %s", done, ticked - started, busy)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
 def _progress(result: TableResult) -> str:
-    return (
-        f"{result.table} (writing {result.rows_read:,} row(s))"
-        if result.rows_read
-        else result.table
-    )
+    return result.table + (f" (writing {result.rows_read:,} row(s))" if result.rows_read else "")

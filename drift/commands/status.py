@@ -1,12 +1,9 @@
 """How every table is doing, from the control table alone."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
 
-from drift.commands.context import GivenSettings, Patterns, is_selected
+from drift.commands.context import GivenSettings, GivenSpark, Patterns, is_selected
 from drift.config import Settings, TableSettings, load_settings
 from drift.errors import SettingsError
 from drift.reporting.last_runs import LastRuns
@@ -19,13 +16,8 @@ from drift.state.model import TableState
 from drift.state.opening import open_ledger
 from drift.state.records import SUCCEEDED
 
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
 
-
-def status(
-    settings: GivenSettings, *, spark: SparkSession | None = None, tables: Patterns = None
-) -> Status:
+def status(settings: GivenSettings, *, spark: GivenSpark = None, tables: Patterns = None) -> Status:
     """It needs no secret and no SQL Server, and for a local control table no Spark."""
     settings = load_settings(settings, offline=True)
     with open_ledger(settings.state, spark=spark) as ledger:

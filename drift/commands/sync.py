@@ -1,20 +1,19 @@
 """One run of the main job."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import partial
-from typing import TYPE_CHECKING
+
+from pyspark.sql import SparkSession
 
 from drift.alerts.announce import OnEvent, announce, announcing_failure
 from drift.commands.context import GivenSettings, Patterns, is_selected, open_run
 from drift.commands.discovery import Job, discover
 from drift.commands.finishing import compact_when_due, note_run, note_table
-from drift.commands.schedule import log_done, outcome_in, run_side_by_side, workers
+from drift.commands.schedule import outcome_in, run_side_by_side
 from drift.config import Settings, load_settings
 from drift.errors import SettingsError, TableError
 from drift.planning.facts import Request
@@ -23,14 +22,10 @@ from drift.replication.table import Run, Table
 from drift.reporting.last_runs import tell_time_left
 from drift.reporting.results import RunResult
 from drift.reporting.summary import state_block
-from drift.reporting.table_result import TableResult
 from drift.source.sqlserver.catalog import Entry
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.polling import idle_tables
 from drift.source.sqlserver.source import SqlServerSource
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
 
 log = logging.getLogger("drift")
 
@@ -99,14 +94,10 @@ def _sync_tables(run: Run, settings: Settings, jobs: Sequence[Job], request: Req
         with outcome_in(job.table.result, settings.redact):
             replicate(job.table, job.source, request)
 
-    def finish(result: TableResult) -> None:
-        note_table(run.ledger, result)
-        log_done(result)
-
     # Long loads go last, or they would take every thread and core from the other tables.
     woken = sorted((j for j in jobs if j.table not in idle), key=partial(_rows_ahead, request))
-    tasks = [(job.table.result, partial(guarded, job)) for job in woken]
-    run_side_by_side(tasks, run.ledger, workers=workers(settings), on_done=finish)
+    tasks = {job.table: partial(guarded, job) for job in woken}
+    run_side_by_side(tasks, run.ledger, settings, on_done=partial(note_table, run.ledger))
 
 
 def _find_idle(jobs: Sequence[Job], request: Request) -> dict[Table, SqlServerSource]:

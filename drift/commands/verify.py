@@ -1,23 +1,20 @@
 """Checking every selected target against its source."""
 
-from __future__ import annotations
-
 import time
 from functools import partial
-from typing import TYPE_CHECKING
+
+from pyspark.sql import SparkSession
 
 from drift.commands.context import GivenSettings, Patterns, open_run
 from drift.commands.discovery import Job, discover
-from drift.commands.schedule import log_done, outcome_in, run_side_by_side, workers
+from drift.commands.finishing import table_columns
+from drift.commands.schedule import outcome_in, run_side_by_side
 from drift.config import load_settings
 from drift.replication.replicate import with_renewal
 from drift.replication.verifying import Verification
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult, TableVerification
 from drift.state.ledger import Ledger
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
 
 
 def verify(
@@ -35,10 +32,10 @@ def verify(
         def check(job: Job) -> None:
             with outcome_in(job.table.result, settings.redact, doing="verifying"):
                 with_renewal(job.source, Verification(job.table, repair=repair).run)
-            _note(run.ledger, job.table.result, repair=repair)
+            _note(run.ledger, job.table.result, "repair" if repair else "verify")
 
-        tasks = [(job.table.result, partial(check, job)) for job in found.jobs]
-        run_side_by_side(tasks, run.ledger, workers=workers(settings), on_done=log_done)
+        tasks = {job.table: partial(check, job) for job in found.jobs}
+        run_side_by_side(tasks, run.ledger, settings)
         return RunResult(
             run.id,
             found.results,
@@ -48,18 +45,8 @@ def verify(
         )
 
 
-def _note(ledger: Ledger, result: TableResult, *, repair: bool) -> None:
+def _note(ledger: Ledger, result: TableResult, action: str) -> None:
     """Counts and column names only: keys are row values."""
     totals = ("rows_missing", "rows_extra", "rows_different", "rows_pending", "differing_columns")
-    ledger.note(
-        "verification",
-        source_table=result.table,
-        action="repair" if repair else "verify",
-        status=result.status,
-        rows_read=result.rows_read,
-        rows_written=result.rows_written,
-        rows_deleted=result.rows_deleted,
-        seconds=result.seconds,
-        message=result.error,
-        detail={name: getattr(result, name) for name in totals},
-    )
+    detail = {name: getattr(result, name) for name in totals}
+    ledger.note("verification", action=action, detail=detail, **table_columns(result))

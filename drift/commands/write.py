@@ -1,7 +1,5 @@
 """Any DataFrame into the lake, by the way that SQL Server's tables take."""
 
-from __future__ import annotations
-
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -64,9 +62,8 @@ def write(
         table = run.table(result, (name.rpartition("/")[2],), settings)
         with outcome_in(result, lambda text: text, doing="writing"):
             for rows, id_ in discarded_rows(table) if replay else ():
-                _send(
-                    table, DataFrameSource(rows, settings, table.state, "replay", id_), adopt=adopt
-                )
+                replayed = DataFrameSource(rows, settings, table.state, "replay", id_)
+                _send(table, replayed, adopt=adopt)
             source = DataFrameSource(
                 df, settings, table.state, "all rows" if complete else "changes", batch_id
             )

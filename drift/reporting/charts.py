@@ -50,14 +50,14 @@ def bars(
 
 
 def strip(table: str, runs: Sequence[PastRun]) -> Html:
-    """One mark per run. A path per status keeps a page of a thousand tables small."""
-    marks: dict[str, list[int]] = defaultdict(list)
+    """One tick per run. A path per status keeps a page of a thousand tables small."""
+    ticks: dict[str, list[int]] = defaultdict(list)
     for number, run in enumerate(runs):
         if part := run.tables.get(table):
-            marks[part.status or "failed"].append(number)
+            ticks[part.status or "failed"].append(number)
     paths = (
         tag("path", class_=status, d="".join(f"M{5 * number + 2} 0v14" for number in numbers))
-        for status, numbers in marks.items()
+        for status, numbers in ticks.items()
     )
-    words = ", ".join(f"{len(numbers)} {status}" for status, numbers in marks.items())
+    words = ", ".join(f"{len(numbers)} {status}" for status, numbers in ticks.items())
     return tag("svg", tag("title", words), *paths, width=5 * len(runs), height=14, role="img")

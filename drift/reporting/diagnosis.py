@@ -1,6 +1,7 @@
 """What `doctor` returns. The JSON has the same names."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
@@ -22,6 +23,10 @@ class Finding:
     sql: tuple[str, ...] = ()
 
 
+def are_fine(findings: Iterable[Finding]) -> bool:
+    return all(finding.status != "problem" for finding in findings)
+
+
 @dataclass(frozen=True)
 class Diagnosis:
     state: str
@@ -30,7 +35,7 @@ class Diagnosis:
 
     @property
     def ok(self) -> bool:
-        return all(finding.status != "problem" for finding in self.findings)
+        return are_fine(self.findings)
 
     def script(self, status: Level = "problem") -> str:
         """The statements that mend the problems, or the warnings, each once."""
@@ -62,8 +67,8 @@ class Diagnosis:
         return sorted(rows, key=lambda row: (row[0] == "problem", row[0] == "warning"))
 
     def _tally(self) -> str:
-        levels = [finding.status for finding in self.findings]
-        return ", ".join(counted(levels.count(level), level) for level in _LEVELS)
+        levels = Counter[str](finding.status for finding in self.findings)
+        return ", ".join(counted(levels[level], level) for level in ("problem", "warning"))
 
     def __str__(self) -> str:
         lines = [self.state, ""]
@@ -78,6 +83,3 @@ class Diagnosis:
     def _repr_html_(self) -> str:
         script = [("problem", "SQL", self.script())] if self.script() else []
         return notebook_table(self._tally(), ("Status", "Check", "Finding"), self._rows() + script)
-
-
-_LEVELS: tuple[Level, ...] = ("problem", "warning")

@@ -27,11 +27,8 @@ class LastRuns:
 
     @cached_property
     def successes(self) -> Mapping[str, Record]:
-        return {
-            each.source_table: each
-            for each in self._latest
-            if each.record == "table_run" and each.status in SUCCEEDED
-        }
+        succeeded = (each for each in self._latest if each.status in SUCCEEDED)
+        return {each.source_table: each for each in succeeded if each.record == "table_run"}
 
     @property
     def run(self) -> Record | None:

@@ -87,24 +87,25 @@ def _header(status: Status, history: History) -> Html:
         *((counts[each], each, each) for each in ("failed", "held", "overdue", "ok")),
         (changes, "schema events in 7 days", None),
     ]
+    cards = (
+        tag("div", tag("b", f"{n:,}", class_=tone if n else None), words, class_="card")
+        for n, words, tone in tiles
+    )
     return tag(
         "header",
         tag("small", f"lakedrift report, {moment(status.at)}"),
         tag("h1", _verdict(status), class_="ok" if status.ok else "failed"),
         tag("p", f"Last run: {status.ago(status.last_run)}. State: ", tag("code", status.state)),
-        tag(
-            "div",
-            *(
-                tag("div", tag("b", f"{n:,}", class_=tone if n else None), words, class_="card")
-                for n, words, tone in tiles
-            ),
-            class_="tiles",
-        ),
+        tag("div", *cards, class_="tiles"),
     )
 
 
 def _badge(text: str, tone: str | None = None) -> Html:
     return tag("span", text.replace("_", " "), class_=f"badge {tone or text}")
+
+
+def _folded(heading: str, *content: Html) -> Html:
+    return tag("details", tag("summary", heading), *content, class_="more")
 
 
 def _legend(note: str, *statuses: str) -> Html:
@@ -121,7 +122,7 @@ def _attention(status: Status) -> Iterator[Html]:
     ]
     yield from problems[: 2 * _OPEN_PROBLEMS]
     if rest := problems[2 * _OPEN_PROBLEMS :]:
-        yield tag("details", tag("summary", f"{len(rest):,} more"), *rest, class_="more")
+        yield _folded(f"{len(rest):,} more", *rest)
 
 
 def _problem(table: TableStatus, status: Status, *, is_open: bool) -> Html:
@@ -185,9 +186,7 @@ def _runs(runs: Sequence[PastRun]) -> Iterator[Html]:
     )
     heads = ("Ended", "Outcome", "Run", "Tables", "Stopped", "Read", "Written", "Deleted", "Time")
     grid = _grid(heads, map(row, reversed(runs)), numbers_from=3)
-    yield tag(
-        "details", tag("summary", f"The last {counted(len(runs), 'run')}"), grid, class_="more"
-    )
+    yield _folded(f"The last {counted(len(runs), 'run')}", grid)
 
 
 def _timeline(events: Sequence[PastEvent]) -> Iterator[Html]:
@@ -203,13 +202,13 @@ def _timeline(events: Sequence[PastEvent]) -> Iterator[Html]:
         creations[each.run_id].append(each)
     shown = reversed(entries[-_MOST_EVENTS:])
     days = [
-        joined([tag("h3", f"{day:%A, %Y-%m-%d}"), tag("ol", *map(_entry, found), class_="card")])
+        tag("div", tag("h3", f"{day:%A, %Y-%m-%d}"), cards, class_="day")
         for day, found in groupby(shown, key=lambda entry: entry[0].at.date())
+        for cards in [tag("ol", *map(_entry, found), class_="card")]
     ]
-    yield from (tag("div", day, class_="day") for day in days[:_OPEN_DAYS])
-    if rest := [tag("div", day, class_="day") for day in days[_OPEN_DAYS:]]:
-        heading = tag("summary", counted(len(rest), "earlier day"))
-        yield tag("details", heading, *rest, class_="more")
+    yield from days[:_OPEN_DAYS]
+    if rest := days[_OPEN_DAYS:]:
+        yield _folded(counted(len(rest), "earlier day"), *rest)
     if len(entries) > _MOST_EVENTS:
         yield tag("small", f"These are the latest {_MOST_EVENTS:,}. drift history lists all.")
 

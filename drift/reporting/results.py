@@ -1,11 +1,15 @@
 """What a run returns. The JSON has the same names."""
 
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from drift.errors import DataValidationError, DriftError
-from drift.reporting.notebook import result_table
+from drift.reporting.markup import notebook_table
 from drift.reporting.table_result import TableResult
+
+_MOST_ROWS = 200
+_HEADS = ("Table", "Status", "Reader", "Read", "Written", "Deleted", "Seconds", "Notes")
 
 
 class TablesFailed(DriftError):
@@ -56,5 +60,24 @@ class RunResult:
         return {"run_id": self.run_id, "ok": self.ok} | asdict(self)
 
     def _repr_html_(self) -> str:
-        name = "Plan (nothing was written)" if self.dry_run else f"Run {self.run_id}"
-        return result_table(name, self.tables, self.seconds, self.warnings, is_plan=self.dry_run)
+        counts = Counter(table.status for table in self.tables)
+        tally = ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items()))
+        lines = [f"{heading(self)}: {tally or 'no tables'}; {self.seconds:.1f} s", *self.warnings]
+        if len(self.tables) > _MOST_ROWS:
+            lines.append(f"The first {_MOST_ROWS} tables are shown, and .tables has all")
+        ordered = sorted(self.tables, key=lambda t: (t.ok, not t.schema_update, t.status != "ok"))
+        rows = (_row(table, is_plan=self.dry_run) for table in ordered[:_MOST_ROWS])
+        return notebook_table(". ".join(lines), _HEADS, rows)
+
+
+def heading(result: RunResult) -> str:
+    return "Plan (nothing was written)" if result.dry_run else f"Run {result.run_id}"
+
+
+def _row(table: TableResult, *, is_plan: bool) -> tuple[object, ...]:
+    quarantined = [f"{table.rows_quarantined:,} quarantined"] if table.rows_quarantined else []
+    steps = (f"would: {step}" for step in table.steps if is_plan)
+    caveats = (f"caveat: {caveat}" for caveat in table.caveats)
+    notes = (table.error, *map(str, table.schema_update), *steps, *quarantined, *caveats)
+    numbers = (table.rows_read, table.rows_written, table.rows_deleted, table.seconds)
+    return table.table, table.status, table.read, *numbers, "\n".join(filter(None, notes))

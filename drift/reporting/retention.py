@@ -7,7 +7,7 @@ from drift.reporting.words import moment, span
 from drift.state.model import TableState
 from drift.state.records import Record
 
-# The shares of the retention at which a stopped table is announced again.
+# The fractions of the retention at which a stopped table is announced again.
 REMINDERS = (0.5, 0.8)
 SENTENCE_START = "Unread changes "
 
@@ -19,7 +19,7 @@ class Expiry:
 
     @staticmethod
     def of(state: TableState | None, success: Record | None) -> "Expiry | None":
-        """None for a table that has no feed, and so nothing to lose."""
+        """None for a table without Change Tracking or CDC, which has nothing to lose."""
         if not (state and state.retention_seconds and state.position and success):
             return None
         # The position was taken before the rows were read.
@@ -31,7 +31,7 @@ class Expiry:
         return self.read_at + self.retention
 
     def reminders_due(self, now: datetime) -> int:
-        return sum(now - self.read_at >= self.retention * share for share in REMINDERS)
+        return sum(now - self.read_at >= self.retention * fraction for fraction in REMINDERS)
 
     def sentence(self, now: datetime) -> str:
         if now >= self.at:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from drift.config import Settings
-from drift.reporting.results import RunResult
+from drift.reporting.results import RunResult, heading
 from drift.reporting.table_result import TableResult, TableVerification
 from drift.reporting.words import printable
 from drift.state.model import TableState
@@ -48,7 +48,7 @@ def summary(result: RunResult) -> str:
         or table.schema_update
     ]
     width = max((len(table.table) for table in shown), default=0)
-    lines = ["Plan (nothing was written)" if result.dry_run else f"Run {result.run_id}"]
+    lines = [heading(result)]
     # Failures come last, where the eye lands.
     for table in sorted(shown, key=lambda table: not table.ok):
         lines.append(table_line(table, width))

@@ -11,7 +11,7 @@ from drift.schema.events import SchemaEvent
 from tests.support.operations import ADDED, SAFE, failed, held, ok
 
 
-def standing(job, **options):
+def statuses(job, **options):
     return [(t.table, t.status) for t in drift.status(job.settings, **options).tables]
 
 
@@ -54,12 +54,12 @@ def test_the_last_success_outlives_compaction(job):
 def test_what_is_mended_or_no_longer_listed_stops_counting(job):
     job.run(ok("dbo.A"), failed("dbo.Gone"))
     job.run(failed("*"))
-    assert standing(job, tables="dbo.A") == [("Sales.*", "failed"), ("Sales.dbo.A", "ok")]
+    assert statuses(job, tables="dbo.A") == [("Sales.*", "failed"), ("Sales.dbo.A", "ok")]
 
     job.run(ok("dbo.A"))
     job.settings["data_retrieval"]["databases"][0]["exclude_tables"] = ["dbo.Gone"]
 
-    assert standing(job) == [("Sales.dbo.A", "ok")]
+    assert statuses(job) == [("Sales.dbo.A", "ok")]
 
 
 def test_history_lists_one_table_s_events_in_order(job):

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from typing import Protocol
 
 from pydantic import TypeAdapter
 
@@ -13,12 +12,7 @@ from drift.errors import TableError
 from drift.source.sqlserver.catalog import Definition, Entry, define, list_tables
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.tsql import bracket
-
-
-class Documents(Protocol):
-    def document(self, record: str, table: str) -> str | None: ...
-
-    def save_document(self, record: str, table: str, detail: str) -> None: ...
+from drift.state.ledger import Ledger
 
 
 @dataclass(frozen=True)
@@ -31,8 +25,8 @@ _LISTING, _DEFINITION = TypeAdapter(_Listing), TypeAdapter(Definition)
 
 
 class SchemaCache:
-    def __init__(self, connection: Connection, settings: Database, documents: Documents) -> None:
-        self._connection, self._settings, self._documents = connection, settings, documents
+    def __init__(self, connection: Connection, settings: Database, ledger: Ledger) -> None:
+        self._connection, self._settings, self._ledger = connection, settings, ledger
         self._entries: dict[Table, Entry] = {}
         self._definitions: dict[Table, Definition] = {}
         self._fresh: set[Table] = set()
@@ -42,7 +36,7 @@ class SchemaCache:
         """The tables that the settings select. A name that the cache lacks is looked up."""
         settings, now = self._settings, datetime.now(UTC)
         mode = settings.schema_refresh_mode
-        stored = self._documents.document("source_tables", settings.name)
+        stored = self._ledger.document("source_tables", settings.name)
         listing = _LISTING.validate_json(stored) if stored else None
         refreshed = listing.refreshed if listing else None
         self._is_due = listing is None or settings.refresh_due(
@@ -63,7 +57,7 @@ class SchemaCache:
         """Have a definition for each table that still exists."""
         outdated = []
         for table in tables:
-            stored = self._documents.document("source_schema", self._name(table))
+            stored = self._ledger.document("source_schema", self._name(table))
             cached = _DEFINITION.validate_json(stored) if stored else None
             entry = self._entries[table]
             if cached and self._settings.schema_refresh_mode == "table_changed":
@@ -87,9 +81,8 @@ class SchemaCache:
             listing = self._listing
             if self._is_due and not is_whole_run:
                 listing = replace(listing, refreshed=None)
-            self._documents.save_document(
-                "source_tables", self._settings.name, _LISTING.dump_json(listing).decode()
-            )
+            stored = _LISTING.dump_json(listing).decode()
+            self._ledger.save_document("source_tables", self._settings.name, stored)
 
     def definition(self, table: Table) -> Definition:
         if table not in self._definitions:
@@ -117,9 +110,8 @@ class SchemaCache:
             table = definition.entry.schema, definition.entry.name
             self._definitions[table] = definition
             self._fresh.add(table)
-            self._documents.save_document(
-                "source_schema", self._name(table), _DEFINITION.dump_json(definition).decode()
-            )
+            stored = _DEFINITION.dump_json(definition).decode()
+            self._ledger.save_document("source_schema", self._name(table), stored)
 
     def _name(self, table: Table) -> str:
         return ".".join((self._settings.name, *table))

@@ -1,7 +1,7 @@
 """What SQL Server's catalog says about tables, in a fixed number of queries."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +54,10 @@ class Definition:
     columns: tuple[SourceColumn, ...]
     primary_key: tuple[int, ...]
     unique_indexes: tuple[tuple[int, ...], ...]
+
+
+def column_list(columns: Iterable[SourceColumn]) -> str:
+    return ", ".join(bracket(column.name) for column in columns)
 
 
 def list_tables(connection: Connection, only: tuple[str, str] | None = None) -> list[Entry]:

@@ -3,7 +3,7 @@
 A refusal is a SchemaMoved, since a cached definition may be its only cause.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 
 from drift.config import TableSettings
@@ -32,12 +32,14 @@ class Selection:
 class _Names:
     """Finds the columns that the settings name, and follows them through renames."""
 
-    def __init__(self, definition: Definition, remembered: NamedColumns) -> None:
+    def __init__(self, definition: Definition, remembered: NamedColumns, own: Set[str]) -> None:
         self._definition, self._remembered = definition, remembered
+        # Another setting may be inherited, and then name the columns of other tables.
+        self._required = {*own, "primary_key", "watermark_column"}
         self.found: NamedColumns = {}
         self.events: list[SchemaEvent] = []
 
-    def all(self, name: str, *, setting: str, required: bool) -> list[SourceColumn]:
+    def all(self, name: str, setting: str) -> list[SourceColumn]:
         """The column of this name, then those that had it once."""
         columns, identity = self._definition.columns, self._definition.entry.identity
         slot = f"{setting}:{name.lower()}"
@@ -54,7 +56,7 @@ class _Names:
                     self.events.append(
                         SchemaEvent("renamed", column.name, None, None, "exclude", note)
                     )
-        if required and not found and slot not in self._remembered:
+        if setting in self._required and not found and slot not in self._remembered:
             near = nearest(name, (column.name for column in columns))
             advice = f"Did you mean {near[0]}?" if near else "Take it out of the settings."
             raise SchemaMoved(f"{setting} names {name}, which is no column of the table. {advice}")
@@ -62,23 +64,15 @@ class _Names:
             self.found[slot] = tuple(NamedColumn(identity, c.column_id, c.name) for c in found)
         return found
 
-    def each(self, names: Iterable[str], *, setting: str, required: bool) -> list[SourceColumn]:
-        found = (self.all(name, setting=setting, required=required) for name in names)
+    def each(self, names: Iterable[str], setting: str) -> list[SourceColumn]:
+        found = (self.all(name, setting) for name in names)
         return [columns[0] for columns in found if columns]
 
 
 def select(definition: Definition, settings: TableSettings, remembered: NamedColumns) -> Selection:
-    names, own = _Names(definition, remembered), settings.own
-    excluded = {
-        column
-        for name in settings.exclude_columns
-        for column in names.all(name, setting="exclude_columns", required="exclude_columns" in own)
-    }
-    wanted = {
-        column
-        for name in settings.columns
-        for column in names.all(name, setting="columns", required="columns" in own)
-    }
+    names = _Names(definition, remembered, settings.own)
+    excluded = {c for name in settings.exclude_columns for c in names.all(name, "exclude_columns")}
+    wanted = {c for name in settings.columns for c in names.all(name, "columns")}
     columns = tuple(
         column
         for column in definition.columns
@@ -86,9 +80,8 @@ def select(definition: Definition, settings: TableSettings, remembered: NamedCol
     )
     _check(columns)
 
-    def needed(listed: Iterable[str], setting: str) -> list[SourceColumn]:
-        listed = list(listed)
-        found = names.each(listed, setting=setting, required=True)
+    def needed(listed: Sequence[str], setting: str) -> list[SourceColumn]:
+        found = names.each(listed, setting)
         if len(found) < len(listed) or not set(found) <= set(columns):
             raise SchemaMoved(
                 f"{setting} ({', '.join(listed)}) names a column that is dropped or not selected. "
@@ -105,14 +98,10 @@ def select(definition: Definition, settings: TableSettings, remembered: NamedCol
     overrides = {
         column.name: type_
         for name, type_ in settings.type_overrides.items()
-        for column in names.each([name], setting="type_overrides", required="type_overrides" in own)
+        for column in names.each([name], "type_overrides")
     }
-    partitions = names.each(
-        settings.partition_by, setting="partition_by", required="partition_by" in own
-    )
-    documents = names.each(
-        settings.json_columns, setting="json_columns", required="json_columns" in own
-    )
+    partitions = names.each(settings.partition_by, "partition_by")
+    documents = names.each(settings.json_columns, "json_columns")
     return Selection(
         columns=columns,
         key=tuple(key),

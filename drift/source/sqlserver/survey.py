@@ -1,4 +1,4 @@
-"""What a database's feeds say at the start of a run. Each question is asked once, if at all."""
+"""What the readers must know of a database at the start of a run, each asked at most once."""
 
 import threading
 from collections import defaultdict

@@ -14,7 +14,7 @@ from drift.errors import SchemaMoved, TableError
 from drift.planning.facts import Reload, ReloadNeeded
 from drift.schema.columns import OP, POSITION, Column, Shape
 from drift.schema.positions import NamedColumns, Position
-from drift.source.sqlserver.catalog import Definition, SourceColumn
+from drift.source.sqlserver.catalog import Definition, SourceColumn, column_list
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.ranges import SMALLEST_RANGE, find_bounds, predicates, range_column
@@ -156,9 +156,8 @@ class SourceTable:
             if column.declared and column.name in query.values
         ]
         selected += [f"{value} AS {alias}" for alias, value in query.own.items()]
-        rows = self._connection.frame(
-            f"SELECT {', '.join(selected)} {query.rest}", query.predicates
-        )
+        sql = f"SELECT {', '.join(selected)} {query.rest}"
+        rows = self._connection.frame(sql, query.predicates)
         # It is one partition anyway. Told so, Spark counts and sorts it with no shuffle.
         rows = rows if query.predicates else rows.coalesce(1)
         arrived = dict(rows.dtypes)
@@ -191,7 +190,7 @@ class SourceTable:
     def _check_key(self) -> None:
         if self.selection.is_key_indexed or not self.selection.key:
             return
-        names = ", ".join(bracket(column.name) for column in self.selection.key)
+        names = column_list(self.selection.key)
         repeated = self._connection.rows(
             f"SELECT COUNT_BIG(*) AS n FROM (SELECT 1 AS one {self._from()} GROUP BY {names} "
             "HAVING COUNT_BIG(*) > 1) AS repeated"
@@ -219,13 +218,11 @@ class SourceTable:
             f"HAS_PERMS_BY_NAME({table}, 'OBJECT', 'UNMASK', {text(name)}, 'COLUMN') = 1"
             for name in names
         )
-        return bool(
-            self._connection.rows(
-                "SELECT CASE WHEN "
-                "HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'UNMASK') = 1 "
-                f"OR ({each}) THEN 1 ELSE 0 END AS allowed"
-            )[0].allowed
+        rows = self._connection.rows(
+            "SELECT CASE WHEN HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'UNMASK') = 1 "
+            f"OR ({each}) THEN 1 ELSE 0 END AS allowed"
         )
+        return bool(rows[0].allowed)
 
     def _from(self, condition: str = "") -> str:
         return f"FROM {self.entry.sql_name}{all_of(self._settings.where, condition)}"

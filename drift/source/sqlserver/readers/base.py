@@ -80,7 +80,7 @@ class Reader:
     def confirm(self, last: Position) -> Gap | None:
         """Asked after the read, since cleanup raises no error in a query that it overtakes.
 
-        For a feed, it is a gap too if the table's name has become another's.
+        Under Change Tracking or CDC, it is a gap too if the table's name has become another's.
         """
         return None
 

@@ -7,14 +7,12 @@ from functools import cached_property
 from drift.errors import SchemaMoved, TableError
 from drift.schema.columns import OP, POSITION
 from drift.schema.positions import Gap, Position
-from drift.source.sqlserver.catalog import SourceColumn
+from drift.source.sqlserver.catalog import Entry, SourceColumn
 from drift.source.sqlserver.readers.base import CLEANED_UP, RESTORED, Query, Reader, was_restored
 from drift.source.sqlserver.survey import Capture, CaptureInstance, read_capture
 from drift.source.sqlserver.tsql import all_of, binary, bracket, text
 
-# The real setting is in msdb, which the login cannot read.
-_DEFAULT_RETENTION = timedelta(days=3)
-_ORDER = " + ':' + ".join(
+_POSITION = " + ':' + ".join(
     f"CONVERT(varchar(20), {part}, 2)"
     for part in (
         "[__$start_lsn]",
@@ -30,6 +28,7 @@ class Cdc(Reader):
     name = "cdc"
     reports_changes = is_exact = keeps_history = True
     lag_seconds = 6  # The capture job looks at the log every five.
+    retention = timedelta(days=3)  # The default. The login cannot read the real one, in msdb.
 
     @cached_property
     def _capture(self) -> Capture:
@@ -37,12 +36,12 @@ class Cdc(Reader):
         if capture is None:
             raise SchemaMoved(
                 "CDC is off for this table. Choose another read, or run: "
-                f"EXEC sys.sp_cdc_enable_db; {self._enabling()}"
+                f"EXEC sys.sp_cdc_enable_db; {enabling_sql(self.definition.entry)}"
             )
         if not self.selection.key:
             raise TableError("CDC needs a key to apply changes by. Set primary_key or read: full.")
         limit = self.settings.cdc_max_lag
-        if capture.lag is None or capture.lag > limit or not self._started(capture):
+        if capture.lag is None or capture.lag > limit or not _started(capture):
             since = f"for {capture.lag}" if capture.lag and capture.lag > limit else "yet"
             raise TableError(
                 f"CDC is stale: the capture job has recorded nothing {since}, so changes cannot be "
@@ -51,17 +50,9 @@ class Cdc(Reader):
             )
         return capture
 
-    @staticmethod
-    def _started(capture: Capture) -> list[CaptureInstance]:
-        return [instance for instance in capture.instances if instance.start]
-
-    @property
-    def retention(self) -> timedelta:
-        return _DEFAULT_RETENTION
-
     def _instance(self, last: Position | None) -> CaptureInstance:
         """The newest instance; but the old one serves until capture reaches the new one's start."""
-        newest = self._started(self._capture)[-1]
+        newest = _started(self._capture)[-1]
         reached = max(self._capture.newest or 0, _lsn(last) if last else 0) + 1
         if last and (newest.start or 0) > reached:
             return _instance_of(last, self._capture) or newest
@@ -87,7 +78,7 @@ class Cdc(Reader):
             second = next(name for name in names if name != instance.name)
             caveats.append(
                 f"{', '.join(lacking)}: not synced, since the capture instance {instance.name} "
-                f"lacks it. A second instance brings it, backfilled: {self._enabling(second)}"
+                f"lacks it. A second instance brings it, backfilled: {enabling_sql(entry, second)}"
             )
         computed = [column.name for column in columns if column.is_computed]
         if computed and self.settings.appends:
@@ -115,7 +106,7 @@ class Cdc(Reader):
 
     def changes(self, last: Position, now: Position) -> list[Query]:
         columns, where = self.columns(last), self.settings.where
-        own = {OP: _OPERATION, POSITION: _ORDER}
+        own = {OP: _OPERATION, POSITION: _POSITION}
         queries = []
         for instance, table, span in self._spans(last, now):
             rest = f"FROM {self._rows(instance, table, span)}"
@@ -183,13 +174,17 @@ class Cdc(Reader):
             for name in (bracket(column.name) for column in self.selection.key)
         )
 
-    def _enabling(self, instance: str | None = None) -> str:
-        entry = self.definition.entry
-        return (
-            f"EXEC sys.sp_cdc_enable_table @source_schema = {text(entry.schema)}, "
-            f"@source_name = {text(entry.name)}, @role_name = NULL"
-            + (f", @capture_instance = {text(instance)}" if instance else "")
-        )
+
+def enabling_sql(entry: Entry, instance: str | None = None) -> str:
+    return (
+        f"EXEC sys.sp_cdc_enable_table @source_schema = {text(entry.schema)}, "
+        f"@source_name = {text(entry.name)}, @role_name = NULL"
+        + (f", @capture_instance = {text(instance)}" if instance else "")
+    )
+
+
+def _started(capture: Capture) -> list[CaptureInstance]:
+    return [instance for instance in capture.instances if instance.start]
 
 
 def _change_table(instance: CaptureInstance) -> str:

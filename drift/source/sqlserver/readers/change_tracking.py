@@ -6,6 +6,7 @@ from functools import cached_property
 from drift.errors import SchemaMoved, TableError
 from drift.schema.columns import OP, POSITION
 from drift.schema.positions import Gap, Position
+from drift.source.sqlserver.catalog import column_list
 from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.readers.base import CLEANED_UP, RESTORED, Query, Reader, was_restored
 from drift.source.sqlserver.survey import Tracking, read_tracking
@@ -73,19 +74,14 @@ class ChangeTracking(Reader):
         key = [bracket(column.name) for column in self.selection.key]
         values = {column.name: f"t.{bracket(column.name)}" for column in self.selection.columns}
         for column, name in zip(self.selection.key, key, strict=True):
-            # The table has the key's current spelling, which the feed may not.
+            # The table has the key's current spelling, which Change Tracking may not.
             values[column.name] = f"COALESCE(t.{name}, ct.{name})"
         own = {
             OP: f"CASE WHEN t.{key[0]} IS NULL THEN N'delete' ELSE N'update' END",
             POSITION: "ct.SYS_CHANGE_VERSION",
         }
-        return [
-            Query(
-                values,
-                f"FROM {self._changes_since(last)} LEFT JOIN {self._rows} ON {self._on}",
-                own,
-            )
-        ]
+        rest = f"FROM {self._changes_since(last)} LEFT JOIN {self._rows} ON {self._on}"
+        return [Query(values, rest, own)]
 
     def confirm(self, last: Position) -> Gap | None:
         entry = self.definition.entry
@@ -97,7 +93,7 @@ class ChangeTracking(Reader):
         return f"{int(position['version'] or 0):019d}"
 
     def _audit(self, last: Position) -> Gap | None:
-        """Each row that was loaded is either still there untouched, or in the feed."""
+        """Each row that was loaded is either still there untouched, or among the changes."""
         untouched, changed, updated = self.connection.rows(
             f"SELECT (SELECT COUNT_BIG(*) FROM {self._rows} WHERE NOT EXISTS "
             f"(SELECT 1 FROM {self._changes_since(last)} WHERE {self._on})) AS untouched, "
@@ -119,7 +115,7 @@ class ChangeTracking(Reader):
     def _rows(self) -> str:
         if not self.settings.where:
             return f"{self.table} AS t"
-        names = ", ".join(bracket(column.name) for column in self.selection.columns)
+        names = column_list(self.selection.columns)
         return f"(SELECT {names} FROM {self.table}{all_of(self.settings.where)}) AS t"
 
     @property

@@ -22,10 +22,6 @@ class Watermark(Reader):
         rowversions = (c for c in self.selection.columns if c.declared.name == "rowversion")
         return self.selection.watermark or next(rowversions)
 
-    @property
-    def _signature(self) -> str:
-        return f"{self.column.column_id} {self.column.declared}"
-
     def caveats(self, last: Position | None) -> list[str]:
         return [
             "a watermark cannot see deletes, a truncate or the old row of a changed key; "
@@ -44,7 +40,8 @@ class Watermark(Reader):
             raise TableError(
                 "A watermark needs a key to merge by. Set primary_key, write: append or read: full."
             )
-        return {"value": value, "column": self._signature, "fork": self.survey.fork()}
+        signature = f"{self.column.column_id} {self.column.declared}"
+        return {"value": value, "column": signature, "fork": self.survey.fork()}
 
     def _rows(self, condition: str | None) -> list[Query]:
         values = {column.name: bracket(column.name) for column in self.selection.columns}
