@@ -37,14 +37,12 @@ def convert(value: str, *, source: str, target: str, lenient: bool = False) -> C
         return Conversion(f"CAST(NULL AS {target})", "true")
     if target == "string":
         return Conversion(_spell(value, source), "true")
+    families = {family(source), family(target)}
     if source == "string":
         converted, exact = _parse(value, target)
         if not lenient:
             exact = f"{_spell(converted, target)} = {value}"
-    elif family(source) == family(target) or {family(source), family(target)} == {
-        "number",
-        "boolean",
-    }:
+    elif len(families) == 1 or families == {"number", "boolean"}:
         converted = f"try_cast({value} AS {target})"
         exact = f"try_cast({converted} AS {source}) = {value}"
         if "bigint" in (source, target) and {source, target} & set(FLOATS):
@@ -108,8 +106,8 @@ def align_extract(extract: Extract, casts: Sequence[Cast]) -> Extract:
 
 def align_keys(keys: DataFrame, casts: Iterable[Cast]) -> DataFrame:
     """The keys that can be in the target, in its types."""
-    marked = keys.selectExpr("*", f"'delete' AS {OP}")
-    return align(marked, casts, key=keys.columns).select(*map(quote, keys.columns))
+    deletes = keys.selectExpr("*", f"'delete' AS {OP}")
+    return align(deletes, casts, key=keys.columns).select(*map(quote, keys.columns))
 
 
 def _spell(value: str, source: str) -> str:

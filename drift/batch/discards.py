@@ -14,8 +14,8 @@ from drift.errors import DataValidationError
 from drift.schema.columns import INDEX, OP, ORIGINAL
 from drift.schema.plan import Cast
 
-# Spark's default would cut times to the millisecond.
 WAITING = "status = 'waiting'"  # of an entry in the quarantine
+# Spark's default would cut times to the millisecond.
 JSON_OPTIONS = {
     "timestampFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSSXXX",
     "timestampNTZFormat": "yyyy-MM-dd'T'HH:mm:ss.SSSSSS",

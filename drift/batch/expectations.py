@@ -1,6 +1,7 @@
 """Running a Great Expectations suite on a batch. Only verdicts come back, never values."""
 
 import logging
+import re
 import threading
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from drift.config.expectations import Expectation, build, great_expectations
 
 # Its context is one object for the whole process.
 _lock = threading.Lock()
+_RAISED = re.compile(r"""raised_exception(': True|": true)""")  # as Python or as JSON
 
 
 def failed_expectations(rows: DataFrame, expectations: Sequence[Expectation]) -> list[str]:
@@ -38,9 +40,7 @@ def failed_expectations(rows: DataFrame, expectations: Sequence[Expectation]) ->
         if not result.success:
             config = result.expectation_config
             column = config.kwargs.get("column")
-            raised = "raised_exception': True" in str(result.exception_info).replace(
-                '": true', "': True"
-            )
+            raised = _RAISED.search(str(result.exception_info))
             failures.append(
                 f"{config.type}{f' on {column}' if column else ''}"
                 + (" (it could not be evaluated: check the column and its type)" if raised else "")

@@ -13,7 +13,7 @@ from drift.schema.columns import Shape
 # history: facts that were never sent before. The last two may carry an operation and a position.
 Coverage = Literal["complete", "changes", "history"]
 
-# Up to here, Spark spends more on sharing out the work than on the rows.
+# Up to here, Spark spends more on dividing the work than on the rows.
 FEW_ROWS = 100_000
 
 

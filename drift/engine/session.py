@@ -15,8 +15,7 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import dataclass, field
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
@@ -265,16 +264,10 @@ def _quiet_pyspark() -> Iterator[None]:
             logger.removeFilter(drop)
 
 
-@dataclass
-class _Override:
-    original: str | None
-    # One value per open block, the newest last.
-    wanted: dict[object, str] = field(default_factory=dict)
-
-
 # One session can have many Python wrappers, so it carries its own name while blocks are open.
 _SESSION_NAME = "spark.lakedrift.session"
-_overrides: dict[tuple[str, str], _Override] = {}
+# By session and key: the value that was found, and then one for each open block, the newest last.
+_overrides: dict[tuple[str, str], dict[object, str | None]] = {}
 
 
 @contextmanager
@@ -284,43 +277,35 @@ def temporary_conf(spark: SparkSession, values: Mapping[str, str]) -> Iterator[N
     Blocks may nest, or overlap in threads: the newest open one wins, and the last to end puts
     back what the first found. Confs belong to the session, so all its threads see them.
     """
-    block = object()
-    taken: list[tuple[str, str]] = []
-    try:
+    with ExitStack() as stack:
         with _lock:
             try:
                 name = spark.conf.get(_SESSION_NAME, None) or uuid.uuid4().hex
-                _take(spark, (name, _SESSION_NAME), name, block)
-                taken.append((name, _SESSION_NAME))
+                stack.enter_context(_override(spark, name, _SESSION_NAME, name))
             except Exception:
                 name = str(id(spark))
             for key, value in values.items():
                 with suppress(Exception):
-                    _take(spark, (name, key), value, block)
-                    taken.append((name, key))
+                    stack.enter_context(_override(spark, name, key, value))
+        yield
+
+
+@contextmanager
+def _override(spark: SparkSession, session: str, key: str, value: str) -> Iterator[None]:
+    block = object()
+    wanted = _overrides.get((session, key)) or {"found": spark.conf.get(key, None)}
+    spark.conf.set(key, value)
+    wanted[block] = value
+    _overrides[session, key] = wanted
+    try:
         yield
     finally:
-        with _lock:
-            for slot in reversed(taken):
-                # A dead session must not hide the error that ended the block.
-                with suppress(Exception):
-                    _release(spark, slot, block)
-
-
-def _take(spark: SparkSession, slot: tuple[str, str], value: str, block: object) -> None:
-    override = _overrides.get(slot) or _Override(spark.conf.get(slot[1], None))
-    spark.conf.set(slot[1], value)
-    override.wanted[block] = value
-    _overrides[slot] = override
-
-
-def _release(spark: SparkSession, slot: tuple[str, str], block: object) -> None:
-    override = _overrides[slot]
-    del override.wanted[block]
-    if not override.wanted:
-        del _overrides[slot]
-    value = next(reversed(override.wanted.values()), override.original)
-    if value is None:
-        spark.conf.unset(slot[1])
-    else:
-        spark.conf.set(slot[1], value)
+        # A dead session must not hide the error that ended the block.
+        with _lock, suppress(Exception):
+            del wanted[block]
+            if len(wanted) == 1:
+                del _overrides[session, key]
+            if (newest := next(reversed(wanted.values()))) is None:
+                spark.conf.unset(key)
+            else:
+                spark.conf.set(key, newest)

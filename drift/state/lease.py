@@ -62,7 +62,7 @@ class Lease:
             others = self._others()
             rival = self._live(others)
             if not rival:
-                # Marking a lapsed claim is what tells its run, should that be alive, to stop.
+                # Recording a claim as lapsed is what stops its run, should that be alive.
                 self._commit([self._row("lapsed", run_id=each.run_id) for each in others])
                 if not (rival := self._live(self._others())):
                     break
@@ -133,13 +133,13 @@ class Lease:
         if not self._lost_to:
             if self._is_overdue:
                 self._commit([])  # As when taking it: claim first, and look second.
-            marks = self._store.query(
+            lapses = self._store.query(
                 lambda ledger: (
                     f"SELECT message FROM {ledger} WHERE record = 'lease' AND status = 'lapsed' "
                     f"AND run_id = {literal(self._run_id)}"
                 )
             )
-            self._lost_to = marks[0]["message"] if marks else None
+            self._lost_to = lapses[0]["message"] if lapses else None
         if self._lost_to:
             self._is_held = False
             raise LeaseLost(
@@ -179,12 +179,12 @@ class Lease:
 
 
 def _open_claims(ledger: str) -> str:
-    """A run that stepped back may claim again; one that was marked as lapsed may not."""
+    """A run that stepped back may claim again; one that was recorded as lapsed may not."""
     return f"""
         SELECT * FROM (
             SELECT run_id, max(message) AS holder, max(seconds) AS term,
                 max(CASE WHEN status = 'held' THEN recorded_at END) AS renewed,
                 max(CASE WHEN status = 'released' THEN recorded_at END) AS released,
-                count(CASE WHEN status = 'lapsed' THEN 1 END) AS marks
+                count(CASE WHEN status = 'lapsed' THEN 1 END) AS lapses
             FROM {ledger} WHERE record = 'lease' GROUP BY run_id) AS claims
-        WHERE marks = 0 AND (released IS NULL OR released < renewed)"""
+        WHERE lapses = 0 AND (released IS NULL OR released < renewed)"""

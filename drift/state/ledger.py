@@ -4,6 +4,7 @@ import json
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from datetime import UTC, datetime
+from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
@@ -42,7 +43,7 @@ class Ledger:
         self.commits = 0  # of this run
         self._buffer: list[Row] = []
         self._buffer_lock, self._flush_lock = threading.Lock(), threading.Lock()
-        self._parsed: dict[str, tuple[str, TableState]] = {}
+        self._parse = cache(_STATE.validate_json)
         self._sequence = last_sequence(store)
         self._current: dict[tuple[str, str], str] = {
             (row["record"], row["source_table"]): row["detail"] for row in store.query(_newest)
@@ -53,17 +54,11 @@ class Ledger:
         return not self._sequence
 
     def states(self) -> dict[str, TableState]:
-        return {table: self._parse(table, text) for table, text in self.documents("state").items()}
+        return {table: self._parse(text) for table, text in self.documents("state").items()}
 
     def state(self, table: str) -> TableState | None:
         detail = self.document("state", table)
-        return self._parse(table, detail) if detail else None
-
-    def _parse(self, table: str, detail: str) -> TableState:
-        known = self._parsed.get(table)
-        if not known or known[0] != detail:
-            known = self._parsed[table] = detail, _STATE.validate_json(detail)
-        return known[1]
+        return self._parse(detail) if detail else None
 
     def document(self, record: str, table: str) -> str | None:
         return self._current.get((record, table))
@@ -90,10 +85,8 @@ class Ledger:
             }
             for event in events
         ]
-        self._add(
-            rows
-            + self._document_rows("state", table, _STATE.dump_json(state, by_alias=True).decode())
-        )
+        detail = _STATE.dump_json(state, by_alias=True).decode()
+        self._add(rows + self._document_rows("state", table, detail))
 
     def note(self, record: str, *, detail: Mapping[str, Any] | None = None, **columns: Any) -> None:
         """Add a record of history: a run, a table's part in it, a verification."""
@@ -131,7 +124,7 @@ class Ledger:
             return self.read(records.since_last_finished) + waiting
 
     def runs_since_compaction(self) -> int:
-        """A compaction writes every current record anew, so the oldest one marks it."""
+        """A compaction writes every current record anew, so the oldest one dates it."""
         found = self._store.query(
             lambda ledger: (
                 f"SELECT count(*) AS n FROM {ledger} WHERE record = 'run' AND sequence > "

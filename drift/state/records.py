@@ -47,18 +47,13 @@ class Record:
 RECORD_COLUMNS = tuple(each.name for each in fields(Record))
 
 
-def _newest_table_runs(ledger: str, condition: str) -> str:
-    return (
-        f"SELECT source_table, max(sequence) AS newest FROM {ledger} "
-        f"WHERE record = 'table_run' AND {condition} GROUP BY source_table"
-    )
-
-
-def _in_a_finished_run(ledger: str) -> str:
-    return (
-        f"run_id IN (SELECT run_id FROM {ledger} "
-        "WHERE record = 'run' AND status IN ('ok', 'failed'))"
-    )
+def _last_finished_parts(ledger: str) -> str:
+    """For each table, the number of its newest part in a run that came to its end."""
+    return f"""
+        SELECT source_table, max(sequence) AS newest FROM {ledger}
+        WHERE record = 'table_run' AND run_id IN (
+            SELECT run_id FROM {ledger} WHERE record = 'run' AND status IN ('ok', 'failed'))
+        GROUP BY source_table"""
 
 
 def latest(ledger: str) -> str:
@@ -71,7 +66,7 @@ def latest(ledger: str) -> str:
 
 def last_finished(ledger: str) -> str:
     """Each table's part in the newest run that came to its end."""
-    newest = _newest_table_runs(ledger, _in_a_finished_run(ledger))
+    newest = _last_finished_parts(ledger)
     return f"SELECT * FROM {ledger} WHERE sequence IN (SELECT newest FROM ({newest}) AS f)"
 
 
@@ -79,7 +74,7 @@ def since_last_finished(ledger: str) -> str:
     """Each table's events after that run."""
     return f"""
         SELECT e.* FROM {ledger} AS e
-        LEFT JOIN ({_newest_table_runs(ledger, _in_a_finished_run(ledger))}) AS f
+        LEFT JOIN ({_last_finished_parts(ledger)}) AS f
         ON f.source_table = e.source_table
         WHERE e.record = 'event' AND e.sequence > coalesce(f.newest, 0)"""
 

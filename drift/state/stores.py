@@ -1,7 +1,6 @@
 """Where the control table's rows are kept: `deltalake` for a local path, Spark for the rest."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 from urllib.parse import unquote, urlsplit
@@ -144,20 +143,16 @@ class SparkStore:
 
     def _create(self, view: str) -> bool:
         """False if a rival run was first."""
-        # A killed first attempt leaves files and no commit, which a plain CREATE refuses.
-        create: Callable[[], object]
-        if self._path:
-            rows = self._spark.table(view)
-            create = partial(rows.write.format("delta").mode("append").save, self._path)
-        else:
-            schema = self._name.rpartition(".")[0]
-            # Creating takes a privilege that writing to an existing schema does not.
-            if schema and not self._spark.catalog.databaseExists(schema):
-                self._spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {schema}")
-            statement = f"CREATE TABLE {self._name} USING delta AS SELECT * FROM {view}"
-            create = partial(self._spark.sql, statement)
+        schema = "" if self._path else self._name.rpartition(".")[0]
+        # Creating takes a privilege that writing to an existing schema does not.
+        if schema and not self._spark.catalog.databaseExists(schema):
+            self._spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {schema}")
         try:
-            create()
+            if self._path:
+                # A killed first attempt leaves files and no commit, which a plain CREATE refuses.
+                self._spark.table(view).write.format("delta").mode("append").save(self._path)
+            else:
+                self._spark.sql(f"CREATE TABLE {self._name} USING delta AS SELECT * FROM {view}")
         except Exception:
             if not self._exists():
                 raise

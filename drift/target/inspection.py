@@ -1,21 +1,19 @@
 """A look at a target that starts no JVM."""
 
-from __future__ import annotations
-
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any, assert_never
 
+from drift.config.settings import Output
 from drift.errors import DriftError
 from drift.schema.columns import Field
+from drift.target.iceberg.folder import metadata_files
 from drift.target.locate import is_path, local_folder, normalised
 
 if TYPE_CHECKING:
     from pyiceberg.table import Table
-
-    from drift.config.settings import Output
 
 # Columns by whatever follows them through a rename.
 _Columns = Mapping[object, Field]
@@ -58,6 +56,7 @@ def inspect_target(output: Output, name: str, *, rows: int) -> Inspection:
 
 def _inspect_delta(name: str, count: int) -> Inspection:
     import pyarrow as pa
+    from deltalake import DeltaTable, QueryBuilder
     from pyarrow.fs import FileSystem
 
     from drift.target.delta.log import FileLog, spelled
@@ -84,22 +83,15 @@ def _inspect_delta(name: str, count: int) -> Inspection:
             for column in columns
         }
 
-    history = _history((v, millis, identified(columns)) for v, millis, columns in log.schemas())
-    rows, notes = [], []
-    if count > 0 and any(feature.startswith("typeWidening") for feature in state.features):
-        notes.append("No rows are shown: only Spark reads a table with type widening.")
-    elif count > 0:
-        from deltalake import DeltaTable, QueryBuilder
+    def read() -> Any:
+        if any(feature.startswith("typeWidening") for feature in state.features):
+            raise DriftError("only Spark reads a table with type widening.")
+        query = QueryBuilder().register("target", DeltaTable(folder or name))
+        return pa.table(query.execute(f"SELECT * FROM target LIMIT {count}").read_all())
 
-        try:
-            query = QueryBuilder().register("target", DeltaTable(folder or name))
-            found = query.execute(f"SELECT * FROM target LIMIT {count}").read_all()
-            rows = pa.table(found).to_pylist()
-        except Exception as error:
-            notes.append(f"No rows are shown: {_cause(error)}")
-    return Inspection(
-        name, "delta", state.fields, state.properties, history, tuple(rows), tuple(notes)
-    )
+    history = _history((v, millis, identified(columns)) for v, millis, columns in log.schemas())
+    rows, notes = _sample(read, count)
+    return Inspection(name, "delta", state.fields, state.properties, history, rows, notes)
 
 
 def _inspect_iceberg(name: str, count: int) -> Inspection:
@@ -129,23 +121,24 @@ def _inspect_iceberg(name: str, count: int) -> Inspection:
     history = _history(
         (id_, millis, identified(id_)) for id_, millis in (*steps, *dated, (current, None))
     )
-    rows, notes = [], []
-    if count > 0:
-        try:
-            rows = table.scan(limit=count).to_arrow().to_pylist()
-        except Exception as error:
-            notes.append(f"No rows are shown: {_cause(error)}")
+    rows, notes = _sample(lambda: table.scan(limit=count).to_arrow(), count)
     fields = tuple(identified(current).values())
-    return Inspection(name, "iceberg", fields, table.properties, history, tuple(rows), tuple(notes))
+    return Inspection(name, "iceberg", fields, table.properties, history, rows, notes)
 
 
-def _open_iceberg(name: str) -> Table:
+def _sample(read: Callable[[], Any], count: int) -> tuple[tuple[Any, ...], tuple[str, ...]]:
+    """The rows of the Arrow table that `read` gives, or a note on why there are none."""
+    try:
+        return tuple(read().to_pylist() if count > 0 else ()), ()
+    except Exception as error:
+        return (), (f"No rows are shown: {_cause(error)}",)
+
+
+def _open_iceberg(name: str) -> "Table":
     from pyiceberg.catalog import load_catalog
     from pyiceberg.exceptions import NoSuchNamespaceError, NoSuchTableError
     from pyiceberg.table import StaticTable
     from pyiceberg.utils.config import Config
-
-    from drift.target.iceberg.folder import metadata_files
 
     if folder := local_folder(name):
         # Not by the version hint, which a crash may have left behind.

@@ -4,17 +4,20 @@ import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Generic, TypeVar
 
-from pyspark.sql import Column, DataFrame, SparkSession
+from pyspark.sql import Column, DataFrame, DataFrameWriterV2, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from drift.engine.sql import as_view, qualified, quote
+from drift.engine.sql import as_view, literal, qualified, quote
 from drift.errors import TableError
 from drift.schema.changes import Change, trace
 from drift.schema.columns import OP, Field, named
+from drift.schema.positions import Gap, Revision
 from drift.target import statements
 from drift.target.locate import is_path, local_folder
+from drift.target.protocol import Description
 
 _FILES_GONE = (
     "FileNotFoundException",
@@ -31,16 +34,14 @@ _VERSION_GONE = (
     "Cannot find matching snapshot",
     "Cannot find snapshot",
 )
+_Described = TypeVar("_Described", bound=Description)
 
 
-class SparkTable(ABC):
+class SparkTable(ABC, Generic[_Described]):
     def __init__(self, spark: SparkSession, name: str) -> None:
-        self._spark = spark
-        self._name = name
-
-    @property
-    def name(self) -> str:
-        return self._name
+        self._spark, self.name = spark, name
+        self._folder = local_folder(name)
+        self._seen: _Described | None = None  # until the next write
 
     @property
     @abstractmethod
@@ -48,8 +49,11 @@ class SparkTable(ABC):
         """The table's name in SQL."""
 
     @abstractmethod
-    def _forget(self) -> None:
-        """Drop what is remembered of the table."""
+    def _describe(self) -> _Described | None: ...
+
+    @abstractmethod
+    def _gap(self, since: Revision, now: Revision) -> Gap | None:
+        """What others did between two revisions of the same table."""
 
     @abstractmethod
     def _append(self, rows: DataFrame, tag: str) -> None: ...
@@ -60,17 +64,45 @@ class SparkTable(ABC):
     @abstractmethod
     def supports(self, change: Change) -> bool: ...
 
+    def describe(self) -> _Described | None:
+        self._seen = self._describe()
+        return self._seen
+
+    def _existing(self) -> _Described:
+        if (now := self.describe()) is None:
+            raise TableError(f"There is no table {self.name}. Run the sync to create it.")
+        return now
+
+    def revision(self) -> Revision | None:
+        now = self.describe()
+        return now.revision if now else None
+
+    def has_moved(self, revision: Revision) -> bool:
+        return self._folder is not None and self.revision() != revision
+
+    def interference(self, since: Revision) -> Gap | None:
+        if self._folder and not self.has_moved(since):
+            return None
+        if (now := self.describe()) is None:
+            return Gap("the target was dropped")
+        if now.revision.table_id != since.table_id:
+            return Gap("the target was replaced by another table")
+        return None if now.revision == since else self._gap(since, now.revision)
+
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         finally:
-            self._forget()
+            self._seen = None
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
         if properties:
             with self._writing():
                 self._spark.sql(statements.set_properties(self._table, properties))
+
+    def _unset_property(self, key: str) -> None:
+        self._spark.sql(f"ALTER TABLE {self._table} UNSET TBLPROPERTIES ({literal(key)})")
 
     def append(self, rows: DataFrame, *, tag: str) -> None:
         schema = self._schema_with(rows.columns)
@@ -110,10 +142,10 @@ class SparkTable(ABC):
 
     def discard(self) -> None:
         with self._writing():
-            if folder := local_folder(self._name):
-                shutil.rmtree(folder)
+            if self._folder:
+                shutil.rmtree(self._folder)
             else:
-                verb = "DELETE FROM" if is_path(self._name) else "DROP TABLE"
+                verb = "DELETE FROM" if is_path(self.name) else "DROP TABLE"
                 self._spark.sql(f"{verb} {self._table}")
 
     def _schema_with(self, columns: Sequence[str]) -> StructType:
@@ -135,8 +167,20 @@ class SparkTable(ABC):
                 "Reload the table instead.",
             ) from error
 
+    def _new_table(
+        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str]
+    ) -> DataFrameWriterV2:
+        """A writer that is ready to create the table, in a namespace that exists."""
+        self._create_namespace()
+        writer = as_stored(rows, comments_of(rows)).writeTo(self._table)
+        for key, value in properties.items():
+            writer = writer.tableProperty(key, value)
+        if partition_by:
+            writer = writer.partitionedBy(*map(partition_column, partition_by))
+        return writer
+
     def _create_namespace(self) -> None:
-        namespace = "" if is_path(self._name) else self._name.rpartition(".")[0]
+        namespace = "" if is_path(self.name) else self.name.rpartition(".")[0]
         # Creating takes a privilege that writing to an existing schema does not.
         if namespace and not self._spark.catalog.databaseExists(qualified(namespace)):
             try:
@@ -154,10 +198,7 @@ class SparkTable(ABC):
             )
 
     def _refusal(self, reason: str, remedy: str) -> TableError:
-        return TableError(f"Nothing was written to {self._name}: {reason}. {remedy}")
-
-    def _missing(self) -> TableError:
-        return TableError(f"There is no table {self._name}. Run the sync to create it.")
+        return TableError(f"Nothing was written to {self.name}: {reason}. {remedy}")
 
     def _written_meanwhile(self) -> TableError:
         return self._refusal(
@@ -167,7 +208,7 @@ class SparkTable(ABC):
 
     def _overwritten(self) -> TableError:
         return TableError(
-            f"{self._name} was rewritten, but someone else committed to it meanwhile, and their "
+            f"{self.name} was rewritten, but someone else committed to it meanwhile, and their "
             "change may be lost. Stop the other writer and run again."
         )
 

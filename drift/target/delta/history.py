@@ -75,25 +75,17 @@ class SparkLog:
     def commits(self, *, after: int = -1) -> Iterator[Commit]:
         # The answer nearly always lies in the last few commits, and a log may have thousands.
         few = 20
-        rows = self._history(limit=few)
-        yield from (_commit(row) for row in rows if row["version"] > after)
-        if len(rows) == few and (reached := rows[-1]["version"]) > after + 1:
-            rows = self._history(limit=None)
-            yield from (_commit(row) for row in rows if after < row["version"] < reached)
+        recent = self._commits(limit=few)
+        yield from (commit for commit in recent if commit.version > after)
+        if len(recent) == few and (reached := recent[-1].version) > after + 1:
+            yield from (c for c in self._commits(limit=None) if after < c.version < reached)
+
+    def _commits(self, *, limit: int | None) -> list[Commit]:
+        return [Commit.of(row["version"], row.asDict()) for row in self._history(limit=limit)]
 
     def _history(self, *, limit: int | None) -> list[Row]:
         clause = f" LIMIT {limit}" if limit else ""
         return self._spark.sql(f"DESCRIBE HISTORY {self._table}{clause}").collect()
-
-
-def _commit(row: Row) -> Commit:
-    return Commit(
-        row["version"],
-        row["operation"] or "an unnamed operation",
-        row["operationParameters"] or {},
-        row["userMetadata"] or "",
-        row["operationMetrics"] or {},
-    )
 
 
 def writes_rows(commit: Commit) -> bool:

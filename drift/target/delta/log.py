@@ -7,14 +7,15 @@ import io
 import json
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Protocol
+from dataclasses import dataclass
+from typing import Any
 
 from pyarrow import fs
 
 from drift.errors import TableError
 from drift.schema.columns import Field
 from drift.schema.positions import Revision
+from drift.target.protocol import Description
 
 _COMMIT = re.compile(r"(\d{20})\.json")
 _CHECKPOINT = re.compile(r"(\d{20})\.checkpoint\.(?:.+\.)?(?:parquet|json)")
@@ -23,10 +24,7 @@ _COMPUTED = ("delta.generationExpression", "delta.identity.start", "CURRENT_DEFA
 
 
 @dataclass(frozen=True)
-class State:
-    revision: Revision
-    fields: tuple[Field, ...]
-    properties: Mapping[str, str]
+class State(Description):
     partition_by: tuple[str, ...]
     features: frozenset[str]
     computed: tuple[str, ...] = ()  # generated, identity and default columns, where they show
@@ -42,15 +40,18 @@ class Commit:
     operation: str
     parameters: Mapping[str, Any]
     note: str  # the commit's userMetadata
-    metrics: Mapping[str, str] = field(default_factory=dict)
+    metrics: Mapping[str, str]
 
-
-class Log(Protocol):
-    def state(self) -> State | None:
-        """The table now, or None if there is none."""
-
-    def commits(self, *, after: int = -1) -> Iterator[Commit]:
-        """Those that the log still has, newest first."""
+    @staticmethod
+    def of(version: int, info: Mapping[str, Any]) -> "Commit":
+        """From a `commitInfo` action, or a row of DESCRIBE HISTORY."""
+        return Commit(
+            version,
+            info.get("operation") or "an unnamed operation",
+            info.get("operationParameters") or {},
+            info.get("userMetadata") or "",
+            info.get("operationMetrics") or {},
+        )
 
 
 class FileLog:
@@ -73,17 +74,11 @@ class FileLog:
         raise TableError(f"{self._folder} holds no schema. Restore the log, or remove the table.")
 
     def commits(self, *, after: int = -1) -> Iterator[Commit]:
+        """Those that the log still has, newest first."""
         for version, (name,) in sorted(self._list(_COMMIT).items(), reverse=True):
             if version <= after:
                 return
-            info = self._actions(name, {"commitInfo"}).get("commitInfo", {})
-            yield Commit(
-                version,
-                info.get("operation") or "an unnamed operation",
-                info.get("operationParameters") or {},
-                info.get("userMetadata") or "",
-                info.get("operationMetrics") or {},
-            )
+            yield Commit.of(version, self._actions(name, {"commitInfo"}).get("commitInfo", {}))
 
     def schemas(self) -> Iterator[tuple[int, int | None, list[dict[str, Any]]]]:
         """Version, time in milliseconds and columns, wherever the log restates the schema."""

@@ -2,30 +2,26 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
 from typing import assert_never
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 
-from drift.engine.sql import literal, qualified, quote
+from drift.engine.sql import qualified, quote
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn, trace
 from drift.schema.columns import Field
 from drift.schema.positions import Gap, Revision
 from drift.target import statements
 from drift.target.delta.features import Feature, lacking, switches, widens
 from drift.target.delta.history import OURS, SparkLog, gap_in, writes_rows
-from drift.target.delta.log import FileLog, Log, State
+from drift.target.delta.log import FileLog, State
 from drift.target.delta.upkeep import maintain
-from drift.target.locate import is_path, local_folder
-from drift.target.protocol import Description
+from drift.target.locate import is_path
 from drift.target.spark_table import (
     SparkTable,
     as_stored,
-    comments_of,
     fields_of,
     inherited_comments,
-    partition_column,
     successors,
 )
 
@@ -34,41 +30,22 @@ _PENDING_CLUSTERING = "drift.owed_clustering"  # an overwrite clears it, until a
 _OCCUPIED = ("DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION", "TABLE_OR_VIEW_ALREADY_EXISTS")
 
 
-class DeltaTarget(SparkTable):
+class DeltaTarget(SparkTable[State]):
+    advice_after_migration = (
+        "Streaming readers of this table must be restarted, with a new checkpoint."
+    )
+
     def __init__(self, spark: SparkSession, name: str, *, allowed: Collection[str]) -> None:
         super().__init__(spark, name)
         self._allowed = allowed
-        folder = local_folder(name)
-        self._log: Log = FileLog(str(folder)) if folder else SparkLog(spark, self._table)
-        self._seen: State | None = None
+        self._log = FileLog(str(self._folder)) if self._folder else SparkLog(spark, self._table)
 
     @property
     def _table(self) -> str:
-        return f"delta.{quote(self._name)}" if is_path(self._name) else qualified(self._name)
+        return f"delta.{quote(self.name)}" if is_path(self.name) else qualified(self.name)
 
-    @property
-    def advice_after_migration(self) -> str:
-        return "Streaming readers of this table must be restarted, with a new checkpoint."
-
-    def _forget(self) -> None:
-        self._seen = None
-
-    def _look(self) -> State | None:
-        self._seen = self._log.state()
-        return self._seen
-
-    def _existing(self) -> State:
-        if (state := self._look()) is None:
-            raise self._missing()
-        return state
-
-    def describe(self) -> Description | None:
-        state = self._look()
-        return Description(state.revision, state.fields, state.properties) if state else None
-
-    def revision(self) -> Revision | None:
-        state = self._look()
-        return state.revision if state else None
+    def _describe(self) -> State | None:
+        return self._log.state()
 
     def count_created(self) -> int:
         # Even a count from the statistics takes Spark several jobs.
@@ -76,18 +53,8 @@ class DeltaTarget(SparkTable):
         written = newest.metrics.get("numOutputRows") if newest else None
         return self.read().count() if written is None else int(written)
 
-    def has_moved(self, revision: Revision) -> bool:
-        return isinstance(self._log, FileLog) and self.revision() != revision
-
-    def interference(self, since: Revision) -> Gap | None:
-        state = self._look()
-        if state is None:
-            return Gap("the target was dropped")
-        if state.revision == since:
-            return None
-        if state.revision.table_id != since.table_id:
-            return Gap("the target was replaced by another table")
-        if (expected := state.version - int(since.version)) < 0:
+    def _gap(self, since: Revision, now: Revision) -> Gap | None:
+        if (expected := int(now.version) - int(since.version)) < 0:
             return Gap("the target was put back to an older copy")
         return gap_in(list(self._log.commits(after=int(since.version))), expected=expected)
 
@@ -102,7 +69,7 @@ class DeltaTarget(SparkTable):
     def supports(self, change: Change) -> bool:
         if isinstance(change, AddColumn):
             return True
-        state = self._seen or self._look()
+        state = self._seen or self.describe()
         can_map = "column_mapping" in self._allowed or Feature.COLUMN_MAPPING.is_on(state)
         can_widen = "type_widening" in self._allowed or Feature.TYPE_WIDENING.is_on(state)
         partitions = [name.lower() for name in state.partition_by] if state else []
@@ -112,20 +79,14 @@ class DeltaTarget(SparkTable):
             case DropColumn():
                 return can_map and change.column.lower() not in partitions
             case RetypeColumn():
-                return (
-                    can_widen
-                    and change.column.lower() not in partitions
-                    and widens(stored=change.stored, to=change.type, spark_major=self._spark_major)
-                )
+                major = int(self._spark.version.split(".")[0])
+                is_wider = widens(stored=change.stored, to=change.type, spark_major=major)
+                return can_widen and is_wider and change.column.lower() not in partitions
             case _:
                 assert_never(change)
 
-    @cached_property
-    def _spark_major(self) -> int:
-        return int(self._spark.version.split(".")[0])
-
     def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
-        state = self._seen or self._look()
+        state = self._seen or self.describe()
         # One change that needs a rewrite takes the others along, and they need no feature then.
         in_place = changes if state and all(map(self.supports, changes)) else ()
         features = lacking(state, fields=fields, in_place=in_place, allowed=self._allowed)
@@ -143,29 +104,24 @@ class DeltaTarget(SparkTable):
         partition_by: Sequence[str],
         tag: str,
     ) -> None:
-        if self._look():
+        if self.describe():
             raise self._refusal("the table exists already", "Run the sync again.")
         if odd := [name for name in partition_by if "." in name or "`" in name]:
             raise self._refusal(
                 f"Delta cannot merge into a table that is partitioned by {', '.join(odd)}",
                 "In partition_by, name columns with no dot or backtick.",
             )
-        self._create_namespace()
         features = lacking(None, fields=fields_of(rows), in_place=(), allowed=self._allowed)
         # Some platforms switch deletion vectors on unless they are told not to.
         settings = {Feature.DELETION_VECTORS.key: "false", **switches(features), **properties}
-        writer = as_stored(rows, comments_of(rows)).writeTo(self._table).using("delta")
-        for key, value in (settings | {_FIRST_COMMIT: tag}).items():
-            writer = writer.tableProperty(key, value)
-        if partition_by:
-            writer = writer.partitionedBy(*(partition_column(name) for name in partition_by))
+        writer = self._new_table(rows, settings | {_FIRST_COMMIT: tag}, partition_by).using("delta")
         with self._writing():
             try:
                 writer.create()
             except AnalysisException as error:
                 # A folder with files and no commit is what a killed first attempt leaves.
                 has_orphans = any(code in str(error) for code in _OCCUPIED)
-                if not has_orphans or not is_path(self._name) or self._look():
+                if not has_orphans or not is_path(self.name) or self.describe():
                     raise
                 writer.createOrReplace()
 
@@ -236,22 +192,22 @@ class DeltaTarget(SparkTable):
 
     def _restate_clustering(self, columns: Sequence[str]) -> None:
         if columns:
-            alter = f"ALTER TABLE {self._table}"
-            self._spark.sql(f"{alter} CLUSTER BY ({', '.join(map(quote, columns))})")
-            self._spark.sql(f"{alter} UNSET TBLPROPERTIES ({literal(_PENDING_CLUSTERING)})")
+            names = ", ".join(map(quote, columns))
+            self._spark.sql(f"ALTER TABLE {self._table} CLUSTER BY ({names})")
+            self._unset_property(_PENDING_CLUSTERING)
 
     def _append(self, rows: DataFrame, tag: str) -> None:
         self._save(rows.write.mode("append"), tag)
 
     def _save(self, writer: DataFrameWriter, tag: str) -> None:
         writer = writer.format("delta").option("userMetadata", OURS + tag)
-        if is_path(self._name):
-            writer.save(self._name)
+        if is_path(self.name):
+            writer.save(self.name)
         else:
             writer.saveAsTable(self._table)
 
     def has_commit(self, tag: str) -> bool:
-        if (state := self._seen or self._look()) is None:
+        if (state := self._seen or self.describe()) is None:
             return False
         if state.properties.get(_FIRST_COMMIT) == tag:
             return True

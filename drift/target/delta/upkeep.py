@@ -28,7 +28,7 @@ def maintain(
 
 
 def _retention(properties: Mapping[str, str], keep_hours: int) -> tuple[float, dict[str, str]]:
-    """How long to keep files, and the properties that say so. An owner's longer time wins.
+    """How long to keep files, and the properties that say so. A user's longer time wins.
 
     `VACUUM ... RETAIN` would not do: the log forgets a removal after the table's own retention,
     and the file then counts as being as old as its creation.

@@ -41,21 +41,18 @@ def add_catalog(spark: "SparkSession", path: str) -> tuple[str, ...]:
 
 
 def metadata_files(folder: Path) -> dict[int, Path]:
-    """By version, oldest first."""
+    """By version."""
     try:
         names = os.listdir(folder / "metadata")
     except (FileNotFoundError, NotADirectoryError):
         return {}
     matches = filter(None, map(_METADATA.fullmatch, names))
-    return dict(sorted((int(found[1]), folder / "metadata" / found[0]) for found in matches))
+    return {int(found[1]): folder / "metadata" / found[0] for found in matches}
 
 
-def read_metadata(file: Path) -> dict[str, Any]:
+def read_metadata(file: Path) -> Any:
     content = file.read_bytes()
-    metadata: dict[str, Any] = json.loads(
-        gzip.decompress(content) if ".gz." in file.name else content
-    )
-    return metadata
+    return json.loads(gzip.decompress(content) if ".gz." in file.name else content)
 
 
 def repair_hint(folder: Path) -> None:

@@ -33,22 +33,21 @@ class Snapshot:
         return self.operation != "replace" and self.summary.get(TAG) != SCHEMA_ONLY
 
 
-def lineage(snapshots: Sequence[Snapshot], *, current: str, since: str) -> list[Snapshot]:
-    """From `current` back to just after `since`, or as far as it goes."""
+def _lineage(snapshots: Sequence[Snapshot], current: str, since: str) -> tuple[list[Snapshot], str]:
+    """From `current` back to just after `since`, or as far as it goes; and the id before those."""
     by_id = {snapshot.id: snapshot for snapshot in snapshots}
     chain = []
     while current != since and current in by_id:
         chain.append(by_id[current])
         current = chain[-1].previous
-    return chain
+    return chain, current
 
 
 def gap_in(snapshots: Sequence[Snapshot], *, current: str, since: str) -> Gap | None:
-    chain = lineage(snapshots, current=current, since=since)
-    reached = chain[-1].previous if chain else current
+    chain, reached = _lineage(snapshots, current, since)
     if reached != since:
-        marked = next((snapshot for snapshot in snapshots if snapshot.id == since), None)
-        went_back = marked and any(snapshot.millis < marked.millis for snapshot in chain)
+        synced = next((snapshot for snapshot in snapshots if snapshot.id == since), None)
+        went_back = synced and any(snapshot.millis < synced.millis for snapshot in chain)
         if went_back or reached == NO_SNAPSHOT:
             return Gap("the target was replaced or restored")
         return Gap("the target's snapshots no longer reach back to the last sync", certain=False)
@@ -61,6 +60,5 @@ def gap_in(snapshots: Sequence[Snapshot], *, current: str, since: str) -> Gap | 
 
 
 def rows_written(snapshots: Sequence[Snapshot], *, current: str, since: str) -> bool:
-    chain = lineage(snapshots, current=current, since=since)
-    reached = chain[-1].previous if chain else current
+    chain, reached = _lineage(snapshots, current, since)
     return reached != since or any(snapshot.writes_rows for snapshot in chain)

@@ -8,7 +8,7 @@ from typing import assert_never
 from uuid import uuid4
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame
 
 from drift.engine.delta import is_missing_table
 from drift.engine.sql import literal, qualified, quote
@@ -30,7 +30,7 @@ from drift.target.iceberg.snapshots import (
     rows_written,
 )
 from drift.target.iceberg.upkeep import EXPIRED_TAG, PIN_PREFIX, maintain
-from drift.target.locate import is_path, local_folder
+from drift.target.locate import is_path
 from drift.target.protocol import Description
 from drift.target.spark_table import (
     SparkTable,
@@ -38,7 +38,6 @@ from drift.target.spark_table import (
     comments_of,
     fields_of,
     inherited_comments,
-    partition_column,
     successors,
 )
 
@@ -50,37 +49,26 @@ _PENDING_ORDER = "drift.owed_order"
 _DISTRIBUTION = "write.distribution-mode"
 
 
-class IcebergTarget(SparkTable):
-    def __init__(self, spark: SparkSession, name: str) -> None:
-        super().__init__(spark, name)
-        self._folder = local_folder(name)
-        self._seen: Description | None = None
+class IcebergTarget(SparkTable[Description]):
+    advice_after_migration = (
+        "Readers that cache this table must refresh it "
+        "(Snowflake: ALTER ICEBERG TABLE ... REFRESH), and streaming readers must restart."
+    )
 
     @cached_property
     def _table(self) -> str:
-        if not is_path(self._name):
-            return qualified(self._name)
-        path = f"file:{self._folder}" if self._name.startswith("file:") else self._name
+        if not is_path(self.name):
+            return qualified(self.name)
+        path = f"file:{self._folder}" if self.name.startswith("file:") else self.name
         return ".".join(iceberg_folder.add_catalog(self._spark, path))
 
-    @property
-    def advice_after_migration(self) -> str:
-        return (
-            "Readers that cache this table must refresh it "
-            "(Snowflake: ALTER ICEBERG TABLE ... REFRESH), and streaming readers must restart."
-        )
-
-    def _forget(self) -> None:
-        self._seen = None
-
-    def describe(self) -> Description | None:
-        self._seen = None
+    def _describe(self) -> Description | None:
         if self._folder:
             if not iceberg_folder.metadata_files(self._folder):
                 return None
             iceberg_folder.repair_hint(self._folder)
         try:
-            if not is_path(self._name):
+            if not is_path(self.name):
                 # Catalogs cache a table for half a minute unless they are told not to.
                 self._spark.sql(f"REFRESH TABLE {self._table}")
             shown = self._spark.sql(f"SHOW TBLPROPERTIES {self._table}").collect()
@@ -91,18 +79,11 @@ class IcebergTarget(SparkTable):
         properties = {key: value for key, value in shown}  # noqa: C416
         version = properties.pop("current-snapshot-id", NO_SNAPSHOT)
         revision = Revision(properties.get(_ID, _NO_ID), version)
-        self._seen = Description(revision, fields_of(self.read()), properties)
-        return self._seen
-
-    def _existing(self) -> Description:
-        if (now := self.describe()) is None:
-            raise self._missing()
-        return now
+        return Description(revision, fields_of(self.read()), properties)
 
     def revision(self) -> Revision | None:
         if self._folder is None:
-            now = self.describe()
-            return now.revision if now else None
+            return super().revision()
         if not (files := iceberg_folder.metadata_files(self._folder)):
             return None
         metadata = iceberg_folder.read_metadata(files[max(files)])
@@ -113,20 +94,8 @@ class IcebergTarget(SparkTable):
     def count_created(self) -> int:
         return self.read().count()
 
-    def has_moved(self, revision: Revision) -> bool:
-        return self._folder is not None and self.revision() != revision
-
-    def interference(self, since: Revision) -> Gap | None:
-        if self._folder and not self.has_moved(since):
-            return None
-        now = self.describe()
-        if now is None:
-            return Gap("the target was dropped")
-        if now.revision == since:
-            return None
-        if now.revision.table_id != since.table_id:
-            return Gap("the target was replaced by another table")
-        return gap_in(self._snapshots(), current=now.revision.version, since=since.version)
+    def _gap(self, since: Revision, now: Revision) -> Gap | None:
+        return gap_in(self._snapshots(), current=now.version, since=since.version)
 
     def _snapshots(self) -> list[Snapshot]:
         """Oldest first."""
@@ -188,21 +157,15 @@ class IcebergTarget(SparkTable):
     ) -> None:
         if self.describe():
             raise self._refusal("the table exists already", "Run the sync again.")
-        self._create_namespace()
         settings = {
             "format-version": "2",
             "write.metadata.delete-after-commit.enabled": "true",
             **properties,
             _ID: str(uuid4()),
         }
-        writer = as_stored(rows, comments_of(rows)).writeTo(self._table).using("iceberg")
-        writer = writer.option(f"snapshot-property.{TAG}", tag)
-        for key, value in settings.items():
-            writer = writer.tableProperty(key, value)
-        if partition_by:
-            writer = writer.partitionedBy(*(partition_column(name) for name in partition_by))
+        writer = self._new_table(rows, settings, partition_by).using("iceberg")
         with self._writing():
-            writer.create()
+            writer.options(**_options({TAG: tag})).create()
 
     def alter(self, changes: Sequence[Change]) -> None:
         if not changes:
@@ -299,9 +262,7 @@ class IcebergTarget(SparkTable):
         )
         terms = ", ".join(term.sql for term in layout.order)
         self._spark.sql(f"ALTER TABLE {self._table} WRITE {manner} ORDERED BY {terms}")
-        self._spark.sql(
-            f"ALTER TABLE {self._table} UNSET TBLPROPERTIES ({literal(_PENDING_ORDER)})"
-        )
+        self._unset_property(_PENDING_ORDER)
 
     def _append(self, rows: DataFrame, tag: str) -> None:
         rows.writeTo(self._table).options(**_options({TAG: tag})).append()
@@ -348,7 +309,7 @@ class IcebergTarget(SparkTable):
         with self._writing():
             if _PENDING_ORDER in now.properties:
                 self._restate_order(self._layout(now), now.properties)
-            in_catalog = is_path(self._name) or self._name.count(".") > 1
+            in_catalog = is_path(self.name) or self.name.count(".") > 1
             catalog = self._table.partition("`.`")[0] + "`." if in_catalog else ""
             return maintain(
                 self._spark,
