@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 
-from drift.engine.extract import Extract
+from drift.engine.extract import Extract, without_deletes
 from drift.engine.sql import quote
 from drift.schema.columns import OP
 from drift.schema.plan import Cast, Fit
@@ -64,7 +64,7 @@ def measure(rows: DataFrame, pairs: Mapping[str, tuple[str, str]]) -> dict[str, 
         for lenient in (False, True):
             exact = convert(quote(name), source=source, target=target, lenient=lenient).exact
             counts.append(f"count_if(NOT {exact})")
-    live = rows.where(f"{OP} <> 'delete'") if OP in rows.columns else rows
+    live = without_deletes(rows)
     found = live.selectExpr(*(f"{count} AS n{i}" for i, count in enumerate(counts))).collect()[0]
     return {name: Fit(*found[3 * i : 3 * i + 3]) for i, name in enumerate(pairs)}
 

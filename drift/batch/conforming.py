@@ -47,12 +47,8 @@ def conform(extract: Extract, model: Model, contract: Contract, *, table: str) -
             lacking.append(
                 f"CAST({constant(field.default)} AS {column.type}) AS {quote(field.name)}"
             )
-        cast = Cast(
-            column.name,
-            column.type,
-            _type(field, column.type),
-            lenient=column.name not in shape.key,
-        )
+        is_key = column.name in shape.key
+        cast = Cast(column.name, column.type, _type(field, column.type), lenient=not is_key)
         casts.append(cast)
         # A value that may not be NULL cannot be taken from its row.
         is_needed = contract.data_type == "discard_value" and not field.nullable
@@ -88,10 +84,8 @@ def _breaches(field: ModelField, cast: Cast) -> Iterator[tuple[str, str]]:
     if not field.nullable:
         yield f"{exact} AND {value} IS NULL", "NULL where a value is required"
     for rule, limit in field.rules:
-        yield (
-            f"{exact} AND NOT ({_test(value, rule, limit, cast.stored)})",
-            f"breaks the rule {rule}",
-        )
+        passes = _test(value, rule, limit, cast.stored)
+        yield f"{exact} AND NOT ({passes})", f"breaks the rule {rule}"
 
 
 def _test(value: str, rule: str, limit: Any, type_: str) -> str:

@@ -25,9 +25,8 @@ def failed_expectations(rows: DataFrame, expectations: Sequence[Expectation]) ->
             context = gx.get_context(mode="ephemeral")
             context.variables.progress_bars = {"globally": False}
             source = context.data_sources.add_spark("lakedrift", persist=False)
-            definition = source.add_dataframe_asset("batch").add_batch_definition_whole_dataframe(
-                "all"
-            )
+            asset = source.add_dataframe_asset("batch")
+            definition = asset.add_batch_definition_whole_dataframe("all")
             batch = definition.get_batch(batch_parameters={"dataframe": rows})
             suite = gx.ExpectationSuite(
                 "batch", expectations=[build(each) for each in expectations]

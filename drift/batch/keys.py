@@ -7,8 +7,9 @@ from dataclasses import dataclass
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
+from drift.engine.extract import without_deletes
 from drift.engine.sql import literal, quote
-from drift.schema.columns import OP, POSITION, Column, Field, named
+from drift.schema.columns import POSITION, Column, Field, named
 from drift.schema.types import family, is_exact_number
 
 
@@ -122,6 +123,6 @@ def rows_without_keys(rows: DataFrame, others: DataFrame, key: Key) -> DataFrame
 
 def surplus_rows(rows: DataFrame, key: Key) -> int:
     """How many rows repeat the key of another."""
-    live = rows.where(f"{OP} <> 'delete'") if OP in rows.columns else rows
+    live = without_deletes(rows)
     parts = ", ".join(f"{part} AS k{i}" for i, part in enumerate(key.parts()))
     return int(live.selectExpr(f"count(*) - count(DISTINCT struct({parts}))").collect()[0][0])

@@ -9,7 +9,7 @@ from pyspark.sql.types import ArrayType, DataType, MapType, NullType, StructType
 from drift.batch import documents
 from drift.batch.discards import Offence
 from drift.batch.documents import Path
-from drift.engine.extract import Extract, stage
+from drift.engine.extract import Extract, stage, without_deletes
 from drift.engine.sql import literal, quote
 from drift.errors import TableError
 from drift.schema.columns import INDEX, OP, ORIGINAL, OWN_PREFIX, POSITION, Column, Shape, named
@@ -93,16 +93,14 @@ class Flattener:
             name = "__".join(filter(None, (parent.name, *(path or ("value",)))))
             level = sum(column.name.startswith(INDEX) for column in parent.key) + 1
             index = Column(INDEX if level == 1 else f"{INDEX}_{level}", "int")
-            rows = (
-                parent.rows.where(f"{OP} <> 'delete'") if OP in parent.rows.columns else parent.rows
-            )
+            rows = without_deletes(parent.rows)
             rows = rows.selectExpr(
                 *(quote(column.name) for column in parent.key),
                 *([ORIGINAL] if ORIGINAL in rows.columns else []),
                 f"posexplode({items}) AS ({index.name}, {_ITEM})",
             )
             key = (*parent.key, index)
-            child = _Table(name, rows, key, self.known.get(name.lower()), (("value", *path))[-1])
+            child = _Table(name, rows, key, self.known.get(name.lower()), ("value", *path)[-1])
             child.columns += [(column, quote(column.name)) for column in key]
             self._typed(child, (), _ITEM, rows.schema[_ITEM].dataType, depth + 1)
             yield self._part(child, extract, roots=None)

@@ -78,10 +78,8 @@ def reshape(stored: DataFrame, plan: Plan, *, longest: Mapping[str, int]) -> Res
 
 def as_fields(rows: DataFrame, fields: Sequence[Field]) -> DataFrame:
     present = [Field(name, type_) for name, type_ in rows.dtypes]
-    return rows.selectExpr(
-        *(
-            f"{quote(field.name) if named(present, field.name) else f'CAST(NULL AS {field.type})'} "
-            f"AS {quote(field.name)}"
-            for field in fields
-        )
-    )
+    values = []
+    for field in fields:
+        value = quote(field.name) if named(present, field.name) else f"CAST(NULL AS {field.type})"
+        values.append(f"{value} AS {quote(field.name)}")
+    return rows.selectExpr(*values)

@@ -7,7 +7,7 @@ from typing import Literal
 from pyspark.sql import DataFrame
 from pyspark.storagelevel import StorageLevel
 
-from drift.schema.columns import Shape
+from drift.schema.columns import OP, Shape
 
 # complete: the whole table. changes: some rows as they are now, perhaps sent before.
 # history: facts that were never sent before. The last two may carry an operation and a position.
@@ -30,6 +30,10 @@ class Extract:
     @property
     def is_complete(self) -> bool:
         return self.coverage == "complete"
+
+
+def without_deletes(rows: DataFrame) -> DataFrame:
+    return rows.where(f"{OP} <> 'delete'") if OP in rows.columns else rows
 
 
 def stage(rows: DataFrame) -> tuple[DataFrame, int]:

@@ -255,13 +255,11 @@ def _quiet_pyspark() -> Iterator[None]:
     def drop(record: logging.LogRecord) -> bool:
         return False
 
-    for logger in loggers:
-        logger.addFilter(drop)
-    try:
-        yield
-    finally:
+    with ExitStack() as stack:
         for logger in loggers:
-            logger.removeFilter(drop)
+            logger.addFilter(drop)
+            stack.callback(logger.removeFilter, drop)
+        yield
 
 
 # One session can have many Python wrappers, so it carries its own name while blocks are open.

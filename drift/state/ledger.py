@@ -108,10 +108,6 @@ class Ledger:
         if isinstance(self._store, Lease):
             self._store.confirm()
 
-    def events(self, table: str) -> list[tuple[datetime, SchemaEvent]]:
-        found = self.read(records.events)
-        return [(each.recorded_at, each.event) for each in found if each.source_table == table]
-
     def read(self, select: Callable[[str], str]) -> list[Record]:
         """Stored history, the oldest first, by one of the queries in `records`."""
         return sorted(map(Record.of, self._store.query(select)), key=lambda each: each.sequence)

@@ -56,7 +56,6 @@ def inspect_target(output: Output, name: str, *, rows: int) -> Inspection:
 
 def _inspect_delta(name: str, count: int) -> Inspection:
     import pyarrow as pa
-    from deltalake import DeltaTable, QueryBuilder
     from pyarrow.fs import FileSystem
 
     from drift.target.delta.log import FileLog, spelled
@@ -84,6 +83,8 @@ def _inspect_delta(name: str, count: int) -> Inspection:
         }
 
     def read() -> Any:
+        from deltalake import DeltaTable, QueryBuilder
+
         if any(feature.startswith("typeWidening") for feature in state.features):
             raise DriftError("only Spark reads a table with type widening.")
         query = QueryBuilder().register("target", DeltaTable(folder or name))

@@ -3,6 +3,7 @@ from deltalake import DeltaTable
 from drift.commands.finishing import compact_when_due
 from drift.reporting.results import RunResult
 from drift.schema.events import SchemaEvent
+from drift.state import records
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
 from drift.state.stores import LocalStore
@@ -23,7 +24,8 @@ def test_the_control_table_compacts_itself_every_fifty_runs(tmp_path):
     assert files[48:] == [49, 1, 2, 3]
     reopened = Ledger(LocalStore(tmp_path), run_id="")
     assert reopened.state("T").position == {"version": 51}
-    assert [event for _, event in reopened.events("T")] == [SchemaEvent("added", "n")]
+    (kept,) = reopened.read(records.events)
+    assert (kept.source_table, kept.event) == ("T", SchemaEvent("added", "n"))
 
 
 def test_a_run_that_leaves_many_files_compacts_them_at_once(tmp_path):

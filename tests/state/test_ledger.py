@@ -70,7 +70,8 @@ def test_a_state_and_its_events_are_one_commit_and_the_same_state_is_none(store)
     ledger.flush()
 
     assert DeltaTable(store.path).version() == 0
-    assert [event for _, event in ledger.events("t")] == [ADDED]
+    (stored,) = ledger.read(records.events)
+    assert (stored.source_table, stored.event) == ("t", ADDED)
 
 
 def test_a_dry_run_writes_nothing(store):
@@ -129,7 +130,7 @@ def test_compacting_keeps_states_events_and_the_last_success(store):
     ledger = reopened(store)
     runs = ledger.read(lambda name: records.recent_runs(name, 9))
     assert {each.run_id for each in runs} == {"run1", "run2"}
-    assert (ledger.state("t").appends, len(ledger.events("t"))) == (2, 3)
+    assert (ledger.state("t").appends, len(ledger.read(records.events))) == (2, 3)
     assert not ledger.unannounced()
 
 

@@ -135,7 +135,7 @@ def test_a_log_that_was_cleaned_up_is_read_from_its_checkpoint(make, policy):
 
 
 @slow
-def test_maintain_respects_the_owners_retention(make):
+def test_maintain_respects_the_tables_own_retention(make):
     table = make("delta")
     table.create("id int", "1", properties={"delta.deletedFileRetentionDuration": "30 days"})
     assert "720 hours ago (the table's own" in table.target.maintain(keep_hours=1)

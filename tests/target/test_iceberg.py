@@ -75,14 +75,14 @@ def test_a_table_may_be_named_like_a_metadata_table(make, spark, tmp_path, monke
 
 def test_a_catalogs_cache_hides_no_writer(make, jdbc_catalog):
     table = make("iceberg", catalog=True)
-    mark = table.create("id int", "1")
+    created = table.create("id int", "1")
     name, _, identifier = table.name.partition(".")
     outside = SqlCatalog(name, uri=f"sqlite:///{jdbc_catalog}").load_table(identifier)
     assert outside.scan().to_arrow().to_pylist() == [{"id": 1}]
 
     outside.append(outside.scan().to_arrow())
 
-    assert not table.target.interference(mark).certain
+    assert not table.target.interference(created).certain
     assert table.rows() == [(1,), (1,)]
 
 

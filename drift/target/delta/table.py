@@ -2,13 +2,12 @@
 
 import json
 from collections.abc import Collection, Mapping, Sequence
-from typing import assert_never
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 
 from drift.engine.sql import qualified, quote
-from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn, trace
+from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, trace
 from drift.schema.columns import Field
 from drift.schema.positions import Gap, Revision
 from drift.target import statements
@@ -72,18 +71,14 @@ class DeltaTarget(SparkTable[State]):
         state = self._seen or self.describe()
         can_map = "column_mapping" in self._allowed or Feature.COLUMN_MAPPING.is_on(state)
         can_widen = "type_widening" in self._allowed or Feature.TYPE_WIDENING.is_on(state)
-        partitions = [name.lower() for name in state.partition_by] if state else []
-        match change:
-            case RenameColumn():
-                return can_map
-            case DropColumn():
-                return can_map and change.column.lower() not in partitions
-            case RetypeColumn():
-                major = int(self._spark.version.split(".")[0])
-                is_wider = widens(stored=change.stored, to=change.type, spark_major=major)
-                return can_widen and is_wider and change.column.lower() not in partitions
-            case _:
-                assert_never(change)
+        if isinstance(change, RenameColumn):
+            return can_map
+        if state and change.column.lower() in map(str.lower, state.partition_by):
+            return False
+        if isinstance(change, DropColumn):
+            return can_map
+        major = int(self._spark.version.split(".")[0])
+        return can_widen and widens(stored=change.stored, to=change.type, spark_major=major)
 
     def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
         state = self._seen or self.describe()
