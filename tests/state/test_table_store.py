@@ -7,6 +7,7 @@ from drift.schema.columns import Field
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.plan import Plan
 from drift.schema.positions import Revision
+from drift.state import records
 from drift.state.ledger import Ledger
 from drift.state.model import Columns, Outcome, Progress, TableState
 from drift.state.stores import LocalStore
@@ -59,7 +60,7 @@ def test_the_same_drift_is_told_by_every_run_and_recorded_once(reopened):
     store.stop((DRIFT,), [EVENT])
     store.ledger.flush()
 
-    assert (len(told), len(reopened().events("t"))) == (2, 1)
+    assert (len(told), len(reopened().read(records.events))) == (2, 1)
 
 
 def test_an_approval_lasts_until_the_columns_are_written(store):
@@ -109,4 +110,6 @@ def test_a_child_lives_in_its_parents_state(store, reopened):
     store.ledger.flush()
 
     assert reopened().state("t").children["items"].revision == Revision("id", "0")
-    assert [event.column for _, event in reopened().events("t")] == ["items.n"]
+    assert [(e.source_table, e.column_name) for e in reopened().read(records.events)] == [
+        ("t", "items.n")
+    ]
