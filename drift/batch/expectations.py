@@ -1,6 +1,7 @@
 """Running a Great Expectations suite on a batch. Only verdicts come back, never values."""
 
 import logging
+import re
 import threading
 from collections.abc import Sequence
 
@@ -10,6 +11,7 @@ from drift.config.expectations import Expectation, build, great_expectations
 
 # Its context is one object for the whole process.
 _lock = threading.Lock()
+_RAISED = re.compile(r"""raised_exception(': True|": true)""")  # as Python or as JSON
 
 
 def failed_expectations(rows: DataFrame, expectations: Sequence[Expectation]) -> list[str]:
@@ -23,9 +25,8 @@ def failed_expectations(rows: DataFrame, expectations: Sequence[Expectation]) ->
             context = gx.get_context(mode="ephemeral")
             context.variables.progress_bars = {"globally": False}
             source = context.data_sources.add_spark("lakedrift", persist=False)
-            definition = source.add_dataframe_asset("batch").add_batch_definition_whole_dataframe(
-                "all"
-            )
+            asset = source.add_dataframe_asset("batch")
+            definition = asset.add_batch_definition_whole_dataframe("all")
             batch = definition.get_batch(batch_parameters={"dataframe": rows})
             suite = gx.ExpectationSuite(
                 "batch", expectations=[build(each) for each in expectations]
@@ -38,9 +39,7 @@ def failed_expectations(rows: DataFrame, expectations: Sequence[Expectation]) ->
         if not result.success:
             config = result.expectation_config
             column = config.kwargs.get("column")
-            raised = "raised_exception': True" in str(result.exception_info).replace(
-                '": true', "': True"
-            )
+            raised = _RAISED.search(str(result.exception_info))
             failures.append(
                 f"{config.type}{f' on {column}' if column else ''}"
                 + (" (it could not be evaluated: check the column and its type)" if raised else "")
