@@ -37,33 +37,10 @@ _HOMES = {
     "plan": "commands.sync",
 }
 
-__all__ = [
-    "Alert",
-    "DataValidationError",
-    "DriftError",
-    "RunResult",
-    "SchemaEvent",
-    "Settings",
-    "SettingsError",
-    "StartError",
-    "TableError",
-    "TableResult",
-    "TablesFailed",
-    "approve",
-    "doctor",
-    "history",
-    "init",
-    "inspect",
-    "load_settings",
-    "maintain",
-    "plan",
-    "report",
-    "rollback",
-    "status",
-    "sync",
-    "verify",
-    "write",
-]
+__all__ = ["DataValidationError", "DriftError", "SettingsError", "StartError", "TableError"]
+__all__ += ["Alert", "RunResult", "SchemaEvent", "Settings", "TableResult", "TablesFailed"]
+__all__ += ["doctor", "init", "load_settings", "maintain", "plan", "sync", "verify", "write"]
+__all__ += ["approve", "history", "inspect", "report", "rollback", "status"]
 
 
 def __getattr__(name: str) -> Any:

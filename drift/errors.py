@@ -37,3 +37,7 @@ class DataValidationError(TableError):
     def __init__(self, message: str, *, table: str, column: str | None, contract: str) -> None:
         self.table, self.column, self.contract = table, column, contract
         super().__init__(f"DataValidationError: {message}")
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__

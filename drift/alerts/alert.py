@@ -43,13 +43,10 @@ class Alert:
     layer: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
-        expires_at = self.expires_at and self.expires_at.isoformat()
-        changes = [asdict(change) for change in self.schema_update]
-        return asdict(self) | {
-            "at": self.at.isoformat(),
-            "expires_at": expires_at,
-            "schema_update": changes,
+        times = {
+            name: at.isoformat() for name, at in vars(self).items() if isinstance(at, datetime)
         }
+        return asdict(self) | times | {"schema_update": list(map(asdict, self.schema_update))}
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cached_property
 from typing import Any
@@ -18,15 +18,14 @@ from drift.config import Settings, TableSettings
 from drift.config.notifications import Filter
 from drift.engine.failures import stack_of, summarise
 from drift.errors import DriftError, SettingsError
-from drift.reporting.last_runs import LastRuns
+from drift.reporting.last_runs import Expiry, LastRuns
 from drift.reporting.results import RunResult
-from drift.reporting.retention import Expiry
 from drift.reporting.table_names import THE_RUN, configured, covered, is_group, origin_of
 from drift.reporting.table_result import TableResult
 from drift.schema.events import SchemaEvent
 from drift.state.ledger import Ledger
 from drift.state.opening import new_run_id, open_ledger
-from drift.state.stores import NoStore
+from drift.state.stores import Store
 
 log = logging.getLogger("drift")
 OnEvent = Callable[[Alert], Any]
@@ -87,22 +86,21 @@ def _announce_failure(
             )
         except DriftError:
             # With nowhere to remember it, every such run is announced.
-            ledger = Ledger(NoStore(), run_id=result.run_id)
+            ledger = Ledger(Store(), run_id=result.run_id)
         if not ledger.is_empty:
             ledger.note("run", status="not_started", message=result.tables[0].error)
         announce(ledger, result, settings=settings, on_event=on_event)
 
 
+@dataclass
 class _Announcer:
-    def __init__(
-        self,
-        ledger: Ledger,
-        result: RunResult,
-        settings: Settings | None,
-        table_settings: TableSettings | None,
-    ) -> None:
-        self._ledger, self._result, self._now = ledger, result, datetime.now(UTC)
-        self._settings, self._table_settings = settings, table_settings
+    _ledger: Ledger
+    _result: RunResult
+    _settings: Settings | None
+    _table_settings: TableSettings | None
+
+    def __post_init__(self) -> None:
+        ledger, result, self._now = self._ledger, self._result, datetime.now(UTC)
         self._runs, self._outcomes = LastRuns(ledger), {t.table: t for t in result.tables}
         self._memories = {name: m for name, m in recall(ledger, self._now) if self._is_ours(name)}
 

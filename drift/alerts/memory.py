@@ -12,7 +12,7 @@ from pydantic import Field as Stored
 from pydantic import TypeAdapter
 
 from drift.alerts.alert import Alert, AlertKind
-from drift.reporting.retention import SENTENCE_START, Expiry
+from drift.reporting.last_runs import SENTENCE_START, Expiry
 from drift.reporting.table_names import THE_RUN
 from drift.reporting.table_result import TableResult
 from drift.schema.events import Drift, SchemaEvent
@@ -80,17 +80,8 @@ def take_in(
         message += f"\n{expiry.sentence(now)}" if expiry else ""
     if kind is None:
         return memory
-    alert = Alert(
-        uuid4().hex,
-        kind,
-        run_id,
-        now,
-        table=table.table or None,
-        status=table.status,
-        message=message,
-        schema_update=tuple(changes),
-        expires_at=expiry.at if expiry else None,
-    )
+    about = table.table or None, table.status, message, tuple(changes)
+    alert = Alert(uuid4().hex, kind, run_id, now, *about, expires_at=expiry.at if expiry else None)
     return replace(memory, unsent=(*memory.unsent, Unsent(alert))[-_MOST_KEPT:])
 
 

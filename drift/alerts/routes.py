@@ -9,16 +9,18 @@ import time
 import urllib.error
 import urllib.request
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
 from drift.alerts.alert import Alert, body, inert, title
 from drift.config.notifications import Notification
+from drift.engine.failures import silenced
 
 DEADLINE_SECONDS = 10.0
+# These log URLs, tokens included.
+_APPRISE_LOGS = logging.getLogger("apprise"), logging.getLogger("urllib3.connectionpool")
 
 
 class _Undelivered(Exception):
@@ -65,7 +67,7 @@ def deliver(messages: Mapping[Route, Sequence[Alert]], *, run_id: str) -> dict[R
         else:
             outcomes[route] = None
 
-    with _quiet_apprise():
+    with silenced(*_APPRISE_LOGS):
         if entry := next((each.entries[0] for each in messages if each.entries[0].url), None):
             # Loading its plugins takes seconds, which are not the endpoint's.
             unusable(entry)
@@ -83,7 +85,7 @@ def deliver(messages: Mapping[Route, Sequence[Alert]], *, run_id: str) -> dict[R
 def unusable(entry: Notification) -> str | None:
     """What is wrong with an address, as far as that can be told without sending."""
     try:
-        with _quiet_apprise():
+        with silenced(*_APPRISE_LOGS):
             _ = _service(entry.address) if entry.url else urlsplit(entry.address).port
     except Exception as error:
         return _reason(error)
@@ -149,20 +151,3 @@ def _notify(address: str, alerts: Sequence[Alert]) -> None:
         notify_type=apprise.NotifyType.INFO if is_news_only else apprise.NotifyType.FAILURE,
     ):
         raise _Undelivered("the service refused it, or cannot be reached")
-
-
-@contextmanager
-def _quiet_apprise() -> Iterator[None]:
-    """These log URLs, tokens included."""
-
-    def drop(record: logging.LogRecord) -> bool:
-        return False
-
-    loggers = [logging.getLogger(name) for name in ("apprise", "urllib3.connectionpool")]
-    for logger in loggers:
-        logger.addFilter(drop)
-    try:
-        yield
-    finally:
-        for logger in loggers:
-            logger.removeFilter(drop)

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
 from pyspark.sql import DataFrame
-from pyspark.sql.types import ArrayType, DataType, MapType, NullType, StructType
+from pyspark.sql.types import DataType, MapType, NullType, StructType
 
 from drift.batch import documents
 from drift.batch.discards import Offence
@@ -190,7 +190,4 @@ class Flattener:
 
 
 def _is_open(type_: DataType) -> bool:
-    return (
-        isinstance(type_, StructType | ArrayType | MapType | NullType)
-        or type_.typeName() == "variant"
-    )
+    return type_.typeName() in ("struct", "array", "map", "void", "variant")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, TypeAlias
@@ -27,26 +28,21 @@ Patterns = str | Sequence[str] | None
 
 @contextmanager
 def open_run(
-    output: Output,
-    state: State,
-    *,
-    spark: GivenSpark,
-    dry_run: bool = False,
-    wait_seconds: int = 0,
+    output: Output, state: State, *, spark: GivenSpark, dry_run: bool = False, wait_seconds: int = 0
 ) -> Iterator[Run]:
     # They import pyspark, which the commands that only read the control table do without.
     from drift.replication.executor import Executor
     from drift.replication.preview import Preview
     from drift.replication.table import Run
 
-    run_id, executor = new_run_id(), Preview if dry_run else Executor
+    run_id, executor, started = new_run_id(), Preview if dry_run else Executor, time.monotonic()
     with (
         open_ledger(
             state, spark=spark, run_id=run_id, writes=not dry_run, wait_seconds=wait_seconds
         ) as ledger,
         open_session(spark, iceberg=output.format == "iceberg") as session,
     ):
-        yield Run(run_id, session, ledger, output, executor)
+        yield Run(run_id, session, ledger, output, executor, started)
 
 
 def as_list(names: str | Sequence[str] | None) -> list[str]:
@@ -60,13 +56,17 @@ def is_selected(patterns: Patterns, origin: Sequence[str]) -> bool:
     return not patterns or any(hits)
 
 
+def known(ledger: Ledger, patterns: Patterns) -> dict[str, TableState]:
+    """The tables on record that the patterns select."""
+    return {name: s for name, s in ledger.states().items() if is_selected(patterns, s.origin)}
+
+
 def find_table(ledger: Ledger, pattern: str) -> tuple[str, TableState]:
     """The one table on record that a person means."""
     states = ledger.states()
     if pattern in states:
         return pattern, states[pattern]
-    found = [name for name, state in states.items() if is_selected(pattern, state.origin)]
-    if len(found) == 1:
+    if len(found := list(known(ledger, pattern))) == 1:
         return found[0], states[found[0]]
     if found:
         raise SettingsError([f"{pattern} names several tables: {', '.join(found)}. Name one."])

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from drift.commands.context import Patterns, as_list, is_selected
 from drift.config import Database, Resolution, Settings, Unmatched
+from drift.config.locations import normalised
 from drift.errors import SettingsError, TableError
 from drift.replication.table import Run, Table
 from drift.reporting.table_result import TableResult
@@ -16,7 +17,7 @@ from drift.source.sqlserver.connection import Connection, Server
 from drift.source.sqlserver.source import SqlServerSource
 from drift.source.sqlserver.survey import Survey
 from drift.state.ledger import Ledger
-from drift.target.locate import normalised, target_name
+from drift.target.locate import target_name
 
 
 class Job(NamedTuple):

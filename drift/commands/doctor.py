@@ -10,17 +10,19 @@ from dataclasses import replace
 from drift.alerts.routes import routes, unusable
 from drift.commands.context import GivenSettings, GivenSpark, Patterns
 from drift.config import Settings, Source, load_settings
+from drift.config.locations import local_folder
 from drift.engine import jars
+from drift.engine.catalogs import delta_name, table_exists
 from drift.engine.failures import summarise
 from drift.engine.java import find_java
 from drift.engine.session import open_session
+from drift.engine.sql import qualified
 from drift.errors import DriftError, SettingsError, StartError
 from drift.reporting.diagnosis import Diagnosis, Finding, are_fine
 from drift.reporting.summary import state_block
 from drift.state.ledger import Ledger
 from drift.state.opening import open_ledger
-from drift.state.stores import NoStore
-from drift.target.locate import local_folder
+from drift.state.stores import Store
 
 
 def doctor(
@@ -28,7 +30,7 @@ def doctor(
 ) -> Diagnosis:
     """A problem is in the result, not raised. Only bad settings raise."""
     settings = load_settings(settings)
-    output, state = settings.output, settings.state.path or settings.state.table or ""
+    output, state = settings.output, settings.state.place
     iceberg = output.format == "iceberg"
     findings = [] if spark or _has_a_host() else list(_machine(iceberg=iceberg))
     session = None
@@ -39,7 +41,7 @@ def doctor(
                 findings.append(Finding("spark", "ok", f"Spark {session.version}"))
             except StartError as error:
                 findings.append(Finding("spark", "problem", str(error)))
-        ledger = Ledger(NoStore(), run_id="", read_only=True)
+        ledger = Ledger(Store(), run_id="", read_only=True)
         block = f"State: {state} (not read)"
         if session or local_folder(settings.state.path or ""):
             try:
@@ -113,13 +115,10 @@ def _place(check: str, name: str, spark: GivenSpark) -> Iterator[Finding]:
     if spark is None:
         yield Finding(check, "skipped", "Reaching it needs Spark.")
         return
-    from drift.engine.delta import delta_table_exists
-    from drift.engine.sql import qualified, quote
-
     place = name if "/" in name else name.rpartition(".")[0] or "default"
     try:
         if "/" in name:
-            delta_table_exists(spark, f"delta.{quote(name)}")
+            table_exists(spark, delta_name(name))
         else:
             spark.sql(f"SHOW TABLES IN {qualified(place)}").limit(1).collect()
         yield Finding(check, "ok", f"{place} can be read; only a sync shows that it can be written")

@@ -1,13 +1,6 @@
 """The schema events on record."""
 
-from drift.commands.context import (
-    GivenSettings,
-    GivenSpark,
-    Patterns,
-    as_list,
-    find_table,
-    is_selected,
-)
+from drift.commands.context import GivenSettings, GivenSpark, Patterns, as_list, find_table, known
 from drift.config import load_settings
 from drift.reporting.status import History, PastEvent
 from drift.state import records
@@ -26,18 +19,14 @@ def history(
     settings = load_settings(settings, offline=True)
     patterns = [*filter(None, [table]), *as_list(tables)]
     with open_ledger(settings.state, spark=spark) as ledger:
-        states = ledger.states()
         for pattern in patterns:
-            if not any(is_selected(pattern, state.origin) for state in states.values()):
-                # This raises, with the nearest name.
-                find_table(ledger, pattern)
+            if not known(ledger, pattern):
+                find_table(ledger, pattern)  # This raises, with the nearest name.
         return history_in(ledger, patterns)
 
 
 def history_in(ledger: Ledger, patterns: Patterns) -> History:
-    states = ledger.states() if patterns else {}
-    names = {name for name, state in states.items() if is_selected(patterns, state.origin)}
-    names.update(as_list(patterns))
+    names = {*known(ledger, patterns), *as_list(patterns)} if patterns else set()
     return History(
         tuple(
             PastEvent(each.recorded_at, each.run_id, each.source_table, each.event)

@@ -1,11 +1,10 @@
 """Compacting targets and the control table, and expiring their old files."""
 
-import time
 from functools import partial
 
 from pyspark.sql import SparkSession
 
-from drift.commands.context import GivenSettings, Patterns, is_selected, open_run
+from drift.commands.context import GivenSettings, Patterns, known, open_run
 from drift.commands.finishing import SHORTEST_KEEP_DAYS, compact_ledger
 from drift.commands.schedule import outcome_in, run_side_by_side
 from drift.config import TableSettings, load_settings
@@ -24,7 +23,7 @@ def maintain(
     keep_days: int = SHORTEST_KEEP_DAYS,
 ) -> RunResult:
     """Old versions, and with them rollback points, last for `keep_days`."""
-    started, settings = time.monotonic(), load_settings(settings)
+    settings = load_settings(settings)
     if keep_days < SHORTEST_KEEP_DAYS:
         raise SettingsError([f"--keep-days must be at least {SHORTEST_KEEP_DAYS}."])
     with open_run(settings.output, settings.state, spark=spark) as run:
@@ -40,15 +39,14 @@ def maintain(
                     table.result.steps.append(step)
                 table.result.status = "ok"
 
-        known = (
+        targets = (
             run.table(TableResult(name, state.target), state.origin, TableSettings())
-            for name, state in sorted(run.ledger.states().items())
-            if state.revision and is_selected(tables, state.origin)
+            for name, state in sorted(known(run.ledger, tables).items())
+            if state.revision
         )
-        tasks = {table: partial(tend, table) for table in known}
+        tasks = {table: partial(tend, table) for table in targets}
         if tables and not tasks:
             raise SettingsError(["--tables matches no table that the control table knows."])
         run_side_by_side(tasks, run.ledger, settings)
         compact_ledger(run.ledger, keep_days=keep_days)
-        seconds = round(time.monotonic() - started, 2)
-        return RunResult(run.id, [table.result for table in tasks], seconds=seconds)
+        return run.result([table.result for table in tasks])

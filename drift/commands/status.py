@@ -6,8 +6,7 @@ from datetime import UTC, datetime
 from drift.commands.context import GivenSettings, GivenSpark, Patterns, is_selected
 from drift.config import Settings, TableSettings, load_settings
 from drift.errors import SettingsError
-from drift.reporting.last_runs import LastRuns
-from drift.reporting.retention import SENTENCE_START, Expiry
+from drift.reporting.last_runs import SENTENCE_START, Expiry, LastRuns
 from drift.reporting.status import Health, Status, TableStatus
 from drift.reporting.table_names import configured, covered, is_group, origin_of
 from drift.reporting.words import span
@@ -36,7 +35,7 @@ def status_in(ledger: Ledger, settings: Settings, patterns: Patterns) -> Status:
     run = last.run
     return Status(
         now,
-        settings.state.path or settings.state.table or "",
+        settings.state.place,
         tuple(sorted(tables, key=_urgency)),
         last_run=run.recorded_at if run else None,
         start_error=run.message if run and run.status == "not_started" else None,
@@ -66,11 +65,7 @@ def _served(
 
 
 def _table_status(
-    name: str,
-    state: TableState | None,
-    own: TableSettings | None,
-    last: LastRuns,
-    now: datetime,
+    name: str, state: TableState | None, own: TableSettings | None, last: LastRuns, now: datetime
 ) -> TableStatus:
     run, success = last.runs.get(name), last.successes.get(name)
     expiry = Expiry.of(state, success)

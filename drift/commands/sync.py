@@ -1,7 +1,6 @@
 """One run of the main job."""
 
 import logging
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
@@ -10,7 +9,7 @@ from functools import partial
 from pyspark.sql import SparkSession
 
 from drift.alerts.announce import OnEvent, announce, announcing_failure
-from drift.commands.context import GivenSettings, Patterns, is_selected, open_run
+from drift.commands.context import GivenSettings, Patterns, known, open_run
 from drift.commands.discovery import Job, discover
 from drift.commands.finishing import compact_when_due, note_run, note_table
 from drift.commands.schedule import outcome_in, run_side_by_side
@@ -47,7 +46,7 @@ def sync(
     brings in what a contract discarded and now allows.
     `on_event` is called with each alert.
     """
-    started, settings = time.monotonic(), load_settings(settings)
+    settings = load_settings(settings)
     if reload + adopt + replay > 1:
         raise SettingsError(["Give only one of --reload, --adopt and --replay."])
     with (
@@ -60,14 +59,9 @@ def sync(
             failure.error = settings.redact(failure.error or "")
             note_table(run.ledger, failure)
         _sync_tables(run, settings, found.jobs, Request(reload, adopt, replay))
-        states = run.ledger.states().values()
-        result = RunResult(
-            run.id,
-            found.results,
-            pending_drift=sum(bool(s.pending) for s in states if is_selected(tables, s.origin)),
-            dry_run=dry_run,
-            warnings=found.warnings,
-            seconds=round(time.monotonic() - started, 2),
+        pending = sum(bool(state.pending) for state in known(run.ledger, tables).values())
+        result = run.result(
+            found.results, pending_drift=pending, dry_run=dry_run, warnings=found.warnings
         )
         tell_time_left(run.ledger, result)
         note_run(run.ledger, result)

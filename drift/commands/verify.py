@@ -1,6 +1,5 @@
 """Checking every selected target against its source."""
 
-import time
 from functools import partial
 
 from pyspark.sql import SparkSession
@@ -25,7 +24,7 @@ def verify(
     repair: bool = False,
 ) -> RunResult:
     """A table that differs has the status `differs`, or with `repair`, `ok`."""
-    started, settings = time.monotonic(), load_settings(settings)
+    settings = load_settings(settings)
     with open_run(settings.output, settings.state, spark=spark) as run:
         found = discover(run, settings, tables, refresh=False, kind=TableVerification)
 
@@ -36,13 +35,8 @@ def verify(
 
         tasks = {job.table: partial(check, job) for job in found.jobs}
         run_side_by_side(tasks, run.ledger, settings)
-        return RunResult(
-            run.id,
-            found.results,
-            pending_drift=sum(bool(job.table.state.pending) for job in found.jobs),
-            warnings=found.warnings,
-            seconds=round(time.monotonic() - started, 2),
-        )
+        pending = sum(bool(job.table.state.pending) for job in found.jobs)
+        return run.result(found.results, pending_drift=pending, warnings=found.warnings)
 
 
 def _note(ledger: Ledger, result: TableResult, action: str) -> None:

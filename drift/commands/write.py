@@ -1,7 +1,6 @@
 """Any DataFrame into the lake, by the way that SQL Server's tables take."""
 
 import os
-import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +10,7 @@ from drift.alerts.announce import OnEvent, announce
 from drift.commands.context import open_run
 from drift.commands.finishing import compact_when_due, note_run, note_table
 from drift.commands.schedule import outcome_in
+from drift.config.locations import normalised
 from drift.config.writing import load_write_settings
 from drift.errors import SettingsError
 from drift.planning.facts import Request
@@ -21,7 +21,6 @@ from drift.replication.table import Table
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult
 from drift.source.dataframe import DataFrameSource
-from drift.target.locate import normalised
 
 # Two streams may share a control table, and then take turns.
 _WAIT_SECONDS = 1800
@@ -48,7 +47,6 @@ def write(
     `batch_id` is appended once. `replay` first brings in what the contract now allows.
     A failure is in the result: call `raise_for_failures`, above all in `foreachBatch`.
     """
-    started = time.monotonic()
     if df.isStreaming:
         raise SettingsError(["drift.write takes a batch. For a stream, call it in foreachBatch."])
     name = normalised(os.fspath(target) if isinstance(target, str) else os.path.abspath(target))
@@ -68,12 +66,8 @@ def write(
                 df, settings, table.state, "all rows" if complete else "changes", batch_id
             )
             _send(table, source, adopt=adopt)
-        outcome = RunResult(
-            run.id,
-            [result],
-            pending_drift=int(bool(table.state.pending)),
-            dry_run=dry_run,
-            seconds=round(time.monotonic() - started, 2),
+        outcome = run.result(
+            [result], pending_drift=int(bool(table.state.pending)), dry_run=dry_run
         )
         note_table(run.ledger, result)
         note_run(run.ledger, outcome)

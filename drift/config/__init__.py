@@ -6,16 +6,5 @@ from drift.config.names import matches
 from drift.config.settings import Output, Settings, Source, State
 from drift.config.tables import TableEntry, TableSettings
 
-__all__ = [
-    "Database",
-    "Output",
-    "Resolution",
-    "Settings",
-    "Source",
-    "State",
-    "TableEntry",
-    "TableSettings",
-    "Unmatched",
-    "load_settings",
-    "matches",
-]
+__all__ = ["Database", "Output", "Resolution", "Settings", "Source", "State", "TableSettings"]
+__all__ += ["TableEntry", "Unmatched", "load_settings", "matches"]

@@ -34,13 +34,7 @@ _RULES = ("gt", "ge", "lt", "le", "multiple_of", "min_length", "max_length", "pa
 _DIGITS = ("max_digits", "decimal_places")
 _EXTRA = {"allow": "evolve", "forbid": "freeze", "ignore": "discard_value"}
 _UUID = "^[0-9A-Fa-f]{8}(-?[0-9A-Fa-f]{4}){3}-?[0-9A-Fa-f]{12}$"
-_ALTERING = (
-    "str_to_lower",
-    "str_to_upper",
-    "str_strip_whitespace",
-    "str_min_length",
-    "str_max_length",
-)
+_ALTERING = ("to_lower", "to_upper", "strip_whitespace", "min_length", "max_length")
 
 
 @dataclass(frozen=True)
@@ -82,7 +76,7 @@ def _fields(
     found = model.__pydantic_decorators__
     code = [*found.field_validators, *found.model_validators, *found.validators]
     code += [*found.root_validators, *found.computed_fields]
-    code += [option for option in _ALTERING if model.model_config.get(option)]
+    code += [f"str_{each}" for each in _ALTERING if model.model_config.get(f"str_{each}")]
     code += ["model_post_init"] if "model_post_init" in vars(model) else []
     if code or len(path) > 10:
         raise _refusal(f"{model.__name__}.{code[0]}" if code else f"the recursive {model.__name__}")
@@ -122,12 +116,9 @@ def _unwrap(annotation: Any) -> tuple[Any, list[Any], bool]:
     if get_origin(annotation) is Annotated:
         kind, extras, is_optional = _unwrap(arguments[0])
         return kind, [*extras, *arguments[1:]], is_optional
-    if (
-        get_origin(annotation) in (Union, UnionType)
-        and len(arguments) == 2
-        and NoneType in arguments
-    ):
-        kind, extras, _ = _unwrap(next(each for each in arguments if each is not NoneType))
+    others = [each for each in arguments if each is not NoneType]
+    if get_origin(annotation) in (Union, UnionType) and len(others) == 1:
+        kind, extras, _ = _unwrap(others[0])
         return kind, extras, True
     return annotation, [], False
 

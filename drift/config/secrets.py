@@ -9,6 +9,7 @@ from pathlib import Path
 from urllib.parse import quote, quote_plus
 
 from drift.config.document import MAX_BYTES, decode
+from drift.errors import first_line
 
 MASK = "***"
 LOCAL_KINDS = ("env", "file")
@@ -110,7 +111,7 @@ def _from_databricks(name: str) -> str:
     except ImportError:
         raise ValueError("${databricks:...} needs Databricks or its databricks-sdk.") from None
     except Exception as error:
-        raise ValueError(f"cannot read the Databricks secret {name}: {_gist(error)}") from None
+        raise ValueError(f"cannot read the Databricks secret {name}: {first_line(error)}") from None
 
 
 def _from_aws(name: str) -> str:
@@ -123,11 +124,7 @@ def _from_aws(name: str) -> str:
     except ImportError:
         raise ValueError("${aws:...} needs boto3. Install lakedrift with its aws extra.") from None
     except Exception as error:
-        raise ValueError(f"cannot read the AWS secret {name}: {_gist(error)}") from None
+        raise ValueError(f"cannot read the AWS secret {name}: {first_line(error)}") from None
     if "SecretString" not in answer:
         raise ValueError(f"the AWS secret {name} is binary. Store it as text.")
     return str(answer["SecretString"])
-
-
-def _gist(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from drift.config.databases import Database, DataRetrieval
+from drift.config.locations import URI
 from drift.config.notifications import Notification
 from drift.config.secrets import MASK, References, looks_secret, redact
 from drift.config.section import Conflicts, Problem, Section
@@ -31,7 +32,7 @@ _BOOLEANS = dict.fromkeys(("true", "yes", "on"), "true") | dict.fromkeys(
 
 
 def _location(text: str, info: ValidationInfo) -> str:
-    if re.match(r"[A-Za-z][\w+.-]+:/", text):
+    if URI.match(text):
         if re.match(r"[^/]*//[^/@]*:.*@", text):
             raise ValueError("a URI here cannot hold credentials. Give them to Spark instead.")
         return re.sub(r"(?<=[^/:])/+$", "", text)
@@ -153,6 +154,10 @@ class State(Section):
         if self.path and self.table:
             raise ValueError("give either path or table, not both.")
         return self
+
+    @property
+    def place(self) -> str:
+        return self.path or self.table or ""
 
 
 class Settings(Section):

@@ -1,7 +1,10 @@
 """Failures of Spark and the JVM, cut down to a line that holds no stack and no row value."""
 
+import logging
 import re
 import traceback
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from drift.engine.sql import literal
 
@@ -42,3 +45,17 @@ def stack_of(error: BaseException) -> str:
     frames += [f"{line}\n" for line in full_text(error).splitlines() if line.startswith("\tat ")]
     cause = f"caused by {stack_of(error.__cause__)}" if error.__cause__ else ""
     return f"{summarise(error)}\n{''.join(frames)}{cause}"
+
+
+@contextmanager
+def silenced(*loggers: logging.Logger) -> Iterator[None]:
+    """For libraries that log what they must not."""
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    with ExitStack() as stack:
+        for logger in loggers:
+            logger.addFilter(drop)
+            stack.callback(logger.removeFilter, drop)
+        yield

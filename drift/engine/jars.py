@@ -101,22 +101,15 @@ def _cached(coordinate: str) -> list[Path]:
         try:
             folder.parent.mkdir(parents=True, exist_ok=True)
             with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".partial-") as scratch:
-                _publish(_download(coordinate, Path(scratch)), folder)
+                # One rename, so the folder is complete or absent.
+                _download(coordinate, Path(scratch)).rename(folder)
         except OSError as error:
-            raise StartError(
-                f"Cannot keep jars in {folder.parent}: {error.strerror}. Point XDG_CACHE_HOME "
-                "at a folder that you can write, or DRIFT_JARS at a folder of jars."
-            ) from error
+            if not any(folder.glob("*.jar")):  # Of parallel starts, the first wins.
+                raise StartError(
+                    f"Cannot keep jars in {folder.parent}: {error.strerror}. Point XDG_CACHE_HOME "
+                    "at a folder that you can write, or DRIFT_JARS at a folder of jars."
+                ) from error
     return sorted(folder.glob("*.jar"))
-
-
-def _publish(downloaded: Path, folder: Path) -> None:
-    # One rename, so the folder is complete or absent. Of parallel starts, the first wins.
-    try:
-        downloaded.rename(folder)
-    except OSError:
-        if not any(folder.glob("*.jar")):
-            raise
 
 
 def _download(coordinate: str, scratch: Path) -> Path:

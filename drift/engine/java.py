@@ -28,8 +28,7 @@ def find_java(spark_version: str) -> Java:
         found = f"JAVA_HOME ({home}) has no bin/java" if home else "there is no java on PATH"
         raise StartError(f"{needs}, but {found}. {remedy}")
 
-    version = _version_of(executable)
-    if version is None:
+    if (version := _version_of(executable)) is None:
         raise StartError(f"{needs}, but {executable} does not run. {remedy}")
     if not oldest <= version <= newest:
         raise StartError(f"{needs}, but {executable} is Java {version}. {remedy}")

@@ -15,11 +15,12 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
 from drift.engine import class_archive, jars, tuning
+from drift.engine.failures import silenced
 from drift.engine.java import find_java
 from drift.errors import StartError
 
@@ -61,7 +62,7 @@ def open_session(spark: SparkSession | None, *, iceberg: bool) -> Iterator[Spark
     if spark is None:
         spark = _find_or_build(iceberg=iceberg, verbose=verbose)
     _require_extensions(spark, iceberg=iceberg)
-    with nullcontext() if verbose else _quiet_pyspark(), temporary_conf(spark, EXACT_CONF):
+    with silenced(*[] if verbose else _pyspark_logs()), temporary_conf(spark, EXACT_CONF):
         yield spark
 
 
@@ -240,8 +241,7 @@ def _environment(**values: str) -> Iterator[None]:
         os.environ.update(before)
 
 
-@contextmanager
-def _quiet_pyspark() -> Iterator[None]:
+def _pyspark_logs() -> list[logging.Logger]:
     """pyspark logs a failed query, row values and stack included, before it raises."""
     loggers = [logging.getLogger("py4j.java_gateway"), logging.getLogger("py4j.clientserver")]
     with suppress(ImportError):  # Spark 3.5 has no such loggers.
@@ -251,15 +251,7 @@ def _quiet_pyspark() -> Iterator[None]:
         loggers += map(
             PySparkLogger.getLogger, ("DataFrameQueryContextLogger", "SQLQueryContextLogger")
         )
-
-    def drop(record: logging.LogRecord) -> bool:
-        return False
-
-    with ExitStack() as stack:
-        for logger in loggers:
-            logger.addFilter(drop)
-            stack.callback(logger.removeFilter, drop)
-        yield
+    return loggers
 
 
 # One session can have many Python wrappers, so it carries its own name while blocks are open.

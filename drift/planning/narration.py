@@ -1,7 +1,6 @@
 """Steps in words, for `plan` and for a table's result."""
 
 from collections.abc import Iterator
-from typing import assert_never
 
 from drift.planning.steps import Alter, Backfill, Create, Rewrite, Step
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn
@@ -20,6 +19,8 @@ def describe_step(step: Step) -> Iterator[str]:
                 yield f"replace all rows, as there is no key{lost}"
         case Backfill():
             yield f"backfill {', '.join(step.columns)} from {step.rows:,} rows"
+        case _:
+            return
 
 
 def describe_change(change: Change) -> str:
@@ -32,5 +33,3 @@ def describe_change(change: Change) -> str:
             return f"rename {change.column} to {change.to}"
         case RetypeColumn():
             return f"migrate {change.column} from {change.stored} to {change.type}"
-        case _:
-            assert_never(change)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from drift.batch.differences import live
 from drift.batch.expectations import failed_expectations
-from drift.engine.extract import Extract
+from drift.engine.extract import Extract, without_deletes
 from drift.errors import DataValidationError, TableError, TableHeld
 from drift.planning import holds
 from drift.replication.parts import Part
@@ -47,10 +47,10 @@ def check_no_drift(table: Table, parts: Sequence[Part]) -> None:
 
 
 def check_expectations(table: Table, extract: Extract) -> None:
-    settings, result, rows = table.settings, table.result, extract.rows
+    settings, result = table.settings, table.result
     if not settings.expectations:
         return
-    rows = rows.where(f"{OP} <> 'delete'") if OP in rows.columns else rows
+    rows = without_deletes(extract.rows)
     if not extract.is_complete and rows.isEmpty():
         return
     failed = ", ".join(failed_expectations(rows.drop(OP, POSITION), settings.expectations))

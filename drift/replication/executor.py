@@ -5,7 +5,6 @@ A write that a replay would get wrong is preceded by an intent, which the next r
 
 from collections.abc import Callable, Collection, Sequence
 from functools import cache
-from typing import assert_never
 from uuid import uuid4
 
 from pyspark.sql import DataFrame
@@ -69,12 +68,8 @@ class Executor:
         match step:
             case Create():
                 rows = prepared.mode.first_rows(align(batch.extract.rows, step.plan.casts), batch)
-                target.create(
-                    as_fields(rows, step.plan.fields),
-                    properties=step.properties,
-                    partition_by=batch.partition_by,
-                    tag=store.begin_create(step.outcome),
-                )
+                rows, tag = as_fields(rows, step.plan.fields), store.begin_create(step.outcome)
+                target.create(rows, step.properties, batch.partition_by, tag)
             case Alter():
                 self._begin_change(step)
                 target.alter(step.plan.changes)
@@ -90,8 +85,6 @@ class Executor:
             case Apply():
                 if prepared.differences and not step.is_written:
                     self._apply(prepared.differences, prepared, step.outcome)
-            case _:
-                assert_never(step)
 
     def _begin_change(self, step: Alter | Rewrite) -> None:
         store, plan = self._store, step.plan
@@ -170,11 +163,8 @@ class Executor:
         store.count_quarantined(max(1, store.state.quarantined))
         store.ledger.flush()
         if operations is None:
-            properties = {
-                KEY_PROPERTY: "[]",
-                SOURCE_PROPERTY: f"quarantine of {self._result.table}",
-            }
-            target.create(rows, properties=properties, partition_by=(), tag=uuid4().hex)
+            source = f"quarantine of {self._result.table}"
+            target.create(rows, {KEY_PROPERTY: "[]", SOURCE_PROPERTY: source}, (), uuid4().hex)
         else:
             same = "{0}.entry_id = {1}.entry_id AND {0}.quarantined_at = {1}.quarantined_at"
             target.merge(changes, on=same.format, columns=rows.columns, operations=operations)

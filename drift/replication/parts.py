@@ -9,7 +9,7 @@ from drift.batch.discards import Offence, enforce, with_originals, without_colum
 from drift.batch.keys import Key, latest_per_key
 from drift.batch.nesting import Flat, Flattener
 from drift.config.contract import Contract
-from drift.engine.extract import Extract
+from drift.engine.extract import Extract, without_deletes
 from drift.engine.sql import quote
 from drift.errors import TableError
 from drift.planning.facts import Reload, ReloadNeeded
@@ -17,7 +17,7 @@ from drift.replication.modes.base import WriteMode
 from drift.replication.prepared import Prepared
 from drift.replication.preparing import Preparer, prepare_new, require_unique
 from drift.replication.table import Table
-from drift.schema.columns import OP, ORIGINAL, POSITION, Shape
+from drift.schema.columns import ORIGINAL, POSITION, Shape
 from drift.schema.events import Drift
 from drift.schema.stops import frozen
 from drift.source.protocol import Batch, Size
@@ -123,7 +123,7 @@ def _open_child(root: Table, name: str, batch: Batch) -> Table:
 
 def _under_parents(flat: Flat, whole: Extract, earlier: Sequence[Part], mode: WriteMode) -> Extract:
     """A parent's children are replaced together, and stay if the parent's row does."""
-    extract, name = flat.extract, flat.name.lower()
+    extract, name, key = flat.extract, flat.name.lower(), whole.shape.key
     above = (each for each in earlier if not each.name or name.startswith(f"{each.name.lower()}__"))
     if spared := tuple(keys for each in above for keys in each.prepared.batch.extract.spared):
         rows = without_spared(extract.rows, spared, Key.of(extract.shape.key_columns))
@@ -131,12 +131,8 @@ def _under_parents(flat: Flat, whole: Extract, earlier: Sequence[Part], mode: Wr
     deletes = mode.settings.on_delete == "delete"
     if not mode.overwrites or not whole.count or (whole.is_complete and deletes):
         return extract if deletes or not whole.is_complete else replace(extract, coverage="changes")
-    parents = whole.rows
-    if OP in parents.columns and not deletes:
-        parents = parents.where(f"{OP} <> 'delete'")
-    return replace(
-        extract, coverage="changes", parents=parents.select(*map(quote, whole.shape.key))
-    )
+    parents = (whole.rows if deletes else without_deletes(whole.rows)).select(*map(quote, key))
+    return replace(extract, coverage="changes", parents=parents)
 
 
 def _needs_all_rows(names: Collection[str], *, if_filled: bool) -> NoReturn:

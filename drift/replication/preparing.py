@@ -135,14 +135,9 @@ class Preparer:
         )
         if ruling.withheld:
             offences = [
-                Offence(
-                    d.column,
-                    f"{quote(d.column)} IS NOT NULL",
-                    d.contract or "",
-                    mode,
-                    "a new column",
-                )
+                Offence(d.column, has_value, d.contract or "", mode, "a new column")
                 for d, mode in ruling.withheld.items()
+                for has_value in [f"{quote(d.column)} IS NOT NULL"]
             ]
             extract = enforce(extract, offences, table=self.target.name)
             extract = without_columns(extract, [drift.column for drift in ruling.withheld])
@@ -234,12 +229,8 @@ def _require_stable_key(plan: Plan, shape: Shape, backfill: Collection[str]) -> 
 
 
 def _room(shape: Shape) -> dict[str, int]:
-    return {
-        column.name: column.declared.length
-        for column in shape.columns
-        if column.declared and column.declared.is_text and (column.declared.length or 0) > 0
-        if column.declared.length
-    }
+    texts = {c.name: c.declared.length for c in shape.columns if c.declared and c.declared.is_text}
+    return {name: length for name, length in texts.items() if length and length > 0}
 
 
 def _losses(reshaped: Reshaped, plan: Plan) -> dict[str, int]:

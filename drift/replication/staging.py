@@ -20,7 +20,7 @@ ROUNDS = 16
 
 def read_staged(table: Table, source: LargeSource, now: Progress) -> tuple[Batch, bool]:
     """All rows, and whether an earlier run read some of them."""
-    load, shape = _resume_or_begin(table, source, now), source.range_shape
+    load, shape = _resume_or_begin(table, source, now), source.range_form()[0]
     staging = table.executor.view(load.target)
     # Numbered, so that no name calls for column mapping.
     stored = [
@@ -50,9 +50,9 @@ def read_staged(table: Table, source: LargeSource, now: Progress) -> tuple[Batch
 
 
 def _resume_or_begin(table: Table, source: LargeSource, now: Progress) -> Load:
-    load, width = table.state.load, source.ranges_at_once
+    load, (shape, width) = table.state.load, source.range_form()
     # Stored in the staging table's name.
-    what = digest(repr((source.range_shape, now.scope, now.reader, now.server, width)))
+    what = digest(repr((shape, now.scope, now.reader, now.server, width)))
     is_same = load and f"staging_{what}" in load.target
     if load and is_same and (not load.position or source.has_changes_since(load.position)):
         return load

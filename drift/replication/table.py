@@ -3,26 +3,28 @@
 from __future__ import annotations
 
 import json
+import time
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, TypeVar
+
+from pyspark.sql import SparkSession
 
 from drift.config import Output, TableSettings
+from drift.config.locations import is_path
 from drift.errors import TableError
 from drift.planning.facts import TargetFacts
 from drift.planning.steps import Step
 from drift.replication.executor import Executor
 from drift.replication.prepared import Prepared
+from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult
 from drift.source.protocol import Source
 from drift.state.ledger import Ledger
 from drift.state.model import Outcome, TableState
 from drift.state.table_store import ChildStore, TableStore
 from drift.target.formats import open_target
-from drift.target.locate import is_path, related_name
+from drift.target.locate import related_name
 from drift.target.protocol import KEY_PROPERTY, SOURCE_PROPERTY, WRITER_PROPERTY, Description
-
-if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
 
 _S = TypeVar("_S", bound=Source)
 
@@ -34,6 +36,10 @@ class Run:
     ledger: Ledger
     output: Output
     executor: type[Executor]
+    started: float = 0.0  # on the monotonic clock
+
+    def result(self, tables: list[TableResult], **more: Any) -> RunResult:
+        return RunResult(self.id, tables, seconds=round(time.monotonic() - self.started, 2), **more)
 
     def table(self, result: TableResult, origin: tuple[str, ...], settings: TableSettings) -> Table:
         """`result` names the table and its target."""
@@ -128,9 +134,7 @@ class Table:
                 f"{', '.join(state.to_backfill)}: older rows may differ (backfill: false)"
             )
         for name, each in {"": state, **state.children}.items():
-            withheld = [f"{', '.join(each.withheld)}: kept out by the contract"] * bool(
-                each.withheld
-            )
+            withheld = each.withheld and [f"{', '.join(each.withheld)}: kept out by the contract"]
             caveats += [f"{name}.{text}" if name else text for text in (*each.caveats, *withheld)]
         if state.quarantined:
             caveats.append(

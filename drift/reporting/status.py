@@ -126,12 +126,8 @@ class History:
     events: tuple[PastEvent, ...] = ()  # the oldest first
 
     def to_dict(self) -> dict[str, Any]:
-        return {
-            "events": [
-                {"at": each.at, "run_id": each.run_id, "table": each.table} | asdict(each.event)
-                for each in self.events
-            ]
-        }
+        pasts = map(asdict, self.events)
+        return {"events": [past | event for past in pasts for event in [past.pop("event")]]}
 
     def __str__(self) -> str:
         rows = [(moment(each.at), each.table, str(each.event)) for each in self.events]

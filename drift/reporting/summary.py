@@ -17,7 +17,7 @@ def state_block(settings: Settings, states: Mapping[str, TableState]) -> str:
     pending = {name: state.pending for name, state in states.items() if state.pending}
     held = [name for name, state in states.items() if state.held]
     lines = [
-        f"State: {settings.state.path or settings.state.table}",
+        f"State: {settings.state.place}",
         f"  tables on record: {sum(bool(state.revision) for state in states.values())}",
         f"  pending drift: {len(pending)}",
         *(f"    {name}: {', '.join(map(str, drifts))}" for name, drifts in pending.items()),

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, assert_never
+from typing import Literal
 
 from drift.schema.columns import Field
 
@@ -54,8 +54,6 @@ def trace(fields: Sequence[Field], changes: Iterable[Change]) -> dict[Field, Fie
                 columns[index] = (Field(change.to, field.type), origin)
             case RetypeColumn():
                 columns[index] = (Field(field.name, change.type), origin)
-            case _:
-                assert_never(change)
     return dict(columns)
 
 

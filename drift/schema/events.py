@@ -3,28 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-EventKind = Literal[
-    "created",
-    "added",
-    "retired",
-    "dropped",
-    "renamed",
-    "replaced",
-    "folded",
-    "safe",
-    "narrower",
-    "widened",
-    "incompatible",
-    "cleared",
-    "backfilled",
-    "protocol",
-    "reloaded",
-    "reader",
-    "key",
-    "adopted",
-    "approved",
-    "rolled_back",
-]
+_OfColumns = Literal["created", "added", "retired", "dropped", "renamed", "replaced", "folded"]
+_OfTypes = Literal["safe", "narrower", "widened", "incompatible", "cleared"]
+_OfWork = Literal["backfilled", "protocol", "reloaded", "reader", "key"]
+_OfPeople = Literal["adopted", "approved", "rolled_back"]
+EventKind = Literal[_OfColumns, _OfTypes, _OfWork, _OfPeople]
 
 
 @dataclass(frozen=True)

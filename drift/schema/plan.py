@@ -1,7 +1,7 @@
 """From matched columns, measured values and a policy to a plan. Planning writes nothing."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Literal
 
 from drift.schema.changes import AddColumn, Change, DropColumn, RetypeColumn, in_order, trace
@@ -24,11 +24,7 @@ class Fit:
     lenient_misfits: int = 0  # would change in more than their spelling
 
     def __add__(self, other: "Fit") -> "Fit":
-        return Fit(
-            self.values + other.values,
-            self.misfits + other.misfits,
-            self.lenient_misfits + other.lenient_misfits,
-        )
+        return Fit(*map(sum, zip(astuple(self), astuple(other), strict=True)))
 
 
 @dataclass(frozen=True)

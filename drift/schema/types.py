@@ -1,7 +1,9 @@
 """Lake types, written as Spark writes them (`int`, `decimal(9,2)`), and the verdict on a pair."""
 
 import re
+from collections.abc import Mapping
 from enum import Enum
+from typing import Any
 
 INTEGER_DIGITS = {"tinyint": 3, "smallint": 5, "int": 10, "bigint": 19}
 FLOATS = ("float", "double")
@@ -64,3 +66,19 @@ def judge(*, stored: str, incoming: str) -> Verdict:
 def is_plain(type_: str) -> bool:
     """Whether a value of the type holds no others."""
     return "<" not in type_ and type_ != "variant"
+
+
+def spelled(type_: Any, names: Mapping[str, str]) -> str:
+    """A type of a format's JSON schema. `names` are those that Spark writes otherwise."""
+    match type_:
+        case {"elementType": item} | {"element": item}:
+            return f"array<{spelled(item, names)}>"
+        case {"keyType": key, "valueType": value} | {"key": key, "value": value}:
+            return f"map<{spelled(key, names)},{spelled(value, names)}>"
+        case {"sqlType": inner}:
+            return spelled(inner, names)
+        case {"fields": fields}:
+            members = (f"{each['name']}:{spelled(each['type'], names)}" for each in fields)
+            return f"struct<{','.join(members)}>"
+        case _:
+            return names.get(type_, str(type_).replace(" ", ""))

@@ -1,7 +1,5 @@
 """A caller's DataFrame as a source."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property

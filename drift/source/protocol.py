@@ -1,7 +1,5 @@
 """What replication asks of a source."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol, Self, runtime_checkable
@@ -66,12 +64,8 @@ class Source(Protocol):
 class LargeSource(Protocol):
     """The other ways to read all rows, for a source whose facts offer them."""
 
-    @property
-    def range_shape(self) -> Shape:
-        """Of what `read_ranges` returns."""
-
-    @property
-    def ranges_at_once(self) -> int: ...
+    def range_form(self) -> tuple[Shape, int]:
+        """The shape of what `read_ranges` returns, and how many ranges it reads at once."""
 
     def bounds(self, count: int) -> tuple[tuple[str, ...], str]:
         """Keys that cut the table into about `count` ranges, and a suffix that names their form."""

@@ -27,14 +27,12 @@ def claim(path: Path, *, run_id: str, wait_seconds: int = 0) -> Iterator[None]:
     # Delta's clean-up spares names that start with an underscore.
     lock, holder = FileLock(path / "_lock"), path / "_lock_holder"
     try:
-        lock.acquire(timeout=wait_seconds)
+        held = lock.acquire(timeout=wait_seconds)
     except Timeout:
         name = (holder.exists() and holder.read_text(encoding="utf-8")) or "another run"
         raise StartError(
             f"The control table {path} is in use by {name}. Run again when it has finished."
         ) from None
-    try:
+    with held:
         holder.write_text(holder_name(run_id), encoding="utf-8")
         yield
-    finally:
-        lock.release()

@@ -37,7 +37,7 @@ class _Claim:
     until: datetime
 
 
-class Lease:
+class Lease(Store):
     """A store that writes only while its run holds the lease. Every commit renews it."""
 
     def __init__(

@@ -3,6 +3,7 @@
 import json
 import threading
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import astuple
 from datetime import UTC, datetime
 from functools import cache
 from typing import Any
@@ -72,19 +73,8 @@ class Ledger:
 
     def save(self, table: str, state: TableState, events: Iterable[SchemaEvent] = ()) -> None:
         """A state and the events that led to it always land in one commit."""
-        rows: list[Row] = [
-            {
-                "record": "event",
-                "source_table": table,
-                "kind": event.kind,
-                "column_name": event.column,
-                "source_type": event.source_type,
-                "target_type": event.target_type,
-                "action": event.action,
-                "message": event.note,
-            }
-            for event in events
-        ]
+        values = (dict(zip(records.EVENT_COLUMNS, astuple(each), strict=True)) for each in events)
+        rows: list[Row] = [{"record": "event", "source_table": table, **each} for each in values]
         detail = _STATE.dump_json(state, by_alias=True).decode()
         self._add(rows + self._document_rows("state", table, detail))
 
@@ -147,12 +137,8 @@ class Ledger:
         spared = f" AND run_id NOT IN ({', '.join(map(literal, needed))})" if needed else ""
         # Writing the current records again puts every replaced one below a single number.
         boundary = self._sequence
-        self._add(
-            [
-                {"record": record, "source_table": table, "detail": detail}
-                for (record, table), detail in self._current.items()
-            ]
-        )
+        current = self._current.items()
+        self._add([{"record": r, "source_table": t, "detail": text} for (r, t), text in current])
         self.flush()
         since = literal(keep_runs_since.isoformat())
         self._store.compact(

@@ -9,13 +9,14 @@ from typing import TYPE_CHECKING
 from uuid import uuid4
 
 from drift.config import State
+from drift.config.locations import local_folder
 from drift.engine.failures import summarise
 from drift.engine.session import open_session
 from drift.errors import DriftError, StartError
 from drift.state.claim import claim
 from drift.state.lease import Lease
 from drift.state.ledger import Ledger, last_sequence
-from drift.state.stores import LocalStore, SparkStore, Store, local_path
+from drift.state.stores import LocalStore, SparkStore, Store
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -35,8 +36,7 @@ def open_ledger(
     wait_seconds: int = 0,
 ) -> Iterator[Ledger]:
     """Starts Spark only for a control table that is not on a local path."""
-    path = local_path(state.path) if state.path else None
-    place, lease = state.path or state.table or "", None
+    path, place, lease = local_folder(state.path or ""), state.place, None
     with ExitStack() as stack:
         try:
             store: Store

@@ -10,6 +10,8 @@ from drift.schema.events import SchemaEvent
 from drift.state.stores import Row
 
 SUCCEEDED = ("ok", "unchanged")
+# The fields of a SchemaEvent, in their order.
+EVENT_COLUMNS = ("kind", "column_name", "source_type", "target_type", "action", "message")
 
 
 @dataclass(frozen=True)
@@ -35,16 +37,12 @@ class Record:
 
     @staticmethod
     def of(row: Row) -> "Record":
-        given = {name: row[name] for name in RECORD_COLUMNS if row.get(name) is not None}
+        given = {f.name: row[f.name] for f in fields(Record) if row.get(f.name) is not None}
         return Record(**given | {"recorded_at": row["recorded_at"].astimezone(UTC)})
 
     @property
     def event(self) -> SchemaEvent:
-        types = (self.source_type, self.target_type)
-        return SchemaEvent(self.kind, self.column_name, *types, self.action, self.message)  # type: ignore[arg-type]
-
-
-RECORD_COLUMNS = tuple(each.name for each in fields(Record))
+        return SchemaEvent(*(getattr(self, name) for name in EVENT_COLUMNS))
 
 
 def _last_finished_parts(ledger: str) -> str:

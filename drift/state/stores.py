@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
-from urllib.parse import unquote, urlsplit
+from typing import TYPE_CHECKING, Any
 
-from drift.engine.sql import as_view, qualified, quote
+from drift.engine.catalogs import create_namespace, delta_name, table_exists
+from drift.engine.sql import as_view
 
 if TYPE_CHECKING:
+    from deltalake import DeltaTable
     from pyspark.sql import SparkSession
 
 Row = dict[str, Any]
@@ -35,29 +36,11 @@ COLUMNS = {
 }
 
 
-class Store(Protocol):
+class Store:
+    """By itself it keeps nothing, which serves work that goes on without a control table."""
+
     def query(self, select: Callable[[str], str]) -> list[Row]:
         """Run the SQL that `select` writes for the table's name; no rows if there is no table."""
-
-    def append(self, rows: Sequence[Mapping[str, Any]]) -> None: ...
-
-    def count_files(self) -> int: ...
-
-    def compact(self, *, delete_where: str, keep_hours: int) -> None: ...
-
-
-def local_path(location: str) -> Path | None:
-    parts = urlsplit(location)
-    if parts.scheme == "file":
-        return Path(unquote(parts.path))
-    # A single letter is a Windows drive.
-    return Path(location) if len(parts.scheme) <= 1 else None
-
-
-class NoStore:
-    """Keeps nothing, for work that goes on without a control table."""
-
-    def query(self, select: Callable[[str], str]) -> list[Row]:
         return []
 
     def append(self, rows: Sequence[Mapping[str, Any]]) -> None: ...
@@ -68,19 +51,21 @@ class NoStore:
     def compact(self, *, delete_where: str, keep_hours: int) -> None: ...
 
 
-class LocalStore:
+class LocalStore(Store):
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def _exists(self) -> bool:
-        return any((self.path / "_delta_log").glob("*.json"))
+    def _open(self) -> "DeltaTable | None":
+        from deltalake import DeltaTable
+
+        return DeltaTable(self.path) if any((self.path / "_delta_log").glob("*.json")) else None
 
     def query(self, select: Callable[[str], str]) -> list[Row]:
-        if not self._exists():
-            return []
-        from deltalake import DeltaTable, QueryBuilder
+        from deltalake import QueryBuilder
 
-        reader = QueryBuilder().register("ledger", DeltaTable(self.path)).execute(select("ledger"))
+        if not (ledger := self._open()):
+            return []
+        reader = QueryBuilder().register("ledger", ledger).execute(select("ledger"))
         # Not through pyarrow, which imports pandas and so doubles the time of `status`.
         table = reader.read_all()
         names, columns = table.column_names, (column.to_pylist() for column in table.columns)
@@ -101,32 +86,23 @@ class LocalStore:
         write_deltalake(self.path, pa.Table.from_pylist(rows, schema), mode="append")
 
     def count_files(self) -> int:
-        from deltalake import DeltaTable
-
-        return len(DeltaTable(self.path).file_uris()) if self._exists() else 0
+        return len(table.file_uris()) if (table := self._open()) else 0
 
     def compact(self, *, delete_where: str, keep_hours: int) -> None:
-        if not self._exists():
-            return
-        from deltalake import DeltaTable
-
-        table = DeltaTable(self.path)
-        table.optimize.compact()
-        table.delete(delete_where)
-        table.create_checkpoint()
-        table.vacuum(retention_hours=keep_hours, dry_run=False, enforce_retention_duration=False)
+        if table := self._open():
+            table.optimize.compact()
+            table.delete(delete_where)
+            table.create_checkpoint()
+            table.vacuum(keep_hours, dry_run=False, enforce_retention_duration=False)
 
 
-class SparkStore:
+class SparkStore(Store):
     def __init__(self, spark: "SparkSession", *, path: str | None, table: str | None) -> None:
-        self._spark, self._path = spark, path
-        self._name = f"delta.{quote(path)}" if path else qualified(table or "")
-        self._is_there = False
+        self._spark, self._path, self._place = spark, path, path or table or ""
+        self._name, self._is_there = delta_name(self._place), False
 
     def _exists(self) -> bool:
-        from drift.engine.delta import delta_table_exists
-
-        self._is_there = self._is_there or delta_table_exists(self._spark, self._name)
+        self._is_there = self._is_there or table_exists(self._spark, self._name)
         return self._is_there
 
     def query(self, select: Callable[[str], str]) -> list[Row]:
@@ -143,10 +119,7 @@ class SparkStore:
 
     def _create(self, view: str) -> bool:
         """False if a rival run was first."""
-        schema = "" if self._path else self._name.rpartition(".")[0]
-        # Creating takes a privilege that writing to an existing schema does not.
-        if schema and not self._spark.catalog.databaseExists(schema):
-            self._spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {schema}")
+        create_namespace(self._spark, self._place)
         try:
             if self._path:
                 # A killed first attempt leaves files and no commit, which a plain CREATE refuses.

@@ -1,7 +1,5 @@
 """One table's state, and every way in which it can change."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime

@@ -1,13 +1,11 @@
 """The formats. To add one, give it a folder and list it here."""
 
-from typing import assert_never
-
 from pyspark.sql import SparkSession
 
+from drift.config.locations import normalised
 from drift.config.settings import Output
 from drift.target.delta.table import DeltaTarget
 from drift.target.iceberg.table import IcebergTarget
-from drift.target.locate import normalised
 from drift.target.protocol import Writer
 
 
@@ -18,5 +16,3 @@ def open_target(spark: SparkSession, output: Output, name: str) -> Writer:
             return DeltaTarget(spark, normalised(name), allowed=output.features)
         case "iceberg":
             return IcebergTarget(spark, normalised(name))
-        case _:
-            assert_never(output.format)

@@ -1,16 +1,18 @@
 """A look at a target that starts no JVM."""
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any, assert_never
+from typing import TYPE_CHECKING, Any
 
+from drift.config.locations import is_path, local_folder, normalised
 from drift.config.settings import Output
-from drift.errors import DriftError
+from drift.errors import DriftError, first_line
 from drift.schema.columns import Field
+from drift.schema.types import spelled
 from drift.target.iceberg.folder import metadata_files
-from drift.target.locate import is_path, local_folder, normalised
 
 if TYPE_CHECKING:
     from pyiceberg.table import Table
@@ -41,24 +43,19 @@ class Inspection:
 def inspect_target(output: Output, name: str, *, rows: int) -> Inspection:
     """A table's columns, how they came about, and up to `rows` of its rows."""
     try:
-        match output.format:
-            case "delta":
-                return _inspect_delta(normalised(name), rows)
-            case "iceberg":
-                return _inspect_iceberg(normalised(name), rows)
-            case _:
-                assert_never(output.format)
+        inspect = {"delta": _inspect_delta, "iceberg": _inspect_iceberg}[output.format]
+        return inspect(normalised(name), rows)
     except DriftError:
         raise
     except Exception as error:
-        raise DriftError(f"{name} cannot be read without Spark: {_cause(error)}") from error
+        raise DriftError(f"{name} cannot be read without Spark: {first_line(error)}") from error
 
 
 def _inspect_delta(name: str, count: int) -> Inspection:
     import pyarrow as pa
     from pyarrow.fs import FileSystem
 
-    from drift.target.delta.log import FileLog, spelled
+    from drift.target.delta.log import SPELLINGS, FileLog
 
     if not is_path(name):
         raise DriftError(
@@ -77,7 +74,7 @@ def _inspect_delta(name: str, count: int) -> Inspection:
         # When column mapping is switched on, each column's physical name is its name.
         return {
             column["metadata"].get("delta.columnMapping.physicalName", column["name"]): Field(
-                column["name"], spelled(column["type"])
+                column["name"], spelled(column["type"], SPELLINGS)
             )
             for column in columns
         }
@@ -104,10 +101,8 @@ def _inspect_iceberg(name: str, count: int) -> Inspection:
         ) from error
 
     def identified(schema_id: int) -> _Columns:
-        return {
-            field.field_id: Field(field.name, _iceberg_type(field.field_type))
-            for field in table.schemas()[schema_id].fields
-        }
+        fields = json.loads(table.schemas()[schema_id].model_dump_json())["fields"]
+        return {f["id"]: Field(f["name"], spelled(f["type"], _ICEBERG_SPELLINGS)) for f in fields}
 
     # A restore returns to an earlier schema, so the snapshots give the order. Schemas whose
     # snapshots have expired come first, and one that has none yet comes last.
@@ -132,7 +127,7 @@ def _sample(read: Callable[[], Any], count: int) -> tuple[tuple[Any, ...], tuple
     try:
         return tuple(read().to_pylist() if count > 0 else ()), ()
     except Exception as error:
-        return (), (f"No rows are shown: {_cause(error)}",)
+        return (), (f"No rows are shown: {first_line(error)}",)
 
 
 def _open_iceberg(name: str) -> "Table":
@@ -160,19 +155,6 @@ def _open_iceberg(name: str) -> "Table":
         return load_catalog(catalog, **properties).load_table(identifier)
     except (NoSuchTableError, NoSuchNamespaceError) as error:
         raise _missing(name) from error
-
-
-def _iceberg_type(type_: Any) -> str:
-    from pyiceberg.types import ListType, MapType, StructType
-
-    if isinstance(type_, ListType):
-        return f"array<{_iceberg_type(type_.element_type)}>"
-    if isinstance(type_, MapType):
-        return f"map<{_iceberg_type(type_.key_type)},{_iceberg_type(type_.value_type)}>"
-    if isinstance(type_, StructType):
-        members = (f"{field.name}:{_iceberg_type(field.field_type)}" for field in type_.fields)
-        return f"struct<{','.join(members)}>"
-    return _ICEBERG_SPELLINGS.get(str(type_), str(type_).replace(" ", ""))
 
 
 def _history(schemas: Iterable[tuple[int, int | None, _Columns]]) -> tuple[SchemaVersion, ...]:
@@ -209,7 +191,3 @@ def _changes(before: _Columns, after: _Columns) -> Iterator[str]:
 
 def _missing(name: str) -> DriftError:
     return DriftError(f"There is no table {name}. Run the sync to create it.")
-
-
-def _cause(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0] or type(error).__name__

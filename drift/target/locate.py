@@ -1,11 +1,9 @@
-"""Where a table lives."""
+"""The names of targets, and of the tables beside them."""
 
 import hashlib
-import os
 import re
-from pathlib import Path
-from urllib.parse import unquote, urlsplit
 
+from drift.config.locations import is_path
 from drift.config.settings import Output
 
 # Special in a path, a URI or a Hadoop glob. Delta reads `@v1` as time travel, Spark `a=b` as a
@@ -32,27 +30,6 @@ def _folder(wanted: str) -> str:
 
 def digest(text: str) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:8]
-
-
-def is_path(name: str) -> bool:
-    """A name with no slash is a catalog's."""
-    return "/" in name or os.sep in name
-
-
-def local_folder(name: str) -> Path | None:
-    """The folder, if the name is a path on this machine."""
-    if name.startswith("file:"):
-        return Path(unquote(urlsplit(name).path))
-    if not is_path(name) or re.match(r"[A-Za-z][\w+.-]+:/", name):
-        return None
-    return Path(os.path.abspath(os.path.expanduser(name)))
-
-
-def normalised(name: str) -> str:
-    """Spark would resolve a relative path against its own folder."""
-    if name.startswith("file:") or (folder := local_folder(name)) is None:
-        return name.rstrip("/")
-    return str(folder)
 
 
 def related_name(name: str, suffix: str) -> str:

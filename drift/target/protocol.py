@@ -28,9 +28,8 @@ class Description:
 class Target(Protocol):
     """What anyone may ask. Nothing here writes."""
 
-    @property
-    def name(self) -> str:
-        """The path or the catalog name."""
+    name: str  # the path or the catalog name
+    advice_after_migration: str  # what the table's readers must do once a column has another type
 
     def describe(self) -> Description | None:
         """The table as it is now, or None if there is none."""
@@ -56,10 +55,6 @@ class Target(Protocol):
     def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
         """The features, in words, that the table must gain to end up with `fields`."""
 
-    @property
-    def advice_after_migration(self) -> str:
-        """What the table's readers must do once a column has another type."""
-
     def has_commit(self, tag: str) -> bool: ...
 
 
@@ -70,12 +65,7 @@ class Writer(Target, Protocol):
     """
 
     def create(
-        self,
-        rows: DataFrame,
-        *,
-        properties: Mapping[str, str],
-        partition_by: Sequence[str],
-        tag: str,
+        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str], tag: str
     ) -> None:
         """Fail if the table exists."""
 

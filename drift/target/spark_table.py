@@ -1,7 +1,7 @@
 """What Delta and Iceberg tables do alike through Spark."""
 
 import shutil
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Generic, TypeVar
@@ -10,37 +10,28 @@ from pyspark.sql import Column, DataFrame, DataFrameWriterV2, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from drift.engine.sql import as_view, literal, qualified, quote
+from drift.config.locations import is_path, local_folder
+from drift.engine.catalogs import create_namespace
+from drift.engine.sql import as_view, literal, quote
 from drift.errors import TableError
 from drift.schema.changes import Change, trace
 from drift.schema.columns import OP, Field, named
 from drift.schema.positions import Gap, Revision
 from drift.target import statements
-from drift.target.locate import is_path, local_folder
-from drift.target.protocol import Description
+from drift.target.protocol import Description, Writer
 
-_FILES_GONE = (
-    "FileNotFoundException",
-    "NotFoundException",
-    "NoSuchKeyException",
-    "FILE_NOT_EXIST",
-    "DELTA_FILE_NOT_FOUND",
-)
 _VERSION_GONE = (
-    "Cannot time travel Delta table",
-    "DELTA_VERSION_NOT_FOUND",
-    "DELTA_TRUNCATED_TRANSACTION_LOG",
-    "DELTA_UNSUPPORTED_TIME_TRAVEL_BEYOND",
-    "Cannot find matching snapshot",
-    "Cannot find snapshot",
+    *("NotFoundException", "NoSuchKeyException", "FILE_NOT_EXIST", "DELTA_FILE_NOT_FOUND"),
+    *("Cannot time travel Delta table", "DELTA_VERSION_NOT_FOUND"),
+    *("DELTA_TRUNCATED_TRANSACTION_LOG", "DELTA_UNSUPPORTED_TIME_TRAVEL_BEYOND"),
+    *("Cannot find matching snapshot", "Cannot find snapshot"),
 )
 _Described = TypeVar("_Described", bound=Description)
 
 
-class SparkTable(ABC, Generic[_Described]):
+class SparkTable(Writer, Generic[_Described]):
     def __init__(self, spark: SparkSession, name: str) -> None:
-        self._spark, self.name = spark, name
-        self._folder = local_folder(name)
+        self._spark, self.name, self._folder = spark, name, local_folder(name)
         self._seen: _Described | None = None  # until the next write
 
     @property
@@ -59,10 +50,11 @@ class SparkTable(ABC, Generic[_Described]):
     def _append(self, rows: DataFrame, tag: str) -> None: ...
 
     @abstractmethod
-    def read(self, version: str | None = None) -> DataFrame: ...
+    def _create(self, writer: DataFrameWriterV2, tag: str) -> None: ...
 
     @abstractmethod
-    def supports(self, change: Change) -> bool: ...
+    def _defaults(self, rows: DataFrame, partition_by: Sequence[str], tag: str) -> dict[str, str]:
+        """A new table's own properties. Raises if the format cannot have such a table."""
 
     def describe(self) -> _Described | None:
         self._seen = self._describe()
@@ -128,17 +120,9 @@ class SparkTable(ABC, Generic[_Described]):
             inserts = differences.where(f"{OP} = 'insert'")
             self.append(inserts.select(*map(quote, columns)), tag="insert")
             return
-        schema = self._schema_with(columns)
+        stored = self._schema_with(columns).names
         with self._writing(), as_view(differences) as view:
-            statement = statements.merge(
-                table=self._table,
-                source=view,
-                on=on,
-                stored=schema.names,
-                columns=columns,
-                operations=operations,
-            )
-            self._spark.sql(statement)
+            self._spark.sql(statements.merge(self._table, view, on, stored, columns, operations))
 
     def discard(self) -> None:
         with self._writing():
@@ -155,40 +139,35 @@ class SparkTable(ABC, Generic[_Described]):
         return schema
 
     def check_restorable(self, version: str) -> None:
+        self._existing()
         try:
             # This opens every file and decodes no column. A count would come from the metadata.
             files = self.read(version).selectExpr("input_file_name() AS file")
             files.selectExpr("max(file)").collect()
         except Exception as error:
-            if not any(sign in str(error) for sign in (*_FILES_GONE, *_VERSION_GONE)):
+            if not any(sign in str(error) for sign in _VERSION_GONE):
                 raise
             raise self._refusal(
-                f"version {version} has expired, or its files are gone",
-                "Reload the table instead.",
+                f"version {version} has expired, or its files are gone", "Reload the table instead."
             ) from error
 
-    def _new_table(
-        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str]
-    ) -> DataFrameWriterV2:
-        """A writer that is ready to create the table, in a namespace that exists."""
-        self._create_namespace()
+    def create(
+        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str], tag: str
+    ) -> None:
+        if self.describe():
+            raise self._refusal("the table exists already", "Run the sync again.")
         writer = as_stored(rows, comments_of(rows)).writeTo(self._table)
-        for key, value in properties.items():
+        for key, value in {**self._defaults(rows, partition_by, tag), **properties}.items():
             writer = writer.tableProperty(key, value)
         if partition_by:
             writer = writer.partitionedBy(*map(partition_column, partition_by))
-        return writer
+        create_namespace(self._spark, self.name)
+        with self._writing():
+            self._create(writer, tag)
 
-    def _create_namespace(self) -> None:
-        namespace = "" if is_path(self.name) else self.name.rpartition(".")[0]
-        # Creating takes a privilege that writing to an existing schema does not.
-        if namespace and not self._spark.catalog.databaseExists(qualified(namespace)):
-            try:
-                self._spark.sql(f"CREATE NAMESPACE IF NOT EXISTS {qualified(namespace)}")
-            except Exception:
-                # Another table's thread may have been first.
-                if not self._spark.catalog.databaseExists(qualified(namespace)):
-                    raise
+    def _inherited_comments(self, becomes: Mapping[str, Field]) -> dict[str, str]:
+        comments = comments_of(self.read())
+        return {field.name: comments[name] for name, field in becomes.items() if name in comments}
 
     def _require_support(self, changes: Sequence[Change]) -> None:
         refused = [f"{c.kind} {c.column}" for c in changes if not self.supports(c)]
@@ -231,11 +210,6 @@ def successors(
         for field, origin in trace(fields, changes).items()
         if origin and (found := named(after, field.name))
     }
-
-
-def inherited_comments(stored: DataFrame, becomes: Mapping[str, Field]) -> dict[str, str]:
-    comments = comments_of(stored)
-    return {field.name: comments[name] for name, field in becomes.items() if name in comments}
 
 
 def partition_column(name: str) -> Column:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import assert_never
 
 from drift.engine.sql import literal, quote
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn
@@ -29,8 +28,6 @@ def alterations(table: str, changes: Sequence[Change]) -> Iterator[str]:
                     yield f"ALTER TABLE {table} RENAME COLUMN {column} TO {quote(change.to)}"
                 case RetypeColumn():
                     yield f"ALTER TABLE {table} ALTER COLUMN {column} TYPE {change.type}"
-                case _:
-                    assert_never(change)
         if added:
             yield f"ALTER TABLE {table} ADD COLUMNS ({', '.join(added)})"
         if dropped:
@@ -38,7 +35,6 @@ def alterations(table: str, changes: Sequence[Change]) -> Iterator[str]:
 
 
 def merge(
-    *,
     table: str,
     source: str,
     on: Callable[[str, str], str],

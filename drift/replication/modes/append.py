@@ -5,7 +5,7 @@ from pyspark.sql import DataFrame
 from drift.batch.differences import Differences, by_value, data_columns
 from drift.batch.keys import Key
 from drift.planning.facts import Facts
-from drift.replication.modes.base import Append, WriteMode
+from drift.replication.modes.base import Append, WriteMode, within_reach
 from drift.schema.columns import OP
 from drift.source.protocol import Batch
 
@@ -22,9 +22,8 @@ class Appended(WriteMode):
             return Differences(batch.extract.rows, {"insert": batch.extract.count})
         return super().differences(batch, stored, key)
 
-    def _compare(
-        self, rows: DataFrame, stored: DataFrame, key: Key, batch: Batch, *, is_whole: bool
-    ) -> DataFrame:
+    def _compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
+        rows, stored = batch.extract.rows, within_reach(batch, stored, key)
         return by_value(rows, stored, columns=data_columns(rows)).where(f"{OP} = 'insert'")
 
     def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Append:

@@ -68,33 +68,15 @@ class WriteMode(ABC):
 
     def compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
         """The rows that differ in any column that the batch has. `verify` reports these."""
-        extract, rows, is_whole = batch.extract, batch.extract.rows, True
-        if self._is_small(batch) and extract.count <= FEW_ROWS:
-            rows, stored, is_whole = rows.coalesce(1), stored.coalesce(1), extract.is_complete
-        elif extract.is_complete and extract.count > FEW_ROWS:
-            rows, stored = self._screened(rows, stored, key)
-        elif key.names and not extract.is_complete:
-            keys = rows if extract.parents is None else extract.parents
-            if batch.size == "large" and (span := span_of(keys, key)):
-                stored = stored.alias("t").where(span("t"))
-            stored = rows_with_keys(stored, keys, key, size=extract.count)
-        found = self._compare(rows, stored, key, batch, is_whole=is_whole)
-        return without_spared(found, extract.spared, key, among=f"{OP} IN ('delete', 'mark')")
+        found = self._compare(batch, stored, key)
+        return without_spared(found, batch.extract.spared, key, among=f"{OP} IN ('delete', 'mark')")
 
     @abstractmethod
-    def _compare(
-        self, rows: DataFrame, stored: DataFrame, key: Key, batch: Batch, *, is_whole: bool
-    ) -> DataFrame: ...
+    def _compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame: ...
 
     def _is_small(self, batch: Batch) -> bool:
         """Whether the target has so few rows that one task with no shuffle is quickest."""
         return False
-
-    def _screened(
-        self, rows: DataFrame, stored: DataFrame, key: Key
-    ) -> tuple[DataFrame, DataFrame]:
-        """Many rows on both sides, less some that are surely equal."""
-        return rows, stored
 
     def backfill(self, fill: Extract, stored: DataFrame, key: Key, batch: Batch) -> DataFrame:
         """Only updates: a row that one side lacks is a change, and the next run brings it."""
@@ -111,6 +93,17 @@ class WriteMode(ABC):
         self, differences: Differences, key: Key, *, is_large: bool, number: int
     ) -> Merge | Append:
         """`number` counts the table's appends, this one included."""
+
+
+def within_reach(batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
+    """The stored rows that the batch can concern."""
+    extract = batch.extract
+    if extract.is_complete or not key.names:
+        return stored
+    keys = extract.rows if extract.parents is None else extract.parents
+    if batch.size == "large" and (span := span_of(keys, key)):
+        stored = stored.alias("t").where(span("t"))
+    return rows_with_keys(stored, keys, key, size=extract.count)
 
 
 def staged(rows: DataFrame, *, are_few: bool = False) -> Differences:

@@ -10,7 +10,7 @@ from drift.batch.keys import Key, latest_per_key
 from drift.engine.extract import Extract
 from drift.engine.sql import literal, quote
 from drift.planning.facts import Facts
-from drift.replication.modes.base import Append, WriteMode, staged
+from drift.replication.modes.base import Append, WriteMode, staged, within_reach
 from drift.schema.columns import OP, POSITION, Field, Shape
 from drift.source.protocol import Batch
 
@@ -40,9 +40,8 @@ class ChangeLog(WriteMode):
             return staged(_without_unknown_deletes(changes, _image(stored, key), key))
         return staged(changes)
 
-    def _compare(
-        self, rows: DataFrame, stored: DataFrame, key: Key, batch: Batch, *, is_whole: bool
-    ) -> DataFrame:
+    def _compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
+        rows, stored = batch.extract.rows, within_reach(batch, stored, key)
         columns = data_columns(rows)
         if not key.names:
             return by_value(rows, stored, columns=columns)

@@ -5,9 +5,9 @@ from pyspark.sql import DataFrame
 from drift.batch.differences import Differences, by_key, by_value, data_columns, live
 from drift.batch.keys import Key, span_of
 from drift.batch.screening import disputed
-from drift.engine.extract import Extract
+from drift.engine.extract import FEW_ROWS, Extract
 from drift.planning.facts import Facts
-from drift.replication.modes.base import Merge, WriteMode
+from drift.replication.modes.base import Merge, WriteMode, within_reach
 from drift.schema.columns import DELETED_AT, Field, Shape
 from drift.source.protocol import Batch
 
@@ -26,10 +26,15 @@ class Mirror(WriteMode):
     def replaces_all(self, shape: Shape) -> bool:
         return not shape.key
 
-    def _compare(
-        self, rows: DataFrame, stored: DataFrame, key: Key, batch: Batch, *, is_whole: bool
-    ) -> DataFrame:
+    def _compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
+        extract, rows, is_whole = batch.extract, batch.extract.rows, True
         columns, on_delete = data_columns(rows), self.settings.on_delete
+        if self._is_small(batch) and extract.count <= FEW_ROWS:
+            rows, stored, is_whole = rows.coalesce(1), stored.coalesce(1), extract.is_complete
+        elif extract.is_complete and extract.count > FEW_ROWS:
+            rows, stored = disputed(rows, stored, key=key, columns=columns)
+        else:
+            stored = within_reach(batch, stored, key)
         if not key.names:
             return by_value(rows, stored, columns=columns)
         return by_key(
@@ -39,11 +44,6 @@ class Mirror(WriteMode):
     def _is_small(self, batch: Batch) -> bool:
         # One that keeps deleted rows may have outgrown its source.
         return batch.size == "small" and self.settings.on_delete == "delete"
-
-    def _screened(
-        self, rows: DataFrame, stored: DataFrame, key: Key
-    ) -> tuple[DataFrame, DataFrame]:
-        return disputed(rows, stored, key=key, columns=data_columns(rows))
 
     def backfill(self, fill: Extract, stored: DataFrame, key: Key, batch: Batch) -> DataFrame:
         return super().backfill(fill, live(stored), key, batch)

@@ -89,12 +89,8 @@ class SchemaCache:
             raise gone(table, self._connection.login)
         return self._definitions[table]
 
-    def is_fresh(self, table: Table) -> bool:
-        """Whether the table's columns were read in this run."""
-        return table in self._fresh
-
     def may_be_stale(self, table: Table) -> bool:
-        return not self.is_fresh(table) and self._settings.schema_refresh_mode != "table_changed"
+        return table not in self._fresh and self._settings.schema_refresh_mode != "table_changed"
 
     def refresh(self, table: Table) -> None:
         self._definitions.pop(table, None)

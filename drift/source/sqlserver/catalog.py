@@ -95,16 +95,8 @@ def define(connection: Connection, entries: Sequence[Entry]) -> list[Definition]
         # Of the hidden columns, those of a period can be selected and those of a graph cannot.
         "AND (c.is_hidden = 0 OR c.generated_always_type <> 0)"
     ):
-        columns[row.object_id].append(
-            SourceColumn(
-                row.name,
-                row.column_id,
-                _declared(row),
-                is_computed=bool(row.is_computed),
-                is_masked=bool(row.is_masked),
-                is_encrypted=row.encryption_type is not None,
-            )
-        )
+        flags = bool(row.is_computed), bool(row.is_masked), row.encryption_type is not None
+        columns[row.object_id].append(SourceColumn(row.name, row.column_id, _declared(row), *flags))
     indexes: dict[int, dict[tuple[bool, int], list[int]]] = defaultdict(lambda: defaultdict(list))
     parts = connection.rows(
         "SELECT i.object_id, i.index_id, i.is_primary_key, k.key_ordinal, k.column_id "

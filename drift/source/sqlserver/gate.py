@@ -3,7 +3,7 @@
 import threading
 from collections import deque
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 
 class Gate:
@@ -15,12 +15,9 @@ class Gate:
 
     @contextmanager
     def connections(self, count: int) -> Iterator[None]:
-        if count == 1:
-            with self._all.take(count):
-                yield
-        else:
-            with self._wide.take(min(count, self.widest)), self._all.take(count):
-                yield
+        wide = self._wide.take(min(count, self.widest)) if count != 1 else nullcontext()
+        with wide, self._all.take(count):
+            yield
 
 
 class _Queue:

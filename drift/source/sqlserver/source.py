@@ -1,7 +1,5 @@
 """A SQL Server table as a source."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Callable, Collection, Sequence
@@ -21,6 +19,8 @@ from drift.source.protocol import Batch
 from drift.source.sqlserver.cache import SchemaCache
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.ranges import is_composite, predicates
+from drift.source.sqlserver.readers.base import Reader
+from drift.source.sqlserver.selection import select
 from drift.source.sqlserver.survey import Survey
 from drift.source.sqlserver.table import SourceTable
 from drift.state.model import Progress, TableState
@@ -47,8 +47,9 @@ class SqlServerSource:
     @cached_property
     def table(self) -> SourceTable:
         definition = self.cache.definition(self.name)
+        selection = select(definition, self.settings, self.state.names)
         return SourceTable(
-            self.connection, self.survey, definition, self.settings, self.state.names
+            Reader(self.connection, self.survey, definition, selection, self.settings)
         )
 
     @property
@@ -194,13 +195,8 @@ class SqlServerSource:
 
     # The other ways to read all rows
 
-    @property
-    def range_shape(self) -> Shape:
-        return self.table.shape(self.table.reader.columns(None))
-
-    @property
-    def ranges_at_once(self) -> int:
-        return self.table.widest
+    def range_form(self) -> tuple[Shape, int]:
+        return self.table.shape(self.table.reader.columns(None)), self.table.widest
 
     def bounds(self, count: int) -> tuple[tuple[str, ...], str]:
         bounds = tuple(self.table.bounds(count))

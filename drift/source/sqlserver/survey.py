@@ -14,7 +14,7 @@ from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.tsql import all_of
 
 _T = TypeVar("_T")
-_MINUTES_PER_UNIT = {1: 1, 2: 60, 3: 24 * 60}
+_UNITS = {1: timedelta(minutes=1), 2: timedelta(hours=1), 3: timedelta(days=1)}
 
 
 @dataclass(frozen=True)
@@ -65,15 +65,9 @@ def read_tracking(connection: Connection, only: Entry | None = None) -> dict[int
         + _of_table("t.object_id", only)
     )
     return {
-        row.object_id: Tracking(
-            row.version,
-            row.oldest,
-            row.begin_version,
-            row.enabled,
-            row.retention_period
-            and timedelta(minutes=row.retention_period * _MINUTES_PER_UNIT[row[-1]]),
-        )
+        row.object_id: Tracking(row.version, row.oldest, row.begin_version, row.enabled, retention)
         for row in rows
+        for retention in [row.retention_period and row.retention_period * _UNITS[row[-1]]]
     }
 
 

@@ -7,21 +7,17 @@ from typing import TypeVar
 
 from pyspark.sql import DataFrame
 
-from drift.config import TableSettings
 from drift.engine.extract import Coverage, Extract, stage
 from drift.engine.sql import quote
 from drift.errors import SchemaMoved, TableError
 from drift.planning.facts import Reload, ReloadNeeded
 from drift.schema.columns import OP, POSITION, Column, Shape
-from drift.schema.positions import NamedColumns, Position
-from drift.source.sqlserver.catalog import Definition, SourceColumn, column_list
-from drift.source.sqlserver.connection import Connection
+from drift.schema.positions import Position
+from drift.source.sqlserver.catalog import SourceColumn, column_list
 from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.ranges import SMALLEST_RANGE, find_bounds, predicates, range_column
 from drift.source.sqlserver.readers.base import Query, Reader
 from drift.source.sqlserver.readers.choice import choose
-from drift.source.sqlserver.selection import select
-from drift.source.sqlserver.survey import Survey
 from drift.source.sqlserver.tsql import all_of, bracket, text
 from drift.source.sqlserver.types import OPAQUE, decode, encode, lake_type, observe, spark_types
 
@@ -29,38 +25,20 @@ _T = TypeVar("_T")
 
 
 class SourceTable:
-    def __init__(
-        self,
-        connection: Connection,
-        survey: Survey,
-        definition: Definition,
-        settings: TableSettings,
-        remembered: NamedColumns,
-    ) -> None:
-        self._connection, self._settings = connection, settings
-        self.entry = definition.entry
-        self.widest = connection.server.gate.widest
-        self.selection = select(definition, settings, remembered)
-        self.reader, self.reason = choose(
-            Reader(connection, survey, definition, self.selection, settings)
-        )
+    def __init__(self, full: Reader) -> None:
+        self._connection, self._settings = full.connection, full.settings
+        self.entry, self.selection = full.definition.entry, full.selection
+        self.widest = full.connection.server.gate.widest
+        self.reader, self.reason = choose(full)
 
     def shape(self, columns: Sequence[SourceColumn]) -> Shape:
         """Before `type_overrides`, but for times that are wanted as text: those keep all digits."""
         overrides = self.selection.overrides
-        return Shape(
-            tuple(
-                Column(
-                    column.name,
-                    lake_type(column.declared, as_text=overrides.get(column.name) == "string"),
-                    column.declared,
-                    column.column_id,
-                )
-                for column in columns
-            ),
-            key=tuple(column.name for column in self.selection.key),
-            identity=self.entry.identity,
-        )
+        types = {
+            c: lake_type(c.declared, as_text=overrides.get(c.name) == "string") for c in columns
+        }
+        typed = tuple(Column(c.name, types[c], c.declared, c.column_id) for c in columns)
+        return Shape(typed, tuple(c.name for c in self.selection.key), self.entry.identity)
 
     def count(self) -> int:
         return int(self._connection.rows(f"SELECT COUNT_BIG(*) AS n {self._from()}")[0].n)

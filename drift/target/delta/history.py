@@ -5,39 +5,19 @@ from collections.abc import Iterator, Sequence
 from pyspark.errors import AnalysisException
 from pyspark.sql import Row, SparkSession
 
-from drift.engine.delta import is_missing_table
+from drift.engine.catalogs import is_missing_table
 from drift.schema.positions import Gap, Revision
 from drift.target.delta.log import Commit, State, is_computed
 from drift.target.spark_table import fields_of
 
 OURS = "lakedrift:"
 
-_KEEPS_ROWS = frozenset(
-    {
-        "ADD COLUMN",
-        "ADD COLUMNS",
-        "ADD CONSTRAINT",
-        "ADD FEATURE",
-        "CHANGE COLUMN",
-        "CHANGE COLUMNS",
-        "CLUSTER BY",
-        "COMPUTE STATS",
-        "DROP COLUMNS",
-        "DROP CONSTRAINT",
-        "DROP FEATURE",
-        "OPTIMIZE",
-        "REMOVE COLUMN MAPPING",
-        "RENAME COLUMN",
-        "REORG",
-        "REPLACE COLUMNS",
-        "SET TBLPROPERTIES",
-        "UNSET TBLPROPERTIES",
-        "UPDATE FIELD METADATA",
-        "UPDATE TABLE METADATA",
-        "UPGRADE PROTOCOL",
-        "VACUUM END",
-        "VACUUM START",
-    }
+_KEEPS_ROWS = (
+    *("ADD COLUMN", "ADD COLUMNS", "CHANGE COLUMN", "CHANGE COLUMNS", "DROP COLUMNS"),
+    *("RENAME COLUMN", "REPLACE COLUMNS", "ADD CONSTRAINT", "DROP CONSTRAINT", "CLUSTER BY"),
+    *("ADD FEATURE", "DROP FEATURE", "REMOVE COLUMN MAPPING", "UPGRADE PROTOCOL"),
+    *("SET TBLPROPERTIES", "UNSET TBLPROPERTIES", "UPDATE FIELD METADATA", "UPDATE TABLE METADATA"),
+    *("COMPUTE STATS", "OPTIMIZE", "REORG", "VACUUM START", "VACUUM END"),
 )
 
 

@@ -15,11 +15,12 @@ from pyarrow import fs
 from drift.errors import TableError
 from drift.schema.columns import Field
 from drift.schema.positions import Revision
+from drift.schema.types import spelled
 from drift.target.protocol import Description
 
 _COMMIT = re.compile(r"(\d{20})\.json")
 _CHECKPOINT = re.compile(r"(\d{20})\.checkpoint\.(?:.+\.)?(?:parquet|json)")
-_SPELLINGS = {"byte": "tinyint", "short": "smallint", "integer": "int", "long": "bigint"}
+SPELLINGS = {"byte": "tinyint", "short": "smallint", "integer": "int", "long": "bigint"}
 _COMPUTED = ("delta.generationExpression", "delta.identity.start", "CURRENT_DEFAULT")
 
 
@@ -126,7 +127,7 @@ def _state(version: int, metadata: Mapping[str, Any], protocol: Mapping[str, Any
     columns = json.loads(metadata["schemaString"])["fields"]
     return State(
         revision=Revision(metadata["id"], str(version)),
-        fields=tuple(Field(column["name"], spelled(column["type"])) for column in columns),
+        fields=tuple(Field(c["name"], spelled(c["type"], SPELLINGS)) for c in columns),
         properties=dict(metadata.get("configuration") or {}),
         partition_by=tuple(metadata.get("partitionColumns") or ()),
         features=frozenset(protocol.get("writerFeatures") or ()),
@@ -136,19 +137,3 @@ def _state(version: int, metadata: Mapping[str, Any], protocol: Mapping[str, Any
 
 def is_computed(metadata: Mapping[str, Any]) -> bool:
     return any(key in metadata for key in _COMPUTED)
-
-
-def spelled(type_: str | Mapping[str, Any]) -> str:
-    """A type of the log, as Spark writes it."""
-    if isinstance(type_, str):
-        return _SPELLINGS.get(type_, type_.replace(" ", ""))
-    match type_["type"]:
-        case "array":
-            return f"array<{spelled(type_['elementType'])}>"
-        case "map":
-            return f"map<{spelled(type_['keyType'])},{spelled(type_['valueType'])}>"
-        case "udt":
-            return spelled(type_["sqlType"])
-        case _:
-            members = (f"{each['name']}:{spelled(each['type'])}" for each in type_["fields"])
-            return f"struct<{','.join(members)}>"

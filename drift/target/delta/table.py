@@ -4,9 +4,11 @@ import json
 from collections.abc import Collection, Mapping, Sequence
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
+from pyspark.sql import DataFrame, DataFrameWriter, DataFrameWriterV2, SparkSession
 
-from drift.engine.sql import qualified, quote
+from drift.config.locations import is_path
+from drift.engine.catalogs import delta_name
+from drift.engine.sql import quote
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, trace
 from drift.schema.columns import Field
 from drift.schema.positions import Gap, Revision
@@ -15,14 +17,7 @@ from drift.target.delta.features import Feature, lacking, switches, widens
 from drift.target.delta.history import OURS, SparkLog, gap_in, writes_rows
 from drift.target.delta.log import FileLog, State
 from drift.target.delta.upkeep import maintain
-from drift.target.locate import is_path
-from drift.target.spark_table import (
-    SparkTable,
-    as_stored,
-    fields_of,
-    inherited_comments,
-    successors,
-)
+from drift.target.spark_table import SparkTable, as_stored, fields_of, successors
 
 _FIRST_COMMIT = "drift.first_commit"  # a creation takes no userMetadata
 _PENDING_CLUSTERING = "drift.owed_clustering"  # an overwrite clears it, until a further commit
@@ -41,7 +36,7 @@ class DeltaTarget(SparkTable[State]):
 
     @property
     def _table(self) -> str:
-        return f"delta.{quote(self.name)}" if is_path(self.name) else qualified(self.name)
+        return delta_name(self.name)
 
     def _describe(self) -> State | None:
         return self._log.state()
@@ -91,16 +86,7 @@ class DeltaTarget(SparkTable[State]):
         features = lacking(state, fields=fields, in_place=in_place, allowed=self._allowed)
         self.set_properties(switches(features))
 
-    def create(
-        self,
-        rows: DataFrame,
-        *,
-        properties: Mapping[str, str],
-        partition_by: Sequence[str],
-        tag: str,
-    ) -> None:
-        if self.describe():
-            raise self._refusal("the table exists already", "Run the sync again.")
+    def _defaults(self, rows: DataFrame, partition_by: Sequence[str], tag: str) -> dict[str, str]:
         if odd := [name for name in partition_by if "." in name or "`" in name]:
             raise self._refusal(
                 f"Delta cannot merge into a table that is partitioned by {', '.join(odd)}",
@@ -108,17 +94,17 @@ class DeltaTarget(SparkTable[State]):
             )
         features = lacking(None, fields=fields_of(rows), in_place=(), allowed=self._allowed)
         # Some platforms switch deletion vectors on unless they are told not to.
-        settings = {Feature.DELETION_VECTORS.key: "false", **switches(features), **properties}
-        writer = self._new_table(rows, settings | {_FIRST_COMMIT: tag}, partition_by).using("delta")
-        with self._writing():
-            try:
-                writer.create()
-            except AnalysisException as error:
-                # A folder with files and no commit is what a killed first attempt leaves.
-                has_orphans = any(code in str(error) for code in _OCCUPIED)
-                if not has_orphans or not is_path(self.name) or self.describe():
-                    raise
-                writer.createOrReplace()
+        return {Feature.DELETION_VECTORS.key: "false", **switches(features), _FIRST_COMMIT: tag}
+
+    def _create(self, writer: DataFrameWriterV2, tag: str) -> None:
+        try:
+            writer.using("delta").create()
+        except AnalysisException as error:
+            # A folder with files and no commit is what a killed first attempt leaves.
+            has_orphans = any(code in str(error) for code in _OCCUPIED)
+            if not has_orphans or not is_path(self.name) or self.describe():
+                raise
+            writer.using("delta").createOrReplace()
 
     def alter(self, changes: Sequence[Change]) -> None:
         if not changes:
@@ -139,7 +125,7 @@ class DeltaTarget(SparkTable[State]):
         becomes = successors(state.fields, changes, rows)
         clustering = self._clustering(state)
         self._require_layout(state, clustering, becomes)
-        comments = inherited_comments(self.read(), becomes)
+        comments = self._inherited_comments(becomes)
         with self._writing():
             self._upgrade(state, fields_of(rows), ())
             if clustering:
@@ -221,6 +207,4 @@ class DeltaTarget(SparkTable[State]):
         with self._writing():
             if _PENDING_CLUSTERING in state.properties:
                 self._restate_clustering(self._clustering(state))
-            return maintain(
-                self._spark, table=self._table, properties=state.properties, keep_hours=keep_hours
-            )
+            return maintain(self._spark, self._table, state.properties, keep_hours)

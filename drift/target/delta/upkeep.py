@@ -14,7 +14,7 @@ _HOURS = {"week": 168, "day": 24, "hour": 1, "minute": 1 / 60, "second": 1 / 360
 
 
 def maintain(
-    spark: SparkSession, *, table: str, properties: Mapping[str, str], keep_hours: int
+    spark: SparkSession, table: str, properties: Mapping[str, str], keep_hours: int
 ) -> str:
     hours, settings = _retention(properties, keep_hours)
     if settings:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from pyspark.sql import SparkSession
+
 from drift.schema.positions import Gap
 
 NO_SNAPSHOT = "none"
@@ -31,6 +33,15 @@ class Snapshot:
     def writes_rows(self) -> bool:
         # Iceberg's `replace` is a compaction.
         return self.operation != "replace" and self.summary.get(TAG) != SCHEMA_ONLY
+
+
+def read(spark: SparkSession, table: str) -> list[Snapshot]:
+    """Oldest first."""
+    rows = spark.sql(
+        "SELECT CAST(snapshot_id AS string), CAST(parent_id AS string), "
+        f"unix_millis(committed_at), operation, summary FROM {table}.snapshots"
+    )
+    return sorted((Snapshot(*row) for row in rows.collect()), key=lambda s: s.millis)
 
 
 def _lineage(snapshots: Sequence[Snapshot], current: str, since: str) -> tuple[list[Snapshot], str]:

@@ -4,13 +4,13 @@ import re
 import time
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import assert_never
 from uuid import uuid4
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, DataFrameWriterV2
 
-from drift.engine.delta import is_missing_table
+from drift.config.locations import is_path
+from drift.engine.catalogs import is_missing_table
 from drift.engine.sql import literal, qualified, quote
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn
 from drift.schema.columns import Field, named
@@ -18,28 +18,12 @@ from drift.schema.positions import Gap, Revision
 from drift.schema.types import decimal_parts
 from drift.target import statements
 from drift.target.iceberg import folder as iceberg_folder
+from drift.target.iceberg import snapshots
 from drift.target.iceberg.layout import Layout
-from drift.target.iceberg.snapshots import (
-    FOLLOWS,
-    LAYOUT,
-    NO_SNAPSHOT,
-    SCHEMA_ONLY,
-    TAG,
-    Snapshot,
-    gap_in,
-    rows_written,
-)
+from drift.target.iceberg.snapshots import FOLLOWS, LAYOUT, NO_SNAPSHOT, SCHEMA_ONLY, TAG
 from drift.target.iceberg.upkeep import EXPIRED_TAG, PIN_PREFIX, maintain
-from drift.target.locate import is_path
 from drift.target.protocol import Description
-from drift.target.spark_table import (
-    SparkTable,
-    as_stored,
-    comments_of,
-    fields_of,
-    inherited_comments,
-    successors,
-)
+from drift.target.spark_table import SparkTable, as_stored, comments_of, fields_of, successors
 
 # Spark does not show a table's UUID, so the tables that we create carry one of their own.
 _ID = "drift.table_id"
@@ -95,15 +79,10 @@ class IcebergTarget(SparkTable[Description]):
         return self.read().count()
 
     def _gap(self, since: Revision, now: Revision) -> Gap | None:
-        return gap_in(self._snapshots(), current=now.version, since=since.version)
+        return snapshots.gap_in(self._snapshots(), current=now.version, since=since.version)
 
-    def _snapshots(self) -> list[Snapshot]:
-        """Oldest first."""
-        rows = self._spark.sql(
-            "SELECT CAST(snapshot_id AS string), CAST(parent_id AS string), "
-            f"unix_millis(committed_at), operation, summary FROM {self._table}.snapshots"
-        )
-        return sorted((Snapshot(*row) for row in rows.collect()), key=lambda s: s.millis)
+    def _snapshots(self) -> list[snapshots.Snapshot]:
+        return snapshots.read(self._spark, self._table)
 
     def _layout(self, now: Description) -> Layout:
         described = self._spark.sql(f"DESCRIBE TABLE {self._table}").collect()
@@ -141,31 +120,16 @@ class IcebergTarget(SparkTable[Description]):
                 if old and new:
                     return new[0] > old[0] and new[1] == old[1]
                 return (change.stored, change.type) in (("int", "bigint"), ("float", "double"))
-            case _:
-                assert_never(change)
 
     def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
         return ()
 
-    def create(
-        self,
-        rows: DataFrame,
-        *,
-        properties: Mapping[str, str],
-        partition_by: Sequence[str],
-        tag: str,
-    ) -> None:
-        if self.describe():
-            raise self._refusal("the table exists already", "Run the sync again.")
-        settings = {
-            "format-version": "2",
-            "write.metadata.delete-after-commit.enabled": "true",
-            **properties,
-            _ID: str(uuid4()),
-        }
-        writer = self._new_table(rows, settings, partition_by).using("iceberg")
-        with self._writing():
-            writer.options(**_options({TAG: tag})).create()
+    def _defaults(self, rows: DataFrame, partition_by: Sequence[str], tag: str) -> dict[str, str]:
+        tidy = {"write.metadata.delete-after-commit.enabled": "true"}
+        return {"format-version": "2", **tidy, _ID: str(uuid4())}
+
+    def _create(self, writer: DataFrameWriterV2, tag: str) -> None:
+        writer.using("iceberg").options(**_options({TAG: tag})).create()
 
     def alter(self, changes: Sequence[Change]) -> None:
         if not changes:
@@ -180,9 +144,10 @@ class IcebergTarget(SparkTable[Description]):
     def rewrite(self, rows: DataFrame, changes: Sequence[Change], *, basis: Revision) -> None:
         file_number = self._file_number()
         now = self._existing()
+        current, since = now.revision.version, basis.version
         if now.revision.table_id != basis.table_id or (
-            now.revision != basis
-            and rows_written(self._snapshots(), current=now.revision.version, since=basis.version)
+            current != since
+            and snapshots.rows_written(self._snapshots(), current=current, since=since)
         ):
             raise self._written_meanwhile()
         becomes = successors(now.fields, changes, rows)
@@ -193,7 +158,7 @@ class IcebergTarget(SparkTable[Description]):
                 "Change its partitioning or order with ALTER TABLE, and run again.",
             )
         self._require_partition_types(layout, now.fields, fields_of(rows))
-        comments = inherited_comments(self.read(), becomes)
+        comments = self._inherited_comments(becomes)
         layout = layout.renamed({name: field.name for name, field in becomes.items()})
         summary = {TAG: "rewrite", FOLLOWS: now.revision.version}
         self._replace(as_stored(rows, comments), layout, summary, now, file_number)
@@ -286,10 +251,6 @@ class IcebergTarget(SparkTable[Description]):
             self._spark.sql(f"ALTER TABLE {self._table} CREATE TAG {quote(pin)}")
         return pin
 
-    def check_restorable(self, version: str) -> None:
-        self._existing()
-        super().check_restorable(version)
-
     def restore(self, version: str) -> None:
         # Iceberg's own rollback moves the rows back and leaves the schema.
         self.check_restorable(version)
@@ -311,13 +272,7 @@ class IcebergTarget(SparkTable[Description]):
                 self._restate_order(self._layout(now), now.properties)
             in_catalog = is_path(self.name) or self.name.count(".") > 1
             catalog = self._table.partition("`.`")[0] + "`." if in_catalog else ""
-            return maintain(
-                self._spark,
-                table=self._table,
-                procedures=f"{catalog}system",
-                snapshots=self._snapshots,
-                keep_hours=keep_hours,
-            )
+            return maintain(self._spark, self._table, f"{catalog}system", keep_hours)
 
 
 def _options(summary: Mapping[str, str]) -> dict[str, str]:

@@ -2,28 +2,20 @@
 
 import re
 import time
-from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 
 from pyspark.sql import SparkSession
 
 from drift.engine.sql import literal, quote
 from drift.target import statements
-from drift.target.iceberg.snapshots import SCHEMA_ONLY, TAG, Snapshot
+from drift.target.iceberg.snapshots import SCHEMA_ONLY, TAG, read
 
 PIN_PREFIX = "drift_pin_"  # followed by the time in milliseconds
 # An interrupted run asks whether its append was committed, however long ago that was.
 EXPIRED_TAG = "drift.expired_commit"
 
 
-def maintain(
-    spark: SparkSession,
-    *,
-    table: str,
-    procedures: str,
-    snapshots: Callable[[], Sequence[Snapshot]],
-    keep_hours: int,
-) -> str:
+def maintain(spark: SparkSession, table: str, procedures: str, keep_hours: int) -> str:
     argument = f"table => {literal(table)}"
     before, after, *_ = spark.sql(f"CALL {procedures}.rewrite_data_files({argument})").collect()[0]
     compacted = f"compacted {before} files into {after}" if before else "nothing to compact"
@@ -34,7 +26,7 @@ def maintain(
             spark.sql(f"ALTER TABLE {table} DROP TAG {quote(name)}")
 
     # Iceberg goes by when a snapshot was made. The last of these was still current at the cutoff.
-    old = [snapshot for snapshot in snapshots() if snapshot.millis <= cutoff]
+    old = [snapshot for snapshot in read(spark, table) if snapshot.millis <= cutoff]
     removed = 0
     if len(old) > 1:
         tags = [tag for s in old if (tag := s.summary.get(TAG, SCHEMA_ONLY)) != SCHEMA_ONLY]
