@@ -22,7 +22,8 @@ class Work:
     replaces_all: bool = False  # rows differ, and there is no key to tell which
     withheld: tuple[str, ...] = ()
     backfill: tuple[str, ...] = ()  # columns that are wrong in the rows that the batch lacks
-    fill_rows: int | None = None  # that were read to put them right; None if none may be
+    fill_rows: int | None = None  # that were read to put them right, if there was such a read
+    is_empty: bool = False  # those columns are NULL in every row, so they need no read
 
 
 @dataclass(frozen=True)
@@ -118,7 +119,7 @@ def plan_steps(state: TableState, work: Work, means: Means) -> list[Step]:
     filled = replace(columns, to_backfill=())
     outcome = replace(read, events=events, columns=filled if work.is_complete else columns)
     steps.append(Apply(outcome, is_written=work.replaces_all))
-    if work.backfill and work.fill_rows and not work.is_complete:
+    if work.backfill and work.fill_rows is not None and not work.is_complete:
         steps.append(Backfill(work.backfill, overdue, work.fill_rows, filled))
     return steps
 
@@ -134,7 +135,7 @@ def _columns(work: Work) -> Columns:
         accepted=plan.accepted,
         caveats=(f"{coerced}: coerced to the target's type",) if coerced else (),
         withheld=work.withheld,
-        to_backfill=() if work.fill_rows == 0 and not work.is_complete else work.backfill,
+        to_backfill=() if work.is_empty and not work.is_complete else work.backfill,
     )
 
 

@@ -56,7 +56,8 @@ class Prepared:
             replaces_all=mode.replaces_all(extract.shape) and self.differences is not None,
             withheld=self.withheld,
             backfill=self.backfill if self.batch.read_columns and mode.can_backfill else (),
-            fill_rows=self.fill.count if self.fill else 0 if self.is_filled else None,
+            fill_rows=self.fill.count if self.fill else None,
+            is_empty=self.is_filled and not self.fill,
         )
         means = Means(self.found.properties if self.found else None)
         if plan.changes or work.replaces_all:

@@ -75,7 +75,7 @@ def _choose(facts: Facts, source: Source) -> Idle | Changes | AllRows:
 
 def _write(table: Table, mode: WriteMode, read: Read, batch: Batch) -> None:
     """One batch into the table, its child tables and its quarantine."""
-    table.result.rows_read += batch.extract.count
+    table.result.rows_read += batch.extract.count if batch.is_confirmed else 0
     table.result.steps += [f"reload: {read.reload.reason}"] if read.reload else []
 
     # Match the columns, measure the values, and find the rows that differ.
@@ -117,7 +117,7 @@ def _load(table: Table, mode: WriteMode, read: AllRows, source: Source) -> None:
         result.steps.clear()
         table.open()  # An earlier attempt has left its intent.
         _write(table, mode, read, batch)
-        result.rows_read = result.rows_written = 0
+        result.rows_written = 0
         return table.executor.count_created()
 
     if read.way == "plain" or not isinstance(source, LargeSource):
@@ -140,8 +140,8 @@ def _load(table: Table, mode: WriteMode, read: AllRows, source: Source) -> None:
 def may_rest(table: Table, source: Source, request: Request) -> bool:
     """Whether the table is idle if its source is quiet. This takes no Spark job."""
     state, quiet = table.state, replace(source.facts(), is_quiet=True)
-    target = TargetFacts(exists=bool(state.revision and not table.target.has_moved(state.revision)))
-    return choose_read(Facts(state, table.settings, quiet, target, request)) == Idle()
+    is_idle = choose_read(Facts(state, table.settings, quiet, TargetFacts(), request)) == Idle()
+    return bool(is_idle and state.revision and not table.target.has_moved(state.revision))
 
 
 def rest(table: Table, source: Source) -> None:

@@ -70,7 +70,10 @@ class SparkTable(Writer, Generic[_Described]):
         return now.revision if now else None
 
     def has_moved(self, revision: Revision) -> bool:
-        return self._folder is not None and self.revision() != revision
+        try:
+            return self._folder is not None and self.revision() != revision
+        except Exception:
+            return True  # A closer look then fails this table, and not the run.
 
     def interference(self, since: Revision) -> Gap | None:
         if self._folder and not self.has_moved(since):

@@ -30,7 +30,7 @@ class Kind:
     rows: list[tuple]
     events: list[tuple] = field(default_factory=list)
     settings: dict = field(default_factory=dict)
-    feed: str | None = "change_tracking"
+    tracking: str | None = "change_tracking"
     key: str = "PRIMARY KEY"
     is_loaded_before: bool = True
     rereads: str = ""  # columns that the next run may read again, and then says so
@@ -39,7 +39,7 @@ class Kind:
     def table(self, place, database, name):
         t = Table(place, database, name, self.settings)
         values = "(1, 10, 100), (2, 20, 200), (3, 30, 300)"
-        t.create(f"id int {self.key}, a int, b int", values, feed=self.feed)
+        t.create(f"id int {self.key}, a int, b int", values, tracking=self.tracking)
         return t
 
     def check(self, t, recorded):
@@ -79,7 +79,7 @@ KINDS = {
             *((3, 30, "insert"), (4, 40, "insert")),
         ],
         settings={"write": "append"},
-        feed="cdc",
+        tracking="cdc",
     ),
     "added_column": Kind(
         ("ALTER TABLE {t} ADD c int", *DML, "UPDATE {t} SET c = 7 WHERE id = 1"),
@@ -118,7 +118,7 @@ KINDS = {
         [(1, 11, 100), (4, 40, None)],
         [("reloaded", None)],
     ),
-    "replacement": Kind(DML, "id a b", MERGED, feed=None, key=""),
+    "replacement": Kind(DML, "id a b", MERGED, tracking=None, key=""),
     "quarantine": Kind(
         ("ALTER TABLE {t} ALTER COLUMN b varchar(11)", *DML, "UPDATE {t} SET b = 'x' WHERE id = 1"),
         "id a b",

@@ -34,8 +34,10 @@ def loaded_source():
         new_database(server, DATABASE)
         box._instance.database(DATABASE).fork = "00000000-0000-4000-8000-000000000001"
         for name, t in tables(server).items():
-            feed = "cdc" if name == "Logged" else "change_tracking"
-            t.create("id int PRIMARY KEY, a int, b int", "(1, 10, 100), (2, 20, 200)", feed=feed)
+            tracking = "cdc" if name == "Logged" else "change_tracking"
+            t.create(
+                "id int PRIMARY KEY, a int, b int", "(1, 10, 100), (2, 20, 200)", tracking=tracking
+            )
         yield server
 
 

@@ -5,7 +5,7 @@ import time
 import pytest
 
 import drift
-from drift.alerts import routes as delivery
+from drift.alerts import routes
 from drift.alerts.announce import announce, announcing_failure
 from drift.commands.finishing import note_run, note_table
 from drift.config import TableSettings, load_settings
@@ -113,7 +113,7 @@ def test_a_held_table_s_message_has_the_time_left(job):
 def test_a_dead_endpoint_is_a_warning_and_gets_its_alert_later(
     job, endpoint, monkeypatch, answer, why
 ):
-    monkeypatch.setattr(delivery, "DEADLINE_SECONDS", 1.0)
+    monkeypatch.setattr(routes, "DEADLINE_SECONDS", 1.0)
     heard, endpoint.answer, started = [], answer, time.monotonic()
 
     result = job.run(ok("dbo.A", ADDED), on_event=heard.append)

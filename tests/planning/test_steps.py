@@ -41,7 +41,7 @@ CASES = {
     "only rows": ({}, "Apply", []),
     "another key": ({"properties": {"key": "n"}}, "SetProperties Apply", []),
     "a new column with no values": (
-        {"plan": ADD, "backfill": ("n",), "fill_rows": 0},
+        {"plan": ADD, "backfill": ("n",), "is_empty": True},
         "Alter Apply",
         ["metadata: add n int"],
     ),
@@ -50,8 +50,13 @@ CASES = {
         "Alter Apply Backfill",
         ["metadata: add n int", "backfill n from 1,200 rows"],
     ),
+    "a column to backfill from a table that is empty by now": (
+        {"backfill": ("n",), "fill_rows": 0},
+        "Apply Backfill",
+        ["backfill n from 0 rows"],
+    ),
     "a new column in a read of all rows": (
-        {"plan": ADD, "backfill": ("n",), "fill_rows": 0, "is_complete": True},
+        {"plan": ADD, "backfill": ("n",), "is_complete": True},
         "Alter Apply",
         ["metadata: add n int"],
     ),
@@ -120,10 +125,10 @@ def test_a_reload_stays_due_until_its_rows_are_written(given, due):
 @pytest.mark.parametrize(
     ("given", "open_after_each"),
     [
-        ({"fill_rows": 0}, [(), ()]),
+        ({"is_empty": True}, [(), ()]),
         ({"fill_rows": None}, [("n",), ("n",)]),
         ({"fill_rows": 5}, [("n",), ("n",)]),
-        ({"fill_rows": 0, "is_complete": True}, [("n",), ()]),
+        ({"is_empty": True, "is_complete": True}, [("n",), ()]),
     ],
 )
 def test_a_column_stays_to_be_backfilled_until_its_values_are_written(given, open_after_each):

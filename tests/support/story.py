@@ -109,13 +109,13 @@ class Table:
         filled = (s.replace("{t}", self.sql_name).replace("{name}", self.name) for s in statements)
         self.server.run(self.database, *filled)
 
-    def create(self, columns, values=None, *, feed="change_tracking"):
+    def create(self, columns, values=None, *, tracking="change_tracking"):
         self.sql(f"CREATE TABLE {{t}} ({columns})")
         if values:
             self.sql(f"INSERT INTO {{t}} {'' if ' VALUES ' in values else 'VALUES '}{values}")
-        if feed == "change_tracking":
+        if tracking == "change_tracking":
             self.sql("ALTER TABLE {t} ENABLE CHANGE_TRACKING")
-        elif feed == "cdc":
+        elif tracking == "cdc":
             self.capture()
 
     def capture(self, instance=None):

@@ -15,7 +15,7 @@ READERS = {
 def test_every_reader_carries_an_added_column_and_a_migration(t, read, column):
     t.settings.update(read=read, watermark_column=column)
     t.create(
-        "id int PRIMARY KEY, ok bit, rv rowversion", "(id, ok) VALUES (1, 1), (2, 0)", feed=read
+        "id int PRIMARY KEY, ok bit, rv rowversion", "(id, ok) VALUES (1, 1), (2, 0)", tracking=read
     )
     yield
     t.sql("ALTER TABLE {t} ADD n int NOT NULL DEFAULT 7")
@@ -32,7 +32,7 @@ def test_every_reader_carries_an_added_column_and_a_migration(t, read, column):
 
 @story(read="cdc")
 def test_a_new_column_arrives_once_a_second_capture_instance_has_it(t):
-    t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2)", feed="cdc")
+    t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2)", tracking="cdc")
     yield
     t.sql("ALTER TABLE {t} ADD extra int", "UPDATE {t} SET n = 10, extra = 5 WHERE id = 1")
     (caveat,) = fine((yield)).caveats
@@ -52,7 +52,7 @@ def test_a_new_column_arrives_once_a_second_capture_instance_has_it(t):
 
 @story(read="cdc", database={}, cases={"switched off and on": (True,), "cleaned up": (False,)})
 def test_lost_cdc_changes_cause_a_reload(t, switched):
-    t.create("id int PRIMARY KEY", "(1)", feed="cdc")
+    t.create("id int PRIMARY KEY", "(1)", tracking="cdc")
     yield
     if switched:
         t.sql("EXEC sys.sp_cdc_disable_table N'dbo', N'{name}', N'dbo_{name}'")
@@ -64,7 +64,7 @@ def test_lost_cdc_changes_cause_a_reload(t, switched):
 
 def test_a_stopped_capture_job_is_not_an_idle_table(table):
     t = table("iceberg", read="cdc")
-    t.create("id int PRIMARY KEY", "(1)", feed="cdc")
+    t.create("id int PRIMARY KEY", "(1)", tracking="cdc")
     fine(t.run(drift.sync))
     t.box.pause_capture(t.database)
     t.sql("INSERT INTO {t} VALUES (2)")
@@ -82,7 +82,7 @@ def test_a_transaction_s_last_changes_win_with_their_computed_and_text_columns(t
     t.create(
         "id int PRIMARY KEY, n int, note text, twice AS n * 2",
         "(id, n, note) VALUES (1, 0, 'a'), (2, 0, 'b'), (9, 0, 'z')",
-        feed="cdc",
+        tracking="cdc",
     )
     yield
     t.sql(
@@ -96,7 +96,7 @@ def test_a_transaction_s_last_changes_win_with_their_computed_and_text_columns(t
 
 @story(read="cdc", write="append", where="n < 100")
 def test_a_change_log_has_every_change_in_order(t):
-    t.create("id int PRIMARY KEY, n int", "(1, 1), (5, 500)", feed="cdc")
+    t.create("id int PRIMARY KEY, n int", "(1, 1), (5, 500)", tracking="cdc")
     yield
     t.sql(
         "UPDATE {t} SET n = 2 WHERE id = 1",
@@ -115,7 +115,7 @@ def test_a_change_log_has_every_change_in_order(t):
 @story(read="watermark", database={}, cases={"rowversion": ("rv",), "time": ("at",)})
 def test_a_watermark_misses_no_transaction_that_commits_late(t, column):
     t.settings["watermark_column"] = column
-    t.create("id int PRIMARY KEY, at datetime2, rv rowversion", feed=None)
+    t.create("id int PRIMARY KEY, at datetime2, rv rowversion", tracking=None)
     with t.server.connect(t.database) as slow:
         slow.run(
             "BEGIN TRANSACTION", f"INSERT INTO {t.sql_name} (id, at) VALUES (1, '2024-01-01 10:00')"
@@ -143,7 +143,7 @@ def test_ties_nulls_and_the_future_lose_no_row_and_repeat_none(t, type_, moment)
     t.create(
         f"id int, at {type_}",
         f"(1, '{moment}'), (2, NULL), (3, '2079-01-01'), (0, '2020-01-01')",
-        feed=None,
+        tracking=None,
     )
     yield
     t.sql(f"INSERT INTO {{t}} VALUES (4, '{moment}'), (5, NULL), (1, '{moment}')")
@@ -154,7 +154,7 @@ def test_ties_nulls_and_the_future_lose_no_row_and_repeat_none(t, type_, moment)
 
 @story(on_delete="ignore")
 def test_auto_takes_a_rowversion_only_where_deletes_are_ignored(t):
-    t.create("id int PRIMARY KEY, rv rowversion", "(id) VALUES (1)", feed=None)
+    t.create("id int PRIMARY KEY, rv rowversion", "(id) VALUES (1)", tracking=None)
     assert fine((yield)).read == "watermark"
     t.settings["on_delete"] = "delete"
     assert fine((yield)).read == "full"
@@ -163,7 +163,7 @@ def test_auto_takes_a_rowversion_only_where_deletes_are_ignored(t):
 @story(database={}, cases={r: (r,) for r in ("cdc", "change_tracking", "full")})
 def test_a_named_reader_asks_about_no_other(t, read):
     t.settings["read"] = read
-    t.create("id int PRIMARY KEY", "(1)", feed=read)
+    t.create("id int PRIMARY KEY", "(1)", tracking=read)
     fine((yield))
     asked = " ".join(t.queries()).lower()
     assert ("cdc." in asked, "change_tracking" in asked) == (
@@ -175,7 +175,9 @@ def test_a_named_reader_asks_about_no_other(t, read):
 
 @story(read="cdc", primary_key=["code"])
 def test_a_configured_key_that_changes_leaves_no_old_row(t):
-    t.create("id int PRIMARY KEY, code int, n int", "(1, 1, 0), (2, 2, 0), (3, 7, 0)", feed="cdc")
+    t.create(
+        "id int PRIMARY KEY, code int, n int", "(1, 1, 0), (2, 2, 0), (3, 7, 0)", tracking="cdc"
+    )
     yield
     t.sql("UPDATE {t} SET code = code + 1 WHERE id < 3", "UPDATE {t} SET n = 1 WHERE id = 3")
     fine((yield))

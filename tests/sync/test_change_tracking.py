@@ -122,7 +122,7 @@ def test_a_deleted_row_is_marked_until_it_comes_back(t):
 
 @story(on_delete="ignore", read="full")
 def test_a_full_read_obeys_on_delete_and_keeps_retired_columns(t):
-    t.create("id int PRIMARY KEY, n int, fax int", "(1, 1, 1), (2, 2, 2)", feed=None)
+    t.create("id int PRIMARY KEY, n int, fax int", "(1, 1, 1), (2, 2, 2)", tracking=None)
     yield
     t.sql(
         "ALTER TABLE {t} DROP COLUMN fax", "DELETE FROM {t} WHERE id = 1", "UPDATE {t} SET n = 20"
@@ -133,7 +133,7 @@ def test_a_full_read_obeys_on_delete_and_keeps_retired_columns(t):
 
 @story(quick=True)
 def test_a_table_without_a_key_is_replaced(t):
-    t.create("n int, fax int", "(1, 1), (1, 1), (2, 2)", feed=None)
+    t.create("n int, fax int", "(1, 1), (1, 1), (2, 2)", tracking=None)
     assert fine((yield)).read == "full"
     t.sql("ALTER TABLE {t} DROP COLUMN fax", "INSERT INTO {t} VALUES (1)")
     assert fine((yield)).steps == [
@@ -184,7 +184,7 @@ def test_appending_logs_each_tracked_change_once(t):
 
 @story()
 def test_a_unique_index_serves_as_key_and_a_false_key_is_an_error(t):
-    t.create("code int NULL, n int", "(1, 1), (NULL, 1)", feed=None)
+    t.create("code int NULL, n int", "(1, 1), (NULL, 1)", tracking=None)
     t.sql("CREATE UNIQUE INDEX ix ON {t} (code)")
     yield
     t.sql("UPDATE {t} SET n = 2")
@@ -196,7 +196,7 @@ def test_a_unique_index_serves_as_key_and_a_false_key_is_an_error(t):
 
 @story()
 def test_auto_announces_another_reader(t):
-    t.create("id int PRIMARY KEY", "(1)", feed=None)
+    t.create("id int PRIMARY KEY", "(1)", tracking=None)
     assert fine((yield)).read_reason == "Change Tracking is off and CDC is off"
     t.capture()
     result = fine((yield))

@@ -86,10 +86,10 @@ def test_do_nothing_writes_what_fits_strictly(t):
     on_schema_drift_action_handling="do_schema_drift_action",
 )
 def test_coerced_keys_may_not_collide(t):
-    t.create("id int PRIMARY KEY, n int", "(7, 1)", feed=None)
+    t.create("id int PRIMARY KEY, n int", "(7, 1)", tracking=None)
     yield
     t.sql("DROP TABLE {t}")
-    t.create("id varchar(5) PRIMARY KEY, n int", "('7', 1), ('007', 2)", feed=None)
+    t.create("id varchar(5) PRIMARY KEY, n int", "('7', 1), ('007', 2)", tracking=None)
     assert "Keys collide: 1 row(s)" in (yield).error
     assert t.rows() == [(7, 1)]
 

@@ -178,11 +178,11 @@ def test_large_tables_are_read_in_ranges_within_the_cap(table):
     assert 1 <= numbers.box.peak_connections("lakedrift") <= 3
 
 
-@pytest.mark.parametrize("feed", ["change_tracking", "cdc"])
-def test_a_table_that_is_swapped_for_another_in_mid_read_is_reloaded(table, feed):
+@pytest.mark.parametrize("tracking", ["change_tracking", "cdc"])
+def test_a_table_that_is_swapped_for_another_in_mid_read_is_reloaded(table, tracking):
     t, other = table("iceberg", "Swapped"), table("iceberg", "Other")
-    t.create("id int PRIMARY KEY, n int", "(1, 10)", feed=feed)
-    other.create("id int PRIMARY KEY, n int", "(2, 20)", feed=feed)
+    t.create("id int PRIMARY KEY, n int", "(1, 10)", tracking=tracking)
+    other.create("id int PRIMARY KEY, n int", "(2, 20)", tracking=tracking)
     fine(t.run(drift.sync))
     t.sql("UPDATE {t} SET n = 11")
     swap = ("EXEC sp_rename 'dbo.Swapped', 'Former'", "EXEC sp_rename 'dbo.Other', 'Swapped'")
@@ -191,3 +191,19 @@ def test_a_table_that_is_swapped_for_another_in_mid_read_is_reloaded(table, feed
     fine(t.run(drift.sync))
 
     assert t.rows() == [(2, 20)]
+
+
+def test_an_idle_table_whose_target_is_damaged_fails_alone(table):
+    damaged, whole = tables = [table("iceberg", name) for name in ("Damaged", "Whole")]
+    for t in tables:
+        t.create("id int PRIMARY KEY", "(1)")
+    settings = whole.lake.settings(tables)
+    assert drift.sync(settings, spark=whole.spark).ok
+    for file in Path(damaged.path, "metadata").glob("*.metadata.json"):
+        file.write_text('{"format-ver')
+    whole.sql("INSERT INTO {t} VALUES (2)")
+
+    results = drift.sync(settings, spark=whole.spark).tables
+
+    assert [result.status for result in results] == ["failed", "ok"]
+    assert whole.rows() == [(1,), (2,)]

@@ -17,15 +17,16 @@ MIGRATE = {
 def every_table_is_large(monkeypatch):
     monkeypatch.setattr("drift.source.sqlserver.source.FEW_ROWS", 0)
     monkeypatch.setattr("drift.replication.modes.base.FEW_ROWS", 0)
+    monkeypatch.setattr("drift.replication.modes.mirror.FEW_ROWS", 0)
 
 
 @pytest.mark.parametrize("fmt", ["delta", "iceberg"])
 def test_a_first_load_is_not_staged_and_survives_a_cut_connection(table, monkeypatch, fmt):
     monkeypatch.setattr("drift.source.sqlserver.table.stage", lambda rows: pytest.fail("staged"))
-    t = table(fmt, "Poured")
+    t = table(fmt, "Direct")
     t.create("id int PRIMARY KEY, n int")
     t.sql("INSERT INTO {t} SELECT value, 7 FROM GENERATE_SERIES(1, 5000)")
-    t.box.cut_connection(r"AS c0.*\[Poured\]", after_rows=2500)
+    t.box.cut_connection(r"AS c0.*\[Direct\]", after_rows=2500)
 
     result = fine(t.run(drift.sync))
 
@@ -37,18 +38,31 @@ def test_a_first_load_is_not_staged_and_survives_a_cut_connection(table, monkeyp
     assert len(t.reads()) == 2
 
 
+def test_a_first_load_that_never_gets_through_counts_no_rows(table):
+    t = table("iceberg", "Severed")
+    t.create("id int PRIMARY KEY, n int")
+    t.sql("INSERT INTO {t} SELECT value, 7 FROM GENERATE_SERIES(1, 5000)")
+    settings = t.all_settings()
+    settings["source"]["retries"] = 1
+    t.box.cut_connection(r"AS c0.*\[Severed\]", after_rows=2500, times=2)
+
+    (result,) = drift.sync(settings, spark=t.spark).tables
+
+    assert (result.status, result.rows_read, result.rows_written) == ("failed", 0, 0)
+
+
 def test_first_loads_by_every_reader_get_by_with_one_connection(table):
     by_number = {"read": "watermark", "watermark_column": "id"}
-    feeds = {"change_tracking": {}, "cdc": {}, "full": {}, "watermark": by_number}
-    tables = [table("iceberg", feed, **settings) for feed, settings in feeds.items()]
+    readers = {"change_tracking": {}, "cdc": {}, "full": {}, "watermark": by_number}
+    tables = [table("iceberg", tracking, **settings) for tracking, settings in readers.items()]
     for t in tables:
-        t.create("id int PRIMARY KEY", "(1), (2)", feed=t.name)
+        t.create("id int PRIMARY KEY", "(1), (2)", tracking=t.name)
     settings = t.lake.settings(tables)
     settings["source"]["max_connections"] = 1
 
     results = drift.sync(settings, spark=t.spark).tables
 
-    assert {(r.read, r.rows_written, r.error) for r in results} == {(f, 2, None) for f in feeds}
+    assert {(r.read, r.rows_written, r.error) for r in results} == {(f, 2, None) for f in readers}
 
 
 def test_a_first_load_that_has_checks_reads_once_and_writes_nothing_if_they_fail(table):

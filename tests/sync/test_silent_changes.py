@@ -1,4 +1,4 @@
-"""Changes that no feed reports: backfills, renames and rebuilds."""
+"""Changes that no reader reports: backfills, renames and rebuilds."""
 
 import shutil
 from decimal import Decimal
@@ -50,7 +50,7 @@ def test_an_empty_new_column_costs_one_probe_and_no_rewrite(t):
 
 
 @story(backfill=False, columns=["id"])
-def test_a_backfill_that_is_switched_off_is_a_caveat_and_stays_owed(t):
+def test_a_backfill_that_is_switched_off_is_a_caveat_and_stays_due(t):
     t.create("id int PRIMARY KEY, n int", "(1, 7)")
     yield
     t.settings["columns"] = ["id", "n"]
@@ -187,7 +187,7 @@ def test_the_fourth_reload_in_a_week_is_held(t):
 
 @story()
 def test_removing_most_of_a_large_table_is_held(t):
-    t.create("id int PRIMARY KEY", feed=None)
+    t.create("id int PRIMARY KEY", tracking=None)
     t.sql("INSERT INTO {t} SELECT value FROM GENERATE_SERIES(1, 10001)")
     yield
     t.sql("DELETE FROM {t} WHERE id > 5000")

@@ -88,7 +88,7 @@ def test_every_type_arrives_exactly_at_its_limits(t, reader):
     columns = ", ".join(f"{name} {type_} NULL" for name, type_ in zip(names, TYPES, strict=True))
     insert = f"INSERT INTO {{t}} (id, {', '.join(names)}) VALUES "
     t.sql("CREATE TYPE dbo.Phone FROM nvarchar(25)")
-    t.create(f"id hierarchyid PRIMARY KEY, {columns}, rv rowversion", feed=reader)
+    t.create(f"id hierarchyid PRIMARY KEY, {columns}, rv rowversion", tracking=reader)
     t.sql(f"{insert} (0x, {_values(1)})", f"{insert} (0x58, {_values(3)})")
     fine((yield))
     t.sql(f"{insert} (0x68, {_values(1)})", f"{insert} (0x78, {_values(3)})")
@@ -114,7 +114,7 @@ def test_odd_names_arrive_unchanged(t, reader):
     t.settings.update(read=reader, columns=[*names, "rv"], **READERS[reader])
     key, *others = (f"[{name.replace(']', ']]')}]" for name in names)
     columns = ", ".join(f"{name} int" for name in others)
-    t.create(f"{key} int PRIMARY KEY, {columns}, skipped int, rv rowversion", feed=None)
+    t.create(f"{key} int PRIMARY KEY, {columns}, skipped int, rv rowversion", tracking=None)
     if reader == "cdc":
         t.capture("stock")
     elif reader == "change_tracking":

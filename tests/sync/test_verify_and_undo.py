@@ -26,7 +26,7 @@ def findings(result):
 @story(cases={"tracked": ("change_tracking",), "full": ("full",)})
 def test_verify_finds_damage_but_not_recent_changes(t, read):
     t.settings.update(read=read, where="id < 100")
-    t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2), (3, 3), (4, 4), (100, 0)", feed=read)
+    t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2), (3, 3), (4, 4), (100, 0)", tracking=read)
     yield
     damage(t, changed=1, missing=2)
     t.sql("UPDATE {t} SET n = 30 WHERE id = 3", "DELETE FROM {t} WHERE id = 4")
@@ -52,7 +52,9 @@ def test_verify_finds_damage_but_not_recent_changes(t, read):
 @story(read="watermark", watermark_column="rv", on_delete="mark")
 def test_a_repair_gives_a_watermark_its_deletes(t):
     t.create(
-        "id int PRIMARY KEY, fax int, rv rowversion", "(id, fax) VALUES (1, 1), (2, 2)", feed=None
+        "id int PRIMARY KEY, fax int, rv rowversion",
+        "(id, fax) VALUES (1, 1), (2, 2)",
+        tracking=None,
     )
     yield
     t.sql("DELETE FROM {t} WHERE id = 2", "ALTER TABLE {t} DROP COLUMN fax")
@@ -128,7 +130,7 @@ def test_rollback_refuses_what_would_lose_changes(t):
 @pytest.mark.parametrize("fmt", ["delta", "iceberg"])
 def test_three_damaged_rows_among_a_million_are_found_and_repaired(table, fmt):
     t = table(fmt)
-    t.create("id int PRIMARY KEY, n int", feed=None)
+    t.create("id int PRIMARY KEY, n int", tracking=None)
     t.sql("INSERT INTO {t} SELECT value, value FROM GENERATE_SERIES(1, 1000000)")
     t.sql("ALTER TABLE {t} ENABLE CHANGE_TRACKING")
     fine(t.run(drift.sync))
