@@ -4,6 +4,7 @@ Wall time goes to the step that Python is in; tables that run side by side share
 Processor time is the JVM's by kind of thread, where there is a /proc to tell it.
 """
 
+import gc
 import json
 import os
 import re
@@ -42,7 +43,9 @@ def _step(frame: FrameType | None) -> str:
 def _sample(steps: Counter[str], ticks: dict[str, tuple[str, int]], end: threading.Event) -> None:
     last = counted = time.monotonic()
     while not end.wait(0.05):
+        gc.disable()  # Python 3.11 can deadlock if it collects inside _current_frames.
         frames, threads = sys._current_frames(), threading.enumerate()
+        gc.enable()
         working = [
             frames[thread.ident]
             for thread in threads
