@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+import pytest
 import yaml
 
 import drift
@@ -16,6 +17,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.S | re.M)
 
 
+@pytest.mark.ci
 def test_the_five_classic_changes_print_what_the_page_shows(spark, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     names, examples = {"spark": spark}, blocks(ROOT / "docs/dataframes.md", "python")

@@ -4,7 +4,7 @@ import pytest
 
 from tests.e2e.processes import NO_JAVA, drift
 
-pytestmark = pytest.mark.jvm
+pytestmark = [pytest.mark.ci, pytest.mark.jvm]
 
 TABLE = """\
 +------------+--------+------------------+---------+

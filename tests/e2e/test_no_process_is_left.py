@@ -13,6 +13,7 @@ import pytest
 from tests.e2e.processes import DRIFT, ROOT, run, saved, settings_for, started, still_running
 
 pytestmark = [
+    pytest.mark.ci,
     pytest.mark.jvm,
     pytest.mark.skipif(not Path("/proc/self").exists(), reason="lists processes through /proc"),
 ]

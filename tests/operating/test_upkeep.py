@@ -1,3 +1,4 @@
+import pytest
 from deltalake import DeltaTable
 
 from drift.commands.finishing import compact_when_due
@@ -9,6 +10,7 @@ from drift.state.model import TableState
 from drift.state.stores import LocalStore
 
 
+@pytest.mark.ci
 def test_the_control_table_compacts_itself_every_fifty_runs(tmp_path):
     files = []
     for number in range(52):
@@ -28,6 +30,7 @@ def test_the_control_table_compacts_itself_every_fifty_runs(tmp_path):
     assert (kept.source_table, kept.event) == ("T", SchemaEvent("added", "n"))
 
 
+@pytest.mark.ci
 def test_a_run_that_leaves_many_files_compacts_them_at_once(tmp_path):
     files = []
     for run in range(2):

@@ -20,6 +20,7 @@ def as_in_the_file(value):
     return str(value).upper() if isinstance(value, Decimal | UUID) else value
 
 
+@pytest.mark.ci
 @pytest.mark.parametrize(("name", "count"), [("northwind", 13), ("adventureworks", 15)])
 def test_a_sample_reads_back_as_its_files(sqlserver, name, count):
     sample = samples.load(sqlserver, name, f"{name}_{uuid4().hex[:8]}")

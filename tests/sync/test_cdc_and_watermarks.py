@@ -77,7 +77,7 @@ def test_a_stopped_capture_job_is_not_an_idle_table(table):
     assert t.rows() == [(1,), (2,)]
 
 
-@story(read="cdc", quick=True)
+@story(read="cdc")
 def test_a_transaction_s_last_changes_win_with_their_computed_and_text_columns(t):
     t.create(
         "id int PRIMARY KEY, n int, note text, twice AS n * 2",

@@ -26,7 +26,7 @@ MATRIX = {
 }
 
 
-@story(quick=True, cases={"-".join(cell): cell for cell in MATRIX})
+@story(cases={"-".join(cell): cell for cell in MATRIX})
 def test_action_and_handling_decide_whether_and_when_drift_is_let_through(t, action, handling):
     t.settings.update(on_schema_drift_action=action, on_schema_drift_action_handling=handling)
     first, second, is_recorded = MATRIX[action, handling]
@@ -94,7 +94,7 @@ def test_coerced_keys_may_not_collide(t):
     assert t.rows() == [(7, 1)]
 
 
-@story(quick=True)
+@story()
 def test_harmless_changes_pass_until_a_value_outgrows_the_target(t):
     t.create(
         "id int PRIMARY KEY, fax varchar(9), big bigint, n int, d date, s varchar(9)",
@@ -130,7 +130,7 @@ def test_harmless_changes_pass_until_a_value_outgrows_the_target(t):
     ) in (yield).error
 
 
-@story(quick=True, **MIGRATE)
+@story(**MIGRATE)
 def test_two_migrations_are_one_rewrite_that_keeps_hand_added_columns(t):
     t.create(
         "id int PRIMARY KEY, price decimal(17,0), flag bit", "(1, 999999999999999, 1), (2, 2, 0)"
@@ -189,7 +189,7 @@ def test_widening_needs_no_action_and_iceberg_rewrites_no_file(t):
     assert (t.files() == files) == (t.format == "iceberg")
 
 
-@story(delta_only=True, quick=True)
+@story(delta_only=True)
 def test_the_protocol_upgrade_is_in_the_plan(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield

@@ -24,7 +24,7 @@ def catalog(t):
     return views
 
 
-@story(database=NEVER, quick=True, on_schema_drift_action="migrate_target")
+@story(database=NEVER, on_schema_drift_action="migrate_target")
 def test_never_detects_from_the_batch_and_migrates_without_extracting_again(t):
     t.create("id int PRIMARY KEY, ok bit", "(1, 1), (2, 0)")
     yield

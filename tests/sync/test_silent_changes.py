@@ -20,7 +20,7 @@ def test_a_rounded_column_is_read_again_with_its_key_alone(t):
     assert "(SELECT [id] AS c0, [price] AS c1 FROM" in backfill
 
 
-@story(quick=True)
+@story()
 def test_added_columns_that_hold_values_are_backfilled(t):
     t.create("id int PRIMARY KEY", "(1), (2)")
     yield
@@ -111,7 +111,7 @@ def test_only_retired_columns_are_dropped(t):
     assert list(t.types()) == ["id", "mine"]
 
 
-@story(quick=True)
+@story()
 def test_a_rebuilt_table_is_matched_by_name(t):
     t.create("id int PRIMARY KEY, a int, b int", "(1, 10, 100), (2, 20, 200)")
     yield

@@ -69,7 +69,7 @@ def test_a_repair_gives_a_watermark_its_deletes(t):
     yield
 
 
-@story(quick=True)
+@story()
 def test_a_table_of_an_old_job_is_held_until_it_is_adopted(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2), (3, 3)")
     t.by_hand(
@@ -85,7 +85,7 @@ def test_a_table_of_an_old_job_is_held_until_it_is_adopted(t):
     assert t.rows() == [(1, 1, "kept"), (2, 2, "kept"), (3, 3, None), (4, 4, None)]
 
 
-@story(quick=True, **MIGRATE)
+@story(**MIGRATE)
 def test_rollback_takes_back_schema_rows_and_position(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1)")
     yield
