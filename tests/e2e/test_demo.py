@@ -4,7 +4,7 @@ import pytest
 
 from tests.e2e.processes import NO_JAVA, drift
 
-pytestmark = [pytest.mark.ci, pytest.mark.jvm]
+pytestmark = pytest.mark.jvm
 
 TABLE = """\
 +------------+--------+------------------+---------+
@@ -19,6 +19,7 @@ TABLE = """\
 """
 
 
+@pytest.mark.ci
 def test_the_demo_tells_its_story_and_its_table_is_inspected_with_no_jvm(tmp_path):
     ended = drift("demo", "--path", "my demo", cwd=tmp_path)
 
