@@ -128,6 +128,7 @@ def _start_jvm(conf: SparkConf, output: IO[bytes] | int) -> None:
 
 def stop_jvm() -> None:
     """End the JVM that we started, and wait while it deletes its temporary files."""
+    from pyspark import SparkContext
     from pyspark.sql import SparkSession
 
     atexit.unregister(stop_jvm)
@@ -138,6 +139,9 @@ def stop_jvm() -> None:
             if jvm.poll() is None:
                 with suppress(Exception):
                     SparkSession.active().stop()
+            # So does py4j's, which goes on releasing Java objects for as long as this is set.
+            for gateway in filter(None, (_gateway, SparkContext._gateway)):
+                gateway._gateway_client.is_connected = False
             jvm.communicate(timeout=30)
         except (subprocess.TimeoutExpired, KeyboardInterrupt):
             jvm.kill()

@@ -63,6 +63,25 @@ def test_a_program_that_ran_python_workers():
     assert (ended.out, ended.err, ended.left_running) == ("7\n", "", [])
 
 
+def test_no_java_object_is_released_to_a_jvm_that_was_told_to_end():
+    """py4j does that in a thread, which prints a stack if the JVM ends in mid-command."""
+    program = (
+        "import logging, time\n"
+        "from drift.engine.session import build_local, stop_jvm\n"
+        "held = build_local(iceberg=False)._jvm.java.lang.Object()\n"
+        "stop_jvm()\n"
+        "logging.basicConfig(level=logging.DEBUG, force=True)\n"
+        "del held\n"
+        "time.sleep(2)"  # The thread wakes once a second.
+    )
+
+    ended = run(sys.executable, "-c", program)
+
+    assert (ended.code, ended.left_running) == (0, [])
+    assert "Command to send" not in ended.err
+    assert "garbage collecting" not in ended.err
+
+
 def test_ctrl_c_while_spark_starts(tmp_path):
     with interruptible(DRIFT, "demo", "--path", tmp_path) as demo:
         wait_until(lambda: has_a_jvm(demo))
