@@ -26,6 +26,7 @@ from drift.schema.events import SchemaEvent
 from drift.state.claim import InUse
 from drift.state.ledger import Ledger
 from drift.state.opening import new_run_id, open_ledger
+from drift.state.records import Record
 from drift.state.stores import Store
 
 log = logging.getLogger("drift")
@@ -114,7 +115,7 @@ class _Announcer:
 
     def take_in_run(self) -> None:
         changes: dict[str, dict[SchemaEvent, None]] = defaultdict(dict)
-        for each in self._ledger.unannounced():
+        for each in self._unannounced():
             changes[each.source_table][each.event] = None
         for name, table in self._outcomes.items():
             state = None if table.ok else self._ledger.state(name)
@@ -132,12 +133,25 @@ class _Announcer:
             is_absent = memory.causes and name not in self._outcomes
             if is_absent and covered(name, self._outcomes, self._ledger):
                 self._memories[name] = replace(memory, causes=(), reminders=0)
-        self._store()
+        self._remember()
+
+    def _unannounced(self) -> list[Record]:
+        """The search goes through the whole history, so it waits until there is a new event."""
+        counts, memories = self._ledger.count_events(), self._memories
+        new = {
+            name: replace(memory, events=counts[name])
+            for name in self._outcomes.keys() & counts.keys()
+            if (memory := memories.get(name, Memory())).events != counts[name]
+        }
+        found = self._ledger.unannounced() if new or self._ledger.has_events else []
+        memories |= new
+        return found
 
     def send(self, on_event: OnEvent | None) -> None:
         unsent = [each for memory in self._memories.values() for each in memory.unsent]
         if not unsent:
             return
+        self._flush()
         messages = {
             route: alerts
             for route in routes(self._settings.notifications if self._settings else ())
@@ -165,7 +179,8 @@ class _Announcer:
             left = (each for each in memory.unsent if each.alert.id in missed)
             still = tuple(Unsent(each.alert, (*each.sent, *sent[each.alert.id])) for each in left)
             self._memories[name] = replace(memory, unsent=still)
-        self._store()
+        self._remember()
+        self._flush()
 
     def _unsent_to(
         self, route: str, filters: Sequence[Filter], unsent: Sequence[Unsent]
@@ -222,9 +237,11 @@ class _Announcer:
         if warning not in self._result.warnings:
             self._result.warnings.append(warning)
 
-    def _store(self) -> None:
+    def _remember(self) -> None:
         for name, memory in self._memories.items():
             remember(self._ledger, name, memory)
+
+    def _flush(self) -> None:
         # A control table that cannot be written must not keep that very news from going out.
         with suppress(Exception):
             self._ledger.flush()

@@ -34,6 +34,7 @@ class Memory:
     causes: tuple[str, ...] = ()  # announced since the last success
     reminders: int = 0
     unsent: Annotated[tuple[Unsent, ...], Stored(alias="owed")] = ()
+    events: int = 0  # that the table had on record when a run last looked for unannounced ones
 
 
 _MEMORY = TypeAdapter(Memory)

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from drift.batch.keys import Key
 from drift.engine.sql import literal, quote
-from drift.engine.staging import fixed
+from drift.engine.staging import stage_and_sum, summed
 from drift.schema.columns import DELETED_AT, OP, POSITION
 from drift.schema.types import is_plain
 
@@ -21,6 +21,7 @@ class Differences:
     """Staged rows, each with an operation: insert, update, delete, mark or purge.
 
     A purge removes every copy of a key that the target holds twice; an insert goes with it.
+    Rows that were not compared are upserts and deletes, and only the merge can count what they do.
     """
 
     rows: DataFrame
@@ -29,13 +30,18 @@ class Differences:
 
     @staticmethod
     def staged(rows: DataFrame, *, are_few: bool = False) -> "Differences":
-        rows = fixed(rows).coalesce(1) if are_few else fixed(rows)
         operations = ("insert", "update", "delete", "mark", "purge")
-        counts = (f"count_if({OP} = '{op}')" for op in operations)
-        size, *found = rows.selectExpr(_size(rows), *counts).collect()[0]
-        return Differences(
-            rows, {op: n for op, n in zip(operations, found, strict=True) if n}, size
-        )
+        terms = {op: f"{OP} = '{op}'" for op in operations} | _size(rows)
+        rows, _, sums = stage_and_sum(rows, terms, are_few=are_few)
+        return Differences(rows, {op: sums[op] for op in operations if sums[op]}, sums.get("size"))
+
+    @staticmethod
+    def unchecked(rows: DataFrame, *, upserts: int, deletes: int, weigh: bool) -> "Differences":
+        """From a feed's fixed rows. To `weigh` them takes a Spark job."""
+        rows = rows.withColumn(OP, F.expr(f"IF({OP} = 'delete', 'delete', 'upsert')"))
+        size = summed(rows, _size(rows)).sums.get("size") if weigh else None
+        counts = {"upsert": upserts} | ({"delete": deletes} if deletes else {})
+        return Differences(rows, counts, size)
 
     @property
     def for_joining(self) -> DataFrame:
@@ -45,24 +51,24 @@ class Differences:
 
     @property
     def written(self) -> int:
-        return self.counts.get("insert", 0) + self.counts.get("update", 0)
+        return sum(self.counts.get(op, 0) for op in ("insert", "update", "upsert"))
 
     @property
     def deleted(self) -> int:
         return self.counts.get("delete", 0) + self.counts.get("mark", 0)
 
 
-def _size(rows: DataFrame) -> str:
+def _size(rows: DataFrame) -> dict[str, str]:
     types = {name: type_ for name, type_ in rows.dtypes if name != DIFFERING}
     if not all(map(is_plain, types.values())):
-        return "NULL"
+        return {}
     lengths = (
         f"coalesce(octet_length({quote(name)}), 0)"
         for name, type_ in types.items()
         if type_.startswith(("string", "binary"))
     )
     # As a list: a chain of hundreds of additions would overflow the parser's stack.
-    return f"sum(aggregate(array({', '.join(lengths)}), {16 * len(types)}L, (a, b) -> a + b))"
+    return {"size": f"aggregate(array({', '.join(lengths)}), {16 * len(types)}L, (a, b) -> a + b)"}
 
 
 def by_key(

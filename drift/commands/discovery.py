@@ -2,7 +2,8 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -17,10 +18,12 @@ from drift.replication.table import Run, Table
 from drift.reporting.table_names import unmatched_names
 from drift.reporting.table_result import TableResult
 from drift.source.sqlserver.cache import SchemaCache, gone
+from drift.source.sqlserver.catalog import listing_query
 from drift.source.sqlserver.connection import Connection, Server
 from drift.source.sqlserver.options import unknown_options
 from drift.source.sqlserver.source import SqlServerSource
 from drift.source.sqlserver.survey import Survey
+from drift.source.sqlserver.together import Question, asked_together
 from drift.state.ledger import Ledger
 from drift.state.naming import keep_name, record_names
 from drift.target.locate import target_name
@@ -52,6 +55,7 @@ class _Listed(NamedTuple):
     database: Database
     connection: Connection
     cache: SchemaCache
+    survey: Survey
     resolution: Resolution
 
 
@@ -76,7 +80,7 @@ def discover(
         Discovery(settings.redact),
     )
     found.warnings += map(settings.redact, unknown_options(settings.source))
-    listed = list(_list(server, ledger, settings, found, refresh=refresh))
+    listed = _list(server, ledger, settings, found, refresh=refresh)
     wanted: dict[Origin, TableSettings] = {
         (each.database.name, *table): own
         for each in listed
@@ -112,14 +116,12 @@ def discover(
 
     census = Census(run.ledger.states().values())
 
-    def add_jobs(
-        database: Database, connection: Connection, cache: SchemaCache, resolution: Resolution
-    ) -> None:
-        tables = {n: t for n in resolution.tables if (t := open_table((database.name, *n)))}
-        cache.load(tables, force={name for name, t in tables.items() if refresh or t.state.pending})
+    def add_jobs(listed: _Listed, tables: Mapping[tuple[str, str], Table]) -> None:
+        database, connection, cache, survey, resolution = listed
+        cache.load()
         cache.save_listing(is_whole_run=not (patterns or ledger.rivals))
         census.add(database, cache, resolution, tables)
-        admitted, survey = _admitted(ledger, database.name, resolution), Survey(connection)
+        admitted = _admitted(ledger, database.name, resolution)
         for name, each in tables.items():
             found_by = each.settings.patterns
             is_new = bool(found_by) and not any(name in admitted[pattern] for pattern in found_by)
@@ -133,11 +135,19 @@ def discover(
             if not entry.is_pattern and entry.near
         ]
 
-    for each in listed:
-        try:
-            add_jobs(*each)
-        except TableError as error:
-            found.fail(f"{each.database.name}.*", error)
+    opened = [
+        (
+            each,
+            {n: t for n in each.resolution.tables if (t := open_table((each.database.name, *n)))},
+        )
+        for each in listed
+    ]
+    with _surveyed(opened, refresh=refresh):
+        for each, tables in opened:
+            try:
+                add_jobs(each, tables)
+            except TableError as error:
+                found.fail(f"{each.database.name}.*", error)
     for origin, message, is_pattern in missing:
         if names[origin] in chosen:
             if not is_pattern:
@@ -156,14 +166,42 @@ def discover(
 
 def _list(
     server: Server, ledger: Ledger, settings: Settings, found: Discovery, *, refresh: bool
-) -> Iterator[_Listed]:
-    for database in settings.databases:
-        connection = Connection(server, database.name)
-        cache = SchemaCache(connection, database, ledger)
-        try:
-            yield _Listed(database, connection, cache, cache.resolve(relist=refresh))
-        except TableError as error:
-            found.fail(f"{database.name}.*", error)
+) -> list[_Listed]:
+    sources = [
+        (database, connection, SchemaCache(connection, database, ledger))
+        for database in settings.databases
+        for connection in [Connection(server, database.name)]
+    ]
+    due = (connection for _, connection, cache in sources if cache.must_list(relist=refresh))
+    listed = []
+    with asked_together([(connection, listing_query()) for connection in due]):
+        for database, connection, cache in sources:
+            try:
+                resolution = cache.resolve(relist=refresh)
+                listed.append(_Listed(database, connection, cache, Survey(connection), resolution))
+            except TableError as error:
+                found.fail(f"{database.name}.*", error)
+    return listed
+
+
+@contextmanager
+def _surveyed(
+    opened: Sequence[tuple[_Listed, Mapping[tuple[str, str], Table]]], *, refresh: bool
+) -> Iterator[None]:
+    """Ask at once for the definitions, and for what each table's reader needed the last time."""
+    questions: list[Question] = []
+    calls: list[Callable[[], object]] = []
+    for listed, tables in opened:
+        forced = {name for name, table in tables.items() if refresh or table.state.pending}
+        foreseen = listed.survey.foresee({table.state.reader for table in tables.values()})
+        queries = (*listed.cache.want(tables, force=forced), *foreseen)
+        questions += ((listed.connection, sql) for sql in queries)
+        calls += foreseen.values()
+    with asked_together(questions):
+        for call in calls:
+            with suppress(TableError):  # The survey keeps it for the tables that it concerns.
+                call()
+        yield
 
 
 def _refuse_shared(targets: Mapping[Origin, str]) -> None:

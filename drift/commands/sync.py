@@ -109,8 +109,8 @@ def _find_quiet(jobs: Sequence[Job], request: Request) -> dict[Table, SqlServerS
             can_tell = source.last and source.table.reader.is_exact
             if can_tell and may_rest(table, source, request) and (sql := source.wake_condition()):
                 sources[table], asked[source.connection][source.table.entry] = source, sql
-    quiet = {connection: idle_tables(connection, each) for connection, each in asked.items()}
-    return {table: s for table, s in sources.items() if s.table.entry in quiet[s.connection]}
+    quiet = idle_tables(asked)
+    return {table: s for table, s in sources.items() if (s.connection, s.table.entry) in quiet}
 
 
 def _rows_ahead(request: Request, job: Job) -> int:

@@ -1,5 +1,6 @@
 """Naming and finding tables through Spark."""
 
+import re
 from contextlib import suppress
 from typing import TYPE_CHECKING
 from uuid import uuid4
@@ -34,6 +35,21 @@ def table_exists(spark: "SparkSession", sql_name: str) -> bool:
         if is_missing_table(error):
             return False
         raise
+
+
+def newest_delta_version(spark: "SparkSession", sql_name: str) -> int | None:
+    """The history takes a Spark job, and the refusal of a version that is to come does not.
+
+    None if there is no table, or the platform words its refusal in another way.
+    """
+    from pyspark.errors import AnalysisException
+
+    try:
+        _ = spark.sql(f"SELECT * FROM {sql_name} VERSION AS OF {2**62}").schema
+    except AnalysisException as error:
+        if found := re.search(r"Available versions: \[\d+, (\d+)\]", str(error)):
+            return int(found[1])
+    return None
 
 
 def look_into(spark: "SparkSession", path: str) -> None:

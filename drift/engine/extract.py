@@ -1,5 +1,6 @@
 """Rows that were read once and staged, as every source hands them over."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -24,6 +25,8 @@ class Extract:
     parents: DataFrame | None = None  # the keys of the parents whose children are all here
     spared: tuple[DataFrame, ...] = ()  # keys, as text, of discarded rows: the old ones stay
     discarded: tuple[DataFrame, ...] = ()  # entries for the quarantine
+    # How many inserts, updates and deletes arrived, from a feed that sends only what did change.
+    reported: Mapping[str, int] | None = None
 
     @property
     def is_complete(self) -> bool:

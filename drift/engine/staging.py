@@ -5,22 +5,31 @@ executor to lose, and takes the quicker way of a local checkpoint.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from inspect import signature
-from typing import Protocol
+from typing import Any, NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import BinaryType, StructType
 from pyspark.storagelevel import StorageLevel
 
+from drift.engine.arrow import takes_arrow
 from drift.engine.file_systems import is_client
 from drift.engine.plain_types import FOR_PYTHON, FOR_STORAGE, from_plain, has_forms, to_plain
 
 # The most that the driver takes of one batch.
 DRIVER_ROWS, _DRIVER_VALUES, _DRIVER_ROW_BYTES = 10_000, 500_000, 16_384
+# The rows on the driver, their number, and the values of a column by its position.
+_Fetched = tuple[DataFrame, int, Callable[[int], list[int]]]
+
+
+class Staged(NamedTuple):
+    rows: DataFrame
+    size: int
+    sums: dict[str, int]
 
 
 class Scratch(Protocol):
@@ -62,21 +71,34 @@ def staging_briefly() -> Iterator[None]:
 
 
 def stage(rows: DataFrame, *, are_many: bool = False) -> tuple[DataFrame, int]:
-    staged = fixed(rows, are_many=are_many)
-    return staged, staged.count()
+    staged = stage_and_sum(rows, {}, are_many=are_many)
+    return staged.rows, staged.size
 
 
-def fixed(rows: DataFrame, *, are_many: bool = False) -> DataFrame:
-    """`are_many` spares the attempt on the driver, after which many rows are computed anew."""
+def stage_and_sum(
+    rows: DataFrame, terms: Mapping[str, str], *, are_many: bool = False, are_few: bool = False
+) -> Staged:
+    """`terms` are SQL for a row's part in each sum. On the driver, the sums take no Spark job.
+
+    `are_many` spares the attempt on the driver, after which many rows are computed anew.
+    `are_few` puts them in one partition.
+    """
     spark, scratch = rows.sparkSession, _scratch.get()
-    if (is_one_process(spark) or not scratch) and _has_checkpoints(spark):
-        return _checkpoint(rows)
     is_small = not (are_many or (scratch and scratch.is_used))
-    if is_small and (kept := _on_the_driver(rows)) is not None:
+    if (is_one_process(spark) or not scratch) and _has_checkpoints(spark):
+        rows = _checkpoint(rows)
+    elif is_small and (kept := _on_the_driver(rows, terms)):
         return kept
-    if not scratch:
-        return rows  # Nothing is written, so nothing depends on their staying the same.
-    return from_plain(scratch.keep(to_plain(rows, FOR_STORAGE)), rows.schema, FOR_STORAGE)
+    elif scratch:  # With none, nothing is written, so nothing depends on their staying the same.
+        rows = from_plain(scratch.keep(to_plain(rows, FOR_STORAGE)), rows.schema, FOR_STORAGE)
+    return summed(rows.coalesce(1) if are_few else rows, terms)
+
+
+def summed(rows: DataFrame, terms: Mapping[str, str]) -> Staged:
+    """For rows that are fixed already."""
+    sums = (f"coalesce(sum(CAST({term} AS bigint)), 0)" for term in terms.values())
+    size, *found = rows.selectExpr("count(*)", *sums).collect()[0]
+    return Staged(rows, size, dict(zip(terms, found, strict=True)))
 
 
 def computed_once(rows: DataFrame) -> DataFrame:
@@ -108,22 +130,41 @@ def _checkpoint(rows: DataFrame) -> DataFrame:
     return rows.localCheckpoint(eager=False, storageLevel=StorageLevel.MEMORY_AND_DISK)
 
 
-def _on_the_driver(rows: DataFrame) -> DataFrame | None:
+def _on_the_driver(rows: DataFrame, terms: Mapping[str, str]) -> Staged | None:
     """None if there are too many, or one is too long."""
-    spark, schema = rows.sparkSession, rows.schema
+    schema = rows.schema
     if not has_forms(schema, FOR_PYTHON):
         return None
-    plain = to_plain(rows, FOR_PYTHON)
+    parts = [f"coalesce(CAST({term} AS bigint), 0)" for term in terms.values()]
+    plain = to_plain(rows.selectExpr("*", *parts) if parts else rows, FOR_PYTHON)
     most = min(DRIVER_ROWS, _DRIVER_VALUES // len(schema))
-    if_short = f"CASE WHEN {_length(plain.schema)} <= {_DRIVER_ROW_BYTES} THEN struct(*) END"
-    values = [row[0] for row in plain.selectExpr(if_short).limit(most + 1).collect()]
+    # The cast lets every field be NULL, as Arrow wants it within a struct that is.
+    row = f"CAST(struct(*) AS {plain.schema.simpleString()})"
+    if_short = f"CASE WHEN {_length(plain.schema)} <= {_DRIVER_ROW_BYTES} THEN {row} END"
+    fetch = _through_arrow if takes_arrow(rows.sparkSession) else _through_python
+    if not (found := fetch(plain.selectExpr(if_short).limit(most + 1), plain.schema, most)):
+        return None
+    kept, size, column = found
+    sums = {name: sum(column(i)) for i, name in enumerate(terms, len(schema))}
+    # Spark would give every core of the cluster a part.
+    return Staged(from_plain(kept, schema, FOR_PYTHON).coalesce(1), size, sums)
+
+
+def _through_arrow(packed: DataFrame, schema: StructType, most: int) -> _Fetched | None:
+    table = packed.toArrow()
+    if len(table) > most or table[0].null_count:
+        return None
+    table = table.flatten().rename_columns(schema.names)
+    kept = packed.sparkSession.createDataFrame(table, schema)
+    return kept, len(table), lambda i: table[i].to_pylist()
+
+
+def _through_python(packed: DataFrame, schema: StructType, most: int) -> _Fetched | None:
+    spark, values = packed.sparkSession, [row[0] for row in packed.collect()]
     if len(values) > most or any(each is None for each in values):
         return None
-    if is_client(spark):
-        kept = spark.createDataFrame(values, plain.schema)
-    else:  # Spark would give every core of the cluster a part.
-        kept = spark.createDataFrame(spark.sparkContext.parallelize(values, 1), plain.schema)
-    return from_plain(kept, schema, FOR_PYTHON)
+    given: Any = values if is_client(spark) else spark.sparkContext.parallelize(values, 1)
+    return spark.createDataFrame(given, schema), len(values), lambda i: [v[i] for v in values]
 
 
 def _length(schema: StructType) -> str:

@@ -65,8 +65,7 @@ class TargetFacts:
     exists: bool = True
     is_free: bool = False  # it has no rows and no other writer
     gap: Gap | None = None  # what others did to it since the last write
-    can_stage: bool = False
-    can_load_directly: bool = False
+    can_load: bool = False  # in the ways that write while they read
 
 
 @dataclass(frozen=True)

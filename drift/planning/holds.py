@@ -41,10 +41,15 @@ def against_reload(
     return None
 
 
+def may_hold_removal(removed: int) -> bool:
+    """Whether so many rows could be most of a table that is not small."""
+    return removed * 2 > SMALL_TABLE
+
+
 def check_removal(removed: int, count_stored: Callable[[], int], permit: Permit) -> None:
     if removed <= permit.removal + permit.removal // 100:
         return
-    if removed * 2 > SMALL_TABLE and SMALL_TABLE < (stored := count_stored()) < removed * 2:
+    if may_hold_removal(removed) and SMALL_TABLE < (stored := count_stored()) < removed * 2:
         raise ReloadHeld(
             f"This would remove {removed:,} of the target's {stored:,} rows. Nothing was written. "
             f"{_RELEASE}",

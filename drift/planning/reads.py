@@ -185,9 +185,9 @@ def _all_rows(facts: Facts, reload: Reload | None) -> AllRows | Ask:
     way: Literal["plain", "staged", "direct"] = "plain"
     # The reload that is due after an unconfirmed load would skip a stretch of a log's history.
     is_simple = source.needs_no_checks and not facts.settings.appends
-    if is_simple and target.can_load_directly and not target.exists and source.is_large:
+    if is_simple and target.can_load and not target.exists and source.is_large:
         way = "direct"
-    if source.has_ranges and target.can_stage and (reload or not target.exists or target.is_free):
+    if source.has_ranges and target.can_load and (reload or not target.exists or target.is_free):
         if not facts.state.load and source.estimate > limit and facts.rows is None:
             return Ask("count")
         if facts.state.load or min(source.estimate, facts.rows or 0) > limit:

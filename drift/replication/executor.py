@@ -4,6 +4,7 @@ A write that a replay would get wrong is preceded by an intent, which the next r
 """
 
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
 from functools import cache
 from uuid import uuid4
 
@@ -13,6 +14,7 @@ from drift.batch.casts import align
 from drift.batch.differences import Differences, data_columns
 from drift.batch.discards import WAITING, count_rows
 from drift.batch.reshape import as_fields
+from drift.engine.extract import FEW_ROWS
 from drift.engine.failures import summarise
 from drift.errors import DriftError, TableError
 from drift.planning.narration import describe_change, describe_step
@@ -48,6 +50,10 @@ class Executor:
         """The first look counts: a later one may already include another writer's commit."""
         self._known = self._known or revision
 
+    @property
+    def counts_merges(self) -> bool:
+        return self._target.counts_merges
+
     def view(self, name: str) -> Target:
         return self._writer(name)
 
@@ -60,7 +66,7 @@ class Executor:
                 rows = prepared.mode.backfill(prepared.fill, stored, prepared.key, prepared.batch)
                 updates = staged(rows)
                 step, prepared = Apply(step.outcome(updates.written)), prepared.writing(updates)
-            self._write(step, prepared)
+            prepared = self._write(step, prepared)
             if not isinstance(step, SetProperties):
                 self._store.finish(step.outcome, self._settled(is_new=isinstance(step, Create)))
                 self._count(step, prepared)
@@ -83,13 +89,15 @@ class Executor:
     def _stored(self, prepared: Prepared) -> DataFrame:
         return self._target.read()
 
-    def _write(self, step: Write, prepared: Prepared) -> None:
+    def _write(self, step: Write, prepared: Prepared) -> Prepared:
+        """Returns the batch with the differences that the write has found, if it looked itself."""
         store, target, batch = self._store, self._target, prepared.batch
         match step:
             case Create():
                 rows = prepared.mode.first_rows(align(batch.extract.rows, step.plan.casts), batch)
                 rows, tag = as_fields(rows, step.plan.fields), store.begin_create(step.outcome)
-                target.create(rows, step.properties, batch.partition_by, tag)
+                is_long = batch.extract.count > FEW_ROWS
+                target.create(rows, step.properties, batch.partition_by, tag, is_long=is_long)
             case Alter():
                 self._begin_change(step)
                 target.alter(step.plan.changes)
@@ -104,7 +112,9 @@ class Executor:
                 target.set_properties(step.properties)
             case Apply():
                 if prepared.differences and not step.is_written:
-                    self._apply(prepared.differences, prepared, step.outcome)
+                    made = self._apply(prepared.differences, prepared, step.outcome)
+                    return prepared.writing(made)
+        return prepared
 
     def _begin_change(self, step: Alter | Rewrite) -> None:
         store, plan = self._store, step.plan
@@ -116,15 +126,18 @@ class Executor:
                 step.outcome, plan, described=describe_change(plan.changes[0])
             )
 
-    def _apply(self, differences: Differences, prepared: Prepared, outcome: Outcome) -> None:
+    def _apply(self, differences: Differences, prepared: Prepared, outcome: Outcome) -> Differences:
         is_large, number = prepared.batch.size == "large", self._store.state.appends + 1
         write = prepared.mode.write(differences, prepared.key, is_large=is_large, number=number)
         if isinstance(write, Merge):
             self._store.ledger.require_sole_use()
             columns, operations = data_columns(write.rows), differences.counts
-            self._target.merge(write.rows, on=write.on, columns=columns, operations=operations)
-        else:
-            self._target.append(write.rows, tag=self._store.begin_append(outcome))
+            made = self._target.merge(
+                write.rows, on=write.on, columns=columns, operations=operations
+            )
+            return differences if made is None else replace(differences, counts=made)
+        self._target.append(write.rows, tag=self._store.begin_append(outcome))
+        return differences
 
     def _count(self, step: Create | Alter | Rewrite | Apply, prepared: Prepared) -> None:
         result = self._result

@@ -20,8 +20,12 @@ class Preview(Executor):
 
     can_load = False
 
-    def _write(self, step: Write, prepared: Prepared) -> None:
-        pass
+    @property
+    def counts_merges(self) -> bool:
+        return False
+
+    def _write(self, step: Write, prepared: Prepared) -> Prepared:
+        return prepared
 
     def quarantine(self, changes: DataFrame, *, operations: Collection[str] | None) -> None:
         pass

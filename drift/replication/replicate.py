@@ -100,7 +100,7 @@ def _write(table: Table, mode: WriteMode, read: Read, batch: Batch) -> None:
     arrived, parts = prepare_parts(table, mode, batch)
     check_batch(table, parts)
     parts = rekeyed(table, parts, batch)
-    parts = [replace(part, prepared=part.prepared.compared()) for part in parts]
+    parts = [replace(part, prepared=part.table.compared(part.prepared)) for part in parts]
     if not read.may_remove_most:
         check_removal(parts[0].prepared, table.state.permit)
 

@@ -11,7 +11,6 @@ from typing import Any, TypeVar
 from pyspark.sql import SparkSession
 
 from drift.config import Output, TableSettings
-from drift.config.locations import is_path
 from drift.engine.staging import staging_in
 from drift.errors import TableError
 from drift.planning.facts import TargetFacts
@@ -156,9 +155,12 @@ class Table:
             is_free = writer in (None, state.writer_id) and target.read().isEmpty()
         elif found and state.revision and state.position and found.revision != state.revision:
             gap = target.interference(state.revision)
-        # In a metastore's folder, the files of a broken-off load would block the next attempt.
-        can_load_directly = self.executor.can_load and is_path(state.target)
-        return TargetFacts(bool(found), is_free, gap, self.executor.can_load, can_load_directly)
+        return TargetFacts(bool(found), is_free, gap, self.executor.can_load)
+
+    def compared(self, prepared: Prepared) -> Prepared:
+        """Only a comparison finds a key that is stored twice, as after a change of collation."""
+        is_steady = prepared.batch.extract.shape == self.state.shape and not self.state.former_key
+        return prepared.compared(may_skip=is_steady and self.executor.counts_merges)
 
     def plan(self, prepared: Prepared, outcome: Outcome) -> list[Step]:
         properties = {

@@ -14,11 +14,11 @@ from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from drift.engine.failures import summarise
-from drift.engine.sql import literal
 from drift.errors import DriftError
 from drift.state.claim import Claim, Tables, holder_name, keys_of, rivals, without
 from drift.state.failures import reaching
-from drift.state.stores import FORMAT_VERSION, Row, Store
+from drift.state.overview import FORMAT_VERSION, Overview, Row
+from drift.state.stores import Store
 
 log = logging.getLogger("drift")
 
@@ -49,6 +49,10 @@ class Lease(Store):
         self._lock, self._is_ending = threading.RLock(), threading.Event()
         self._is_held, self._attempt = False, 0
         self._lost_to: str | None = None
+        self._overview: Overview | None = None
+        self._commits = 0
+        self._seen: int | None = None  # the version when it was read, less this run's commits
+        self._ended: set[str] = set()  # the runs that this one has recorded as lapsed
 
     def take(self, tables: Tables) -> dict[str, Claim]:
         with reaching(self._place):  # The first claim creates the control table.
@@ -56,17 +60,20 @@ class Lease(Store):
 
     def _take(self, tables: Tables) -> dict[str, Claim]:
         for attempts_left in reversed(range(_ATTEMPTS)):
-            others = self._others()
+            # The look after the claim is the one that decides, so a free way needs no new one.
+            others = self._others(self.last_overview())
+            others = self._others(self.overview()) if rivals(tables, others) else others
             taken = rivals(tables, filter(self._is_live, others))
             if not (free := without(tables, taken)):
                 return taken
             # Recording a claim as lapsed is what stops its run, should that be alive.
-            lapsed = (each for each in others if rivals(free, [each]))
+            lapsed = [each.run_id for each in others if rivals(free, [each])]
             self._attempt, since = self._attempt + 1, self._now()
             claim = self._row("held", self._run_id) | {"detail": json.dumps(sorted(keys_of(free)))}
-            self._store.append([*(self._row("lapsed", each.run_id) for each in lapsed), claim])
+            self._append([*(self._row("lapsed", each) for each in lapsed), claim])
+            self._ended.update(lapsed)
             self._renewed, self._is_held = since, True
-            late = rivals(free, self._others())
+            late = rivals(free, self._others(self.overview()))
             if late and attempts_left:
                 self._commit([], "released")
                 time.sleep(random.uniform(0, _BACK_OFF_SECONDS))  # It may have stepped back too.
@@ -79,7 +86,7 @@ class Lease(Store):
         return taken | late
 
     def other_runs(self) -> set[str]:
-        return {claim.run_id for claim in self._others()}
+        return {claim.run_id for claim in self._others(self.overview())}
 
     def end_with_next_commit(self) -> None:
         self._is_ending.set()
@@ -102,6 +109,18 @@ class Lease(Store):
     def query(self, select: Callable[[str], str]) -> list[Row]:
         return self._store.query(select)
 
+    def overview(self) -> Overview:
+        """It is read again only if another run has committed: through Spark, that is slow."""
+        with self._lock:
+            version = self._store.version()
+            seen = None if version is None else version - self._commits
+            if self._overview is None or seen is None or seen != self._seen:
+                self._overview, self._seen = self._store.overview(), seen
+            return self._overview
+
+    def last_overview(self) -> Overview:
+        return self._overview or self.overview()
+
     def append(self, rows: Sequence[Mapping[str, Any]]) -> None:
         with self._lock:
             self._require_held()
@@ -109,7 +128,7 @@ class Lease(Store):
                 self._commit(rows, "released" if self._is_ending.is_set() else "held")
             else:
                 with reaching(self._place):
-                    self._store.append(rows)
+                    self._append(rows)
 
     def count_files(self) -> int:
         return self._store.count_files()
@@ -138,13 +157,7 @@ class Lease(Store):
         if self._is_held:
             if self._is_overdue:
                 self._commit([])  # As when taking it: claim first, and look second.
-            lapses = self._store.query(
-                lambda ledger: (
-                    f"SELECT message FROM {ledger} WHERE record = 'lease' AND status = 'lapsed' "
-                    f"AND run_id = {literal(self._run_id)}"
-                )
-            )
-            self._lost_to = lapses[0]["message"] if lapses else None
+            self._lost_to = self.overview().lapses.get(self._run_id)
         if self._lost_to:
             self._is_held = False
             raise LeaseLost(
@@ -155,9 +168,14 @@ class Lease(Store):
 
     def _commit(self, rows: Sequence[Mapping[str, Any]], status: str = "held") -> None:
         own = self._row(status, self._run_id)
-        self._store.append([*rows, own])
+        self._append([*rows, own])
         self._renewed = own["recorded_at"]
         self._is_held &= status == "held"
+
+    def _append(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        with self._lock:
+            self._store.append(rows)
+            self._commits += 1
 
     def _row(self, status: str, run_id: str) -> Row:
         return {
@@ -172,27 +190,16 @@ class Lease(Store):
             "message": holder_name(self._run_id),
         }
 
-    def _others(self) -> list[Claim]:
+    def _others(self, overview: Overview) -> list[Claim]:
+        """A run that was recorded as lapsed has no claim, whatever it wrote since."""
+        over = {self._run_id, *self._ended, *overview.lapses}
         return [
-            Claim(row["run_id"], row["holder"], keys, since + timedelta(seconds=row["term"]))
-            for row in self._store.query(_open_claims)
-            if row["run_id"] != self._run_id
+            Claim(row["name"], row["holder"], keys, since + timedelta(seconds=row["term"]))
+            for row in overview.leases
+            if row["name"] not in over
             for since in [row["renewed"].astimezone(UTC)]
-            for keys in [frozenset(json.loads(row["claimed"])) if row["claimed"] else None]
+            for keys in [frozenset(json.loads(row["detail"])) if row["detail"] else None]
         ]
 
     def _is_live(self, claim: Claim) -> bool:
         return claim.until is None or claim.until > self._now()
-
-
-def _open_claims(ledger: str) -> str:
-    """A run that stepped back may claim again; one that was recorded as lapsed may not."""
-    return f"""
-        SELECT * FROM (
-            SELECT run_id, max(message) AS holder, max(seconds) AS term, max(detail) AS claimed,
-                max(CASE WHEN status = 'held' THEN recorded_at END) AS renewed,
-                max(CASE WHEN status = 'released' THEN recorded_at END) AS released
-            FROM {ledger} WHERE record = 'lease' AND run_id NOT IN (
-                SELECT run_id FROM {ledger} WHERE record = 'lease' AND status = 'lapsed')
-            GROUP BY run_id, kind) AS claims
-        WHERE released IS NULL OR released < renewed"""

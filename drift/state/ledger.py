@@ -19,51 +19,39 @@ from drift.state.approvals import Approval, approval_events
 from drift.state.claim import Claim, InUse, Tables, without
 from drift.state.lease import LeaseLost
 from drift.state.model import TableState
+from drift.state.overview import CURRENT, FORMAT_VERSION, REPLACED, Row
 from drift.state.records import Record
-from drift.state.stores import FORMAT_VERSION, Row, Store
+from drift.state.stores import Store
 
-# Of these records only a table's newest counts, and compaction removes the others.
-_REPLACED = ("state", "source_schema", "source_tables", "admitted", "alerts", "compaction")
-_CURRENT = (*_REPLACED, "approval")
 _STATE, _APPROVAL = TypeAdapter(TableState), TypeAdapter(Approval)
 _POLL_SECONDS = 5.0
 _LEASES_KEPT = timedelta(days=1)
 
 
-def head(store: Store) -> tuple[int, int]:
-    """The highest number, and how many rows have one. Refuses what a newer lakedrift wrote."""
-    found = store.query(
-        lambda ledger: (
-            "SELECT max(format_version) AS v, max(sequence) AS s, "
-            f"count(CASE WHEN sequence > 0 THEN 1 END) AS n FROM {ledger}"
-        )
-    )
-    version, sequence, rows = (found[0][name] or 0 if found else 0 for name in "vsn")
-    if version > FORMAT_VERSION:
-        raise StartError(
-            f"The control table has format version {version}, and this lakedrift knows up to "
-            f"{FORMAT_VERSION}. It was left untouched. Upgrade lakedrift."
-        )
-    return sequence, rows
-
-
 class Ledger:
     def __init__(self, store: Store, *, run_id: str, read_only: bool = False) -> None:
         self._store, self._run_id, self._read_only = store, run_id, read_only
-        self.commits = 0  # of this run
+        self.commits, self.has_events = 0, False  # of this run
         self.rivals: Mapping[str, Claim] = {}  # of the tables that this run asked for in vain
         self._buffer: list[Row] = []
         self._buffer_lock, self._flush_lock = threading.Lock(), threading.Lock()
         self._parse = cache(_STATE.validate_json)
-        self._head, self._sequence = (0, 0), 0
+        self._sequence = self._runs = 0  # the latter since the last compaction
         self._current: dict[tuple[str, str], str] = {}
         self._catch_up()
 
     def _catch_up(self) -> None:
-        if (now := head(self._store)) != self._head:
-            self._head, self._sequence = now, max(self._sequence, now[0])
-            rows = self._store.query(lambda ledger: _newest(ledger, "record, source_table, detail"))
-            self._current = {(row["record"], row["source_table"]): row["detail"] for row in rows}
+        found = self._store.overview()
+        if found.format_version > FORMAT_VERSION:
+            raise StartError(
+                f"The control table has format version {found.format_version}, and this lakedrift "
+                f"knows up to {FORMAT_VERSION}. It was left untouched. Upgrade lakedrift."
+            )
+        self._sequence, self._runs = (
+            max(self._sequence, found.sequence),
+            found.runs_since_compaction,
+        )
+        self._current = dict(found.documents)
 
     def claim(self, tables: Tables, *, wait_seconds: int = 0) -> None:
         """Get sole use of those that are free, before anything is saved. Raises if none is."""
@@ -155,6 +143,10 @@ class Ledger:
         """Stored history, the oldest first, by one of the queries in `records`."""
         return sorted(map(Record.of, self._store.query(select)), key=lambda each: each.sequence)
 
+    def count_events(self) -> Mapping[str, int]:
+        """By table, and perhaps without this run's. The numbers never fall."""
+        return self._store.overview().events
+
     def unannounced(self) -> list[Record]:
         """The events since each table's last finished run: this run's, and any killed run's."""
         with self._flush_lock:
@@ -164,15 +156,8 @@ class Ledger:
         return [each for each in found if each.source_table not in self.rivals]
 
     def runs_since_compaction(self) -> int:
-        found = self._store.query(
-            lambda ledger: (
-                f"SELECT count(*) AS n FROM {ledger} WHERE record = 'run' AND sequence > "
-                f"(SELECT coalesce(max(sequence), 0) FROM {ledger} WHERE record = 'compaction')"
-            )
-        )
-        with self._buffer_lock:
-            waiting = sum(row["record"] == "run" for row in self._buffer)
-        return waiting + (int(found[0]["n"]) if found else 0)
+        """Not counting those that have gone side by side with this one."""
+        return self._runs
 
     def count_files(self) -> int:
         return self._store.count_files()
@@ -181,6 +166,7 @@ class Ledger:
         """Drop replaced states and old runs. Events and verifications stay for ever."""
         self.save_document("compaction", "", json.dumps({"run": self._run_id}))
         self.flush()
+        self._runs = 0
         # However old, these tell a table's last success and reload, and what was announced.
         needed = {
             each.run_id
@@ -190,14 +176,15 @@ class Ledger:
         }
         # In this order: a run that is not yet among the others numbers its rows above the
         # boundary, and one that no longer is has committed them all.
-        boundary, others = head(self._store)[0], self._store.other_runs()
-        current = self._store.query(lambda ledger: _newest(ledger, "sequence"))
+        (highest,) = self._store.query(lambda ledger: f"SELECT max(sequence) AS n FROM {ledger}")
+        boundary, others = highest["n"], self._store.other_runs()
+        current = self._store.query(_current_numbers)
         numbers = ", ".join(str(row["sequence"]) for row in current)
         runs_since = literal(keep_runs_since.isoformat())
         leases_since = literal((datetime.now(UTC) - _LEASES_KEPT).isoformat())
         self._store.compact(
             delete_where=f"""sequence <= {boundary}{_not_of(others)} AND (
-                (record IN {_REPLACED} AND sequence NOT IN ({numbers}))
+                (record IN {REPLACED} AND sequence NOT IN ({numbers}))
                 OR (record IN ('run', 'table_run', 'lease')
                     AND recorded_at < {runs_since}{_not_of(needed)})
                 OR (record = 'lease' AND status <> 'lapsed'
@@ -214,6 +201,8 @@ class Ledger:
     def _add(self, rows: Iterable[Row]) -> None:
         with self._buffer_lock:
             for row in rows:
+                self._runs += row["record"] == "run"
+                self.has_events |= row["record"] == "event"
                 # By the clock, which orders the rows of runs that go side by side.
                 self._sequence = max(self._sequence + 1, time.time_ns() // 1000)
                 stamp = {"format_version": FORMAT_VERSION, "sequence": self._sequence}
@@ -227,9 +216,9 @@ def _event_rows(table: str, events: Iterable[SchemaEvent]) -> list[Row]:
     return [{"record": "event", "source_table": table, **each} for each in values]
 
 
-def _newest(ledger: str, columns: str) -> str:
-    current = records.newest(ledger, f"record IN {_CURRENT}", "record")
-    return f"SELECT {columns} FROM ({current}) AS c"
+def _current_numbers(ledger: str) -> str:
+    current = records.newest(ledger, f"record IN {CURRENT}", "record")
+    return f"SELECT sequence FROM ({current}) AS c"
 
 
 def _not_of(runs: Iterable[str]) -> str:

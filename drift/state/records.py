@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from drift.engine.sql import literal
 from drift.schema.events import SchemaEvent
-from drift.state.stores import Row
+from drift.state.overview import Row
 
 SUCCEEDED = ("ok", "unchanged")
 # The fields of a SchemaEvent, in their order.

@@ -6,19 +6,19 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from drift.engine.catalogs import delta_name, table_exists
+from drift.engine.arrow import takes_arrow
+from drift.engine.catalogs import delta_name, newest_delta_version, table_exists
 from drift.engine.failures import full_text
 from drift.engine.namespaces import create_namespace, create_table
 from drift.engine.sql import as_view, literal
 from drift.state.claim import Claim, Tables
+from drift.state.overview import Overview, Row, select_overview
 
 if TYPE_CHECKING:
+    import pyarrow as pa
     from deltalake import DeltaTable
     from pyspark.sql import SparkSession
 
-Row = dict[str, Any]
-
-FORMAT_VERSION = 2
 COLUMNS = {
     "format_version": "int",
     "sequence": "bigint",
@@ -51,6 +51,18 @@ class Store:
         """Run the SQL that `select` writes for the table's name; no rows if there is no table."""
         return []
 
+    def overview(self) -> Overview:
+        """It has every row that other runs have committed, and may lack this run's."""
+        return Overview.of(self.query(select_overview))
+
+    def last_overview(self) -> Overview:
+        """For what need not be exact: it may be as old as the last `overview`."""
+        return self.overview()
+
+    def version(self) -> int | None:
+        """A number that each commit raises, and an `append` by exactly one. None if not known."""
+        return None
+
     def append(self, rows: Sequence[Mapping[str, Any]]) -> None: ...
 
     def count_files(self) -> int:
@@ -72,6 +84,19 @@ class Store:
     def other_runs(self) -> set[str]:
         """The ids of the runs that have a claim, and so may have rows on their way."""
         return set()
+
+
+def _as_arrow(rows: Sequence[Mapping[str, Any]]) -> "pa.Table":
+    import pyarrow as pa
+
+    types = {
+        "int": pa.int32(),
+        "bigint": pa.int64(),
+        "double": pa.float64(),
+        "string": pa.string(),
+        "timestamp": pa.timestamp("us", tz="UTC"),
+    }
+    return pa.Table.from_pylist(rows, pa.schema([(n, types[t]) for n, t in COLUMNS.items()]))
 
 
 class DirectStore(Store):
@@ -101,18 +126,12 @@ class DirectStore(Store):
         return [dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True)]
 
     def append(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        import pyarrow as pa
         from deltalake import write_deltalake
 
-        types = {
-            "int": pa.int32(),
-            "bigint": pa.int64(),
-            "double": pa.float64(),
-            "string": pa.string(),
-            "timestamp": pa.timestamp("us", tz="UTC"),
-        }
-        schema = pa.schema([(name, types[type_]) for name, type_ in COLUMNS.items()])
-        write_deltalake(self.path, pa.Table.from_pylist(rows, schema), mode="append")
+        write_deltalake(self.path, _as_arrow(rows), mode="append")
+
+    def version(self) -> int | None:
+        return table.version() if (table := self._open()) else None
 
     def count_files(self) -> int:
         return len(table.file_uris()) if (table := self._open()) else 0
@@ -160,10 +179,14 @@ class SparkStore(Store):
         return [row.asDict() for row in self._spark.sql(select(self._name)).collect()]
 
     def append(self, rows: Sequence[Mapping[str, Any]]) -> None:
-        values = [tuple(row.get(name) for name in COLUMNS) for row in rows]
+        values: Any = [tuple(row.get(name) for name in COLUMNS) for row in rows]
+        values = _as_arrow(rows) if takes_arrow(self._spark) else values
         with as_view(self._spark.createDataFrame(values, _SCHEMA).coalesce(1)) as view:
             if self._exists() or not self._create(view):
                 self._spark.sql(f"INSERT INTO {self._name} SELECT * FROM {view}")
+
+    def version(self) -> int | None:
+        return newest_delta_version(self._spark, self._name)
 
     def _create(self, view: str) -> bool:
         """False if a rival run was first."""
@@ -215,6 +238,14 @@ class IcebergStore(SparkStore):
             # Catalogs cache a table for half a minute, which would hide a rival's claim.
             self._spark.sql(f"REFRESH TABLE {self._name}")
         return exists
+
+    def version(self) -> int | None:
+        if not self._exists():
+            return None
+        entries = self._spark.table(f"{self._name}.metadata_log_entries")
+        numbers = entries.select("latest_sequence_number").collect()
+        # Format version 1 numbers no commit.
+        return max(number or 0 for (number,) in numbers) or None
 
     def _create_from(self, view: str) -> None:
         # In two steps, since some catalogs refuse a staged create.

@@ -81,10 +81,20 @@ class Writer(Target, Protocol):
     Every write is one commit, unless it says otherwise. A refusal is a TableError.
     """
 
+    @property
+    def counts_merges(self) -> bool:
+        """Whether `merge` can tell what upserts have done."""
+
     def create(
-        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str], tag: str
+        self,
+        rows: DataFrame,
+        properties: Mapping[str, str],
+        partition_by: Sequence[str],
+        tag: str,
+        *,
+        is_long: bool = False,
     ) -> None:
-        """Fail if the table exists."""
+        """Fail if the table exists. A kill may leave it with its properties, and empty."""
 
     def set_properties(self, properties: Mapping[str, str]) -> None: ...
 
@@ -105,12 +115,15 @@ class Writer(Target, Protocol):
         on: Callable[[str, str], str],
         columns: Sequence[str],
         operations: Collection[str],
-    ) -> None:
+    ) -> dict[str, int] | None:
         """Apply each row's `_drift_op`; `operations` are those that occur.
 
         `on` writes the match for two aliases. An insert never matches, and leaves all but
         `columns` NULL. An update sets `columns` and clears `_drift_deleted_at` if that is among
         the table's fields. A mark sets it alone. A delete or purge removes every match.
+
+        An upsert is an insert, an update, or nothing if the stored row equals it. Where upserts
+        are among the operations, returns how often each of those that changed a row did so.
         """
 
     def append(self, rows: DataFrame, *, tag: str) -> None:

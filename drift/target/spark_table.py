@@ -29,6 +29,11 @@ _VERSION_GONE = (
     *("Cannot find matching snapshot", "Cannot find snapshot"),
 )
 _SIGNS = {"delta": "_delta_log/*.json", "iceberg": "metadata/*.metadata.json"}
+_MERGE_COUNTS = {
+    "insert": "num_inserted_rows",
+    "update": "num_updated_rows",
+    "delete": "num_deleted_rows",
+}
 _Described = TypeVar("_Described", bound=Description)
 
 
@@ -39,7 +44,7 @@ class SparkTable(Writer, Generic[_Described]):
         self._spark, self.name, self._folder = spark, name, shared_folder(spark, name)
         self._schema_location = schema_location
         self._seen: _Described | None = None  # until the next write
-        self._merges = 0  # since `after_writes`
+        self._merges = self._appends = 0  # that are known to have committed, since `after_writes`
 
     @property
     @abstractmethod
@@ -58,7 +63,12 @@ class SparkTable(Writer, Generic[_Described]):
 
     @abstractmethod
     def _create(
-        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str], tag: str
+        self,
+        rows: DataFrame,
+        properties: Mapping[str, str],
+        partition_by: Sequence[str],
+        tag: str,
+        is_long: bool,
     ) -> None: ...
 
     @abstractmethod
@@ -131,8 +141,16 @@ class SparkTable(Writer, Generic[_Described]):
         return self._between(since, now.revision if now else None, own_merges=0)
 
     def after_writes(self, since: Revision | None) -> tuple[Revision | None, Gap | None]:
-        now, merges, self._merges = self.revision(), self._merges, 0
+        merges, commits = self._merges, self._merges + self._appends
+        self._merges = self._appends = 0
+        if since and (now := self._if_only_ours(since, commits)):
+            return now, None
+        now = self.revision()
         return now, self._between(since, now, own_merges=merges) if since else None
+
+    def _if_only_ours(self, since: Revision, commits: int) -> Revision | None:
+        """The revision now, if it is cheap to tell that just so many commits have followed."""
+        return None
 
     def _between(self, since: Revision, now: Revision | None, *, own_merges: int) -> Gap | None:
         if now is None:
@@ -158,13 +176,15 @@ class SparkTable(Writer, Generic[_Described]):
 
     def append(self, rows: DataFrame, *, tag: str) -> None:
         schema = self._schema_with(rows.columns)
-        given = {name.lower(): F.col(quote(name)) for name in rows.columns}
-        values = [
-            given.get(field.name.lower(), F.lit(None).cast(field.dataType)).alias(field.name)
-            for field in schema
-        ]
+        given = {name.lower() for name in rows.columns}
+        lacking = {
+            f.name: F.lit(None).cast(f.dataType) for f in schema if f.name.lower() not in given
+        }
+        rows = rows.withColumns(lacking) if lacking else rows
+        values = [f"{name} AS {name}" for name in map(quote, schema.names)]
         with self._writing():
-            self._append(rows.select(*values), tag)
+            self._append(rows.selectExpr(*values), tag)
+        self._appends += 1
 
     def merge(
         self,
@@ -173,17 +193,27 @@ class SparkTable(Writer, Generic[_Described]):
         on: Callable[[str, str], str],
         columns: Sequence[str],
         operations: Collection[str],
-    ) -> None:
+    ) -> dict[str, int] | None:
         if not operations:
-            return
+            return None
         if set(operations) == {"insert"}:
             inserts = differences.where(f"{OP} = 'insert'")
             self.append(inserts.select(*map(quote, columns)), tag="insert")
-            return
+            return None
         stored = self._schema_with(columns).names
         with self._writing(), as_view(differences) as view:
-            self._spark.sql(statements.merge(self._table, view, on, stored, columns, operations))
-        self._merges += 1
+            statement = statements.merge(self._table, view, on, stored, columns, operations)
+            told = next((row.asDict() for row in self._spark.sql(statement).collect()), {})
+        counts = {op: told[name] for op, name in _MERGE_COUNTS.items() if name in told}
+        # Delta may commit nothing if no row changes. Iceberg tells nothing, and always commits.
+        self._merges += any(counts.values()) or not counts
+        if "upsert" not in operations or not (counts := counts or self._last_merge()):
+            return None
+        return {op: number for op, number in counts.items() if number}
+
+    def _last_merge(self) -> dict[str, int]:
+        """Its counts by operation, where the statement's result has none."""
+        return {}
 
     def discard(self) -> None:
         with self._writing():
@@ -215,7 +245,13 @@ class SparkTable(Writer, Generic[_Described]):
         check_namespace(self._spark, self.name, self._schema_location)
 
     def create(
-        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str], tag: str
+        self,
+        rows: DataFrame,
+        properties: Mapping[str, str],
+        partition_by: Sequence[str],
+        tag: str,
+        *,
+        is_long: bool = False,
     ) -> None:
         if self.describe():
             raise self._refusal("the table exists already", "Run the sync again.")
@@ -224,7 +260,7 @@ class SparkTable(Writer, Generic[_Described]):
         properties = {**self._defaults(rows, partition_by, tag), **properties}
         create_namespace(self._spark, self.name, self._schema_location)
         with self._writing():
-            self._create(as_stored(rows, comments_of(rows)), properties, partition_by, tag)
+            self._create(as_stored(rows, comments_of(rows)), properties, partition_by, tag, is_long)
 
     def _creator(
         self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str]
@@ -294,9 +330,12 @@ def as_stored(rows: DataFrame, comments: Mapping[str, str]) -> DataFrame:
     A JDBC frame's metadata would become length limits, and a Delta frame's would carry the
     physical names of other columns. An expression inherits none of it.
     """
-    columns = []
-    for name in rows.columns:
-        value = F.when(F.lit(True), F.col(quote(name)))
-        comment = {"metadata": {"comment": comments[name]}} if name in comments else {}
-        columns.append(value.alias(name, **comment))
-    return rows.select(*columns)
+    rows = rows.selectExpr(
+        *(f"CASE WHEN true THEN {n} END AS {n}" for n in map(quote, rows.columns))
+    )
+    noted = {
+        name: F.col(quote(name)).alias(name, metadata={"comment": comments[name]})
+        for name in rows.columns
+        if name in comments
+    }
+    return rows.select(*(noted.get(name, quote(name)) for name in rows.columns)) if noted else rows

@@ -69,19 +69,23 @@ def merge(
     clauses = []
     if "delete" in operations or "purge" in operations:
         clauses.append(f"WHEN MATCHED AND {operation} IN ('delete', 'purge') THEN DELETE")
+    changed = {n: value for n, value in values.items() if n.lower() in given or n == DELETED_AT}
+    assignments = ", ".join(f"{old}.{quote(name)} = {value}" for name, value in changed.items())
+    if "upsert" in operations:
+        # As two structs: a chain of hundreds of comparisons is slow to plan.
+        names = [quote(name) for name in changed if name != DELETED_AT]
+        rows = (f"struct({', '.join(f'{side}.{name}' for name in names)})" for side in (old, new))
+        is_live = f" AND {old}.{DELETED_AT} IS NULL" if DELETED_AT in changed else ""
+        differs = f"{operation} = 'upsert' AND NOT ({' <=> '.join(rows)}{is_live})"
+        clauses.append(f"WHEN MATCHED AND {differs} THEN UPDATE SET {assignments}")
     if "update" in operations:
-        assignments = ", ".join(
-            f"{old}.{quote(name)} = {value}"
-            for name, value in values.items()
-            if name.lower() in given or name == DELETED_AT
-        )
         clauses.append(f"WHEN MATCHED AND {operation} = 'update' THEN UPDATE SET {assignments}")
     if "mark" in operations:
         assignment = f"{old}.{DELETED_AT} = current_timestamp()"
         clauses.append(f"WHEN MATCHED AND {operation} = 'mark' THEN UPDATE SET {assignment}")
-    if "insert" in operations:
+    if "insert" in operations or "upsert" in operations:
         clauses.append(
-            f"WHEN NOT MATCHED AND {operation} = 'insert' THEN "
+            f"WHEN NOT MATCHED AND {operation} IN ('insert', 'upsert') THEN "
             f"INSERT ({', '.join(map(quote, values))}) VALUES ({', '.join(values.values())})"
         )
     return (

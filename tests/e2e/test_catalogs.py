@@ -4,6 +4,7 @@ import pytest
 
 import drift
 from tests.e2e.processes import settings_for
+from tests.support.kills import Fate, killing, points
 from tests.support.story import BOTH, new_database
 
 
@@ -98,6 +99,90 @@ def test_an_idle_run_notices_what_others_did_in_the_catalog_with_no_spark_job(
     spark.sql(f"ALTER TABLE {targets['spared']} SET TBLPROPERTIES ('team' = 'sales')")
     assert sync()[0] == ["unchanged"] * 6
     assert sync() == (["unchanged"] * 6, jobs_of_one)
+
+
+@pytest.mark.parametrize(
+    "fmt",
+    [pytest.param("delta", marks=pytest.mark.slow), pytest.param("iceberg", marks=pytest.mark.ci)],
+)
+def test_an_idle_run_takes_few_spark_jobs_however_many_databases_it_has(
+    fmt, spark, sqlserver, sqlite_catalog
+):
+    databases = [new_database(sqlserver, cdc=False) for _ in range(3)]
+    catalog = {"delta": "spark_catalog", "iceberg": sqlite_catalog}[fmt]
+    schema, alerts = f"s_{databases[0]}", []
+    for database in databases:
+        sqlserver.run(
+            database,
+            "CREATE TABLE dbo.T (id int PRIMARY KEY)",
+            "ALTER TABLE dbo.T ENABLE CHANGE_TRACKING",
+        )
+
+    def sync(names):
+        settings = settings_for(
+            sqlserver, names, {"format": fmt, "catalog": catalog, "schema": schema}
+        )
+        settings["state"] = {"table": f"{catalog}.{schema}.control"}
+        before = jobs_so_far(spark)
+        results = drift.sync(settings, spark=spark, on_event=alerts.append).tables
+        return [each.status for each in results], jobs_so_far(spark) - before
+
+    assert sync(databases)[0] == ["ok"] * 3
+    sync(databases)
+    # Every tenth commit to a Delta table takes jobs for a checkpoint.
+    of_three, of_one = (min(sync(names) for _ in range(2)) for names in (databases, databases[:1]))
+
+    assert of_three == (["unchanged"] * 3, of_one[1])
+    assert (of_one[1] <= 15, alerts) == (True, [])
+    assert sorted(sync([*databases, "Absent"])[0]) == ["failed", *["unchanged"] * 3]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fmt", BOTH)
+def test_a_large_first_load_into_a_catalog_is_read_once_and_survives_being_broken_off(
+    fmt, spark, sqlserver, sqlite_catalog, tmp_path, monkeypatch
+):
+    for module in ("source.sqlserver.source", "replication.executor"):
+        monkeypatch.setattr(f"drift.{module}.FEW_ROWS", 0)
+    database = new_database(sqlserver, cdc=False)
+    catalog = {"delta": "spark_catalog", "iceberg": sqlite_catalog}[fmt]
+    output = {"format": fmt, "catalog": catalog, "schema": f"s_{database}"}
+    settings = settings_for(sqlserver, [database], output)
+    settings["state"] = {"path": str(tmp_path / "state")}
+
+    def create(name):
+        sqlserver.run(
+            database,
+            f"CREATE TABLE dbo.{name} (id int PRIMARY KEY)",
+            f"INSERT INTO dbo.{name} SELECT value FROM GENERATE_SERIES(1, 5000)",
+            f"ALTER TABLE dbo.{name} ENABLE CHANGE_TRACKING",
+        )
+
+    def sync(name):
+        (result,) = drift.sync(settings, spark=spark, tables=f"dbo.{name}").tables
+        assert (result.error, result.rows_written) == (None, 5000)
+        assert tuple(spark.table(result.target).selectExpr("count(*)", "sum(id)").first()) == (
+            5000,
+            12_502_500,
+        )
+        return result
+
+    create("Cut")
+    sqlserver.sandbox.cut_connection(r"AS c0.*\[Cut\]", after_rows=2500)
+    with monkeypatch.context() as patched:
+        staging = "drift.source.sqlserver.table.stage_and_sum"
+        patched.setattr(staging, lambda *_, **how: pytest.fail("staged"))
+        assert sync("Cut").table_created
+
+    create("Killed")
+    with killing({f"{database}.dbo.Killed": (fate := Fate())}):
+        sync("Killed")
+    for number, point in enumerate(points(fate.trace)):
+        create(name := f"Killed{number}")
+        with killing({f"{database}.dbo.{name}": Fate(point)}):
+            assert not drift.sync(settings, spark=spark, tables=f"dbo.{name}").ok
+        (result,) = drift.sync(settings, spark=spark, tables=f"dbo.{name}").tables
+        assert (result.error, spark.table(result.target).count()) == (None, 5000)
 
 
 def jobs_so_far(spark):

@@ -10,7 +10,7 @@ import drift
 from drift.config import Output
 from drift.engine import staging
 from drift.engine.confs import exact_values, temporary_conf
-from drift.engine.staging import fixed, staging_briefly, staging_in
+from drift.engine.staging import stage, staging_briefly, staging_in
 from drift.target.scratch import open_scratch
 from tests.support import lake
 from tests.support.catalogs import CATALOGS
@@ -45,6 +45,10 @@ WAYS = [
     "iceberg",
     pytest.param("delta", marks=pytest.mark.slow),
 ]
+
+
+def fixed(rows, **how):
+    return stage(rows, **how)[0]
 
 
 @pytest.fixture(autouse=True)

@@ -8,7 +8,8 @@ import pytest
 import drift
 from drift.errors import StartError
 from drift.state.ledger import Ledger
-from drift.state.stores import COLUMNS, FORMAT_VERSION, LocalStore
+from drift.state.overview import FORMAT_VERSION
+from drift.state.stores import COLUMNS, LocalStore
 from tests.formats.archive import folder_in, unpack
 from tests.formats.source import change, loaded_source, settings_of, tables
 from tests.support.story import BOTH, kinds

@@ -28,7 +28,7 @@ def facts(*, state=None, now=None, source=None, target=None, settings=None, ask=
         TableState("lake/t") if state == "new" else replace(STATE, **state or {}),
         TableSettings(**settings or {}),
         replace(SourceFacts(progress, SHAPE, "why"), **source or {}),
-        TargetFacts(**{"can_stage": True, "can_load_directly": True} | (target or {})),
+        TargetFacts(**{"can_load": True} | (target or {})),
         Request(**{ask: True} if ask else {}),
         **{"rows": 10} | more,
     )
@@ -215,7 +215,7 @@ CASES = {
             "state": "new",
             "source": HUGE,
             "rows": None,
-            "target": {"exists": False, "can_stage": False, "can_load_directly": False},
+            "target": {"exists": False, "can_load": False},
         },
         "all rows, plain",
     ),

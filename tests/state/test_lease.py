@@ -72,6 +72,26 @@ def test_a_run_costs_one_more_commit_and_keeps_others_out(place):
     place.taken("second")
 
 
+def test_the_table_is_read_again_only_after_another_run_has_committed(place):
+    class Counting(LocalStore):
+        reads = 0
+
+        def query(self, select):
+            self.reads += 1
+            return super().query(select)
+
+    save(place.store, "A")
+    lease = place.taken("first", store=(store := Counting(place.store.path)))
+    save(lease, "B")
+    save(lease, "C")
+    assert store.reads == 1
+
+    save(place.store, "D")
+    assert ("state", "D") in lease.overview().documents
+    save(lease, "E")
+    assert store.reads == 2
+
+
 def test_every_commit_renews_it(place):
     first = place.taken("first")
     for table in "ABC":

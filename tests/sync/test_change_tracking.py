@@ -34,6 +34,37 @@ def test_a_key_that_ignores_case_and_trailing_spaces_stays_one_row(t):
     assert t.rows() == []
 
 
+@story(where="n > 0", cases={"tracking": ("change_tracking",), "cdc": ("cdc",)})
+def test_only_rows_that_change_the_target_are_counted(t, tracking):
+    t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2), (3, 0), (4, 0)", tracking=tracking)
+    yield
+    t.sql("UPDATE {t} SET n = 5 WHERE id = 1", "UPDATE {t} SET n = 1 WHERE id = 1")
+    t.sql("UPDATE {t} SET n = -1 WHERE id = 3")
+    result = fine((yield))
+    assert (result.status, result.rows_written, result.rows_deleted) == ("unchanged", 0, 0)
+
+    t.sql("UPDATE {t} SET n = 0 WHERE id = 2", "UPDATE {t} SET n = 4 WHERE id = 4")
+    t.sql("DELETE FROM {t} WHERE id = 3")
+    result = fine((yield))
+    assert (result.status, result.rows_written, result.rows_deleted) == ("ok", 1, 1)
+    assert t.rows() == [(1, 1), (4, 4)]
+
+
+@story(database={})
+def test_inserts_that_are_sent_twice_rewrite_no_file(t):
+    t.create("id int PRIMARY KEY", "(1)")
+    yield
+    t.sql("INSERT INTO {t} VALUES (2)")
+    read = rf"AS c0.*CHANGES \[dbo\].\[{t.name}\]"
+    t.box.before_query(read, lambda: t.sql("INSERT INTO {t} VALUES (3)"))
+    assert fine((yield)).rows_written == 2
+    files = t.files()
+    t.sql("INSERT INTO {t} VALUES (4)")
+    result = fine((yield))
+    assert (result.rows_read, result.rows_written) == (2, 1)
+    assert set(files) < set(t.files())
+
+
 @story()
 def test_a_key_that_minds_case_keeps_both_spellings(t):
     t.create("id varchar(9) COLLATE Latin1_General_CS_AS PRIMARY KEY", "('a')")

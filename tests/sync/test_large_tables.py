@@ -22,7 +22,8 @@ def every_table_is_large(monkeypatch):
 
 @pytest.mark.parametrize("fmt", ["delta", "iceberg"])
 def test_a_first_load_is_not_staged_and_survives_a_cut_connection(table, monkeypatch, fmt):
-    monkeypatch.setattr("drift.source.sqlserver.table.stage", lambda rows: pytest.fail("staged"))
+    staging = "drift.source.sqlserver.table.stage_and_sum"
+    monkeypatch.setattr(staging, lambda *_, **how: pytest.fail("staged"))
     t = table(fmt, "Direct")
     t.create("id int PRIMARY KEY, n int")
     t.sql("INSERT INTO {t} SELECT value, 7 FROM GENERATE_SERIES(1, 5000)")

@@ -50,7 +50,7 @@ class Table:
     def merge(self, columns, *rows, key="id"):
         """Each row ends with its operation."""
         frame = self.frame(f"{columns}, _drift_op string", *rows)
-        self.target.merge(
+        return self.target.merge(
             frame,
             on=lambda left, right: f"{left}.{quote(key)} <=> {right}.{quote(key)}",
             columns=frame.columns[:-1],

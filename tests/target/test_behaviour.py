@@ -71,6 +71,40 @@ def test_create_append_and_merge_write_their_rows_and_count_as_our_own(make, for
     assert gap is None or not gap.certain
 
 
+@everywhere
+def test_a_merge_of_upserts_counts_only_the_rows_that_it_changes(make, format, catalog):
+    table = make(format, catalog=catalog)
+    rows = ("1, 'a', NULL", "2, NULL, NULL", "3, 'c', NULL", "4, 'd', '2020-01-01'", "5, 'e', NULL")
+    first = table.create("id int, name string, _drift_deleted_at timestamp", *rows)
+
+    counts = table.merge(
+        "id int, name string",
+        *("1, 'a', 'upsert'", "2, NULL, 'upsert'", "3, NULL, 'upsert'", "4, 'd', 'upsert'"),
+        *("5, NULL, 'delete'", "6, 'f', 'upsert'", "7, NULL, 'delete'"),
+    )
+
+    assert counts == {"insert": 1, "update": 2, "delete": 1}
+    assert table.rows() == [
+        (1, "a", None),
+        (2, None, None),
+        (3, None, None),
+        (4, "d", None),
+        (6, "f", None),
+    ]
+    assert table.target.after_writes(first) == (table.revision, None)
+
+
+@everywhere
+def test_a_merge_that_changes_nothing_excuses_no_other_writer(make, format, catalog):
+    table = make(format, catalog=catalog, features=["deletion_vectors"])
+    first = table.create("id int, n int", "1, 1", "2, 2")
+    table.sql("MERGE INTO {t} t USING (SELECT 2 AS id) s ON t.id = s.id WHEN MATCHED THEN DELETE")
+
+    assert table.merge("id int, n int", "1, 1, 'upsert'") == {}
+
+    assert not table.target.after_writes(first)[1].certain
+
+
 @both
 def test_changes_in_place_rewrite_no_file(make, format):
     table = make(format, features=["column_mapping"])

@@ -72,6 +72,10 @@ class WriteMode(ABC):
         are_few = (self._is_small(batch) or meets_own_keys) and extract.count <= FEW_ROWS
         return staged(self.compare(batch, stored, key), are_few=are_few)
 
+    def unchecked(self, batch: Batch, key: Key) -> Differences | None:
+        """The same with no look at the target, where the write can pass over equal rows itself."""
+        return None
+
     def compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
         """The rows that differ in any column that the batch has. `verify` reports these."""
         found = self._compare(batch, stored, key)

@@ -5,8 +5,9 @@ from pyspark.sql import DataFrame
 from drift.batch.differences import Differences, by_key, by_value, data_columns, live
 from drift.batch.keys import Key, span_of
 from drift.batch.screening import disputed
-from drift.engine.extract import FEW_ROWS, Extract
+from drift.engine.extract import FEW_ROWS, Extract, without_deletes
 from drift.planning.facts import Facts
+from drift.planning.holds import may_hold_removal
 from drift.replication.modes.base import Merge, WriteMode, within_reach
 from drift.schema.columns import DELETED_AT, Field, Shape
 from drift.source.protocol import Batch
@@ -29,6 +30,26 @@ class Mirror(WriteMode):
 
     def replaces_all(self, shape: Shape) -> bool:
         return not shape.key
+
+    def unchecked(self, batch: Batch, key: Key) -> Differences | None:
+        extract, on_delete = batch.extract, self.settings.on_delete
+        reported = extract.reported
+        if not (key.names and reported) or extract.spared or extract.parents is not None:
+            return None
+        deletes = 0 if on_delete == "ignore" else reported["delete"]
+        # Inserts alone are compared and appended: a merge would rewrite files for any that are
+        # sent twice, which stops streaming readers.
+        if not (reported["update"] or deletes):
+            return None
+        # A merge counts a mark as an update, and a hold must know what it would really remove.
+        if (deletes and on_delete == "mark") or may_hold_removal(deletes):
+            return None
+        return Differences.unchecked(
+            extract.rows if deletes else without_deletes(extract.rows),
+            upserts=reported["insert"] + reported["update"],
+            deletes=deletes,
+            weigh=batch.size == "large",
+        )
 
     def _compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
         extract, rows, is_whole = batch.extract, batch.extract.rows, True

@@ -9,7 +9,13 @@ from pydantic import TypeAdapter
 from drift.config import Database, Resolution
 from drift.config.names import Table, unambiguous
 from drift.errors import TableError
-from drift.source.sqlserver.catalog import Definition, Entry, define, list_tables
+from drift.source.sqlserver.catalog import (
+    Definition,
+    Entry,
+    define,
+    definition_queries,
+    list_tables,
+)
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.tsql import bracket
 from drift.state.ledger import Ledger
@@ -31,32 +37,33 @@ class SchemaCache:
         self._definitions: dict[Table, Definition] = {}
         self._peeked: dict[Table, Definition] = {}
         self._fresh: set[Table] = set()
-        self._is_due = self._is_listed = False
+        self._outdated: list[Table] = []
+        self._is_listed, self._now = False, datetime.now(UTC)
+        stored = ledger.document("source_tables", settings.name)
+        self._stored = _LISTING.validate_json(stored) if stored else None
+        self._is_due = self._stored is None or settings.refresh_due(
+            self._stored.refreshed or datetime(2000, 1, 1, tzinfo=UTC), self._now
+        )
+
+    def must_list(self, *, relist: bool) -> bool:
+        return relist or self._is_due or self._settings.schema_refresh_mode == "table_changed"
 
     def resolve(self, *, relist: bool) -> Resolution:
         """The tables that the settings select. A name that the cache lacks is looked up."""
-        settings, now = self._settings, datetime.now(UTC)
-        mode = settings.schema_refresh_mode
-        stored = self._ledger.document("source_tables", settings.name)
-        listing = _LISTING.validate_json(stored) if stored else None
-        refreshed = listing.refreshed if listing else None
-        self._is_due = listing is None or settings.refresh_due(
-            refreshed or datetime(2000, 1, 1, tzinfo=UTC), now
-        )
-        if listing and not (relist or self._is_due or mode == "table_changed"):
-            resolution = self._resolve(listing.entries)
+        if self._stored and not self.must_list(relist=relist):
+            resolution = self._resolve(self._stored.entries)
             if not resolution.unmatched:
                 return resolution
         entries = tuple(list_tables(self._connection))
         self._is_listed = True
+        refreshed = self._stored.refreshed if self._stored else None
         if self._is_due:
-            refreshed = now if mode[0].isdigit() else None
+            refreshed = self._now if self._settings.schema_refresh_mode[0].isdigit() else None
         self._listing = _Listing(entries, refreshed)
         return self._resolve(entries)
 
-    def load(self, tables: Iterable[Table], *, force: Collection[Table]) -> None:
-        """Have a definition for each table that still exists."""
-        outdated = []
+    def want(self, tables: Iterable[Table], *, force: Collection[Table]) -> list[str]:
+        """Take what the cache has of these tables. Returns the queries that `load` is sure of."""
         for table in tables:
             stored = self._ledger.document("source_schema", self._name(table))
             cached = _DEFINITION.validate_json(stored) if stored else None
@@ -68,12 +75,17 @@ class SchemaCache:
             if cached and not (self._is_due or table in force):
                 self._definitions[table] = cached
             else:
-                outdated.append(table)
+                self._outdated.append(table)
+        entries = [self._entries[table] for table in self._outdated]
+        return definition_queries(entries) if self._is_listed else []
+
+    def load(self) -> None:
+        """Have a definition for each wanted table that still exists."""
         if self._is_listed:
-            self._keep(self._entries[table] for table in outdated)
-        elif len(outdated) == 1:
-            self._keep(list_tables(self._connection, outdated[0]))
-        elif wanted := set(outdated):
+            self._keep(self._entries[table] for table in self._outdated)
+        elif len(self._outdated) == 1:
+            self._keep(list_tables(self._connection, self._outdated[0]))
+        elif wanted := set(self._outdated):
             entries = list_tables(self._connection)
             self._keep(entry for entry in entries if (entry.schema, entry.name) in wanted)
 

@@ -62,9 +62,9 @@ def column_list(columns: Iterable[SourceColumn]) -> str:
     return ", ".join(bracket(column.name) for column in columns)
 
 
-def list_tables(connection: Connection, only: tuple[str, str] | None = None) -> list[Entry]:
+def listing_query(only: tuple[str, str] | None = None) -> str:
     named = only and f"s.name = {text(only[0])} AND t.name = {text(only[1])}"
-    rows = connection.rows(
+    return (
         "SELECT s.name AS schema_name, t.name AS table_name, t.object_id, "
         "CONVERT(nvarchar(30), t.create_date, 121) AS created, "
         "CONVERT(nvarchar(30), t.modify_date, 121) AS modified, t.is_tracked_by_cdc, p.size "
@@ -73,18 +73,21 @@ def list_tables(connection: Connection, only: tuple[str, str] | None = None) -> 
         "WHERE index_id IN (0, 1) GROUP BY object_id) AS p ON p.object_id = t.object_id"
         + all_of("t.is_ms_shipped = 0", named)
     )
+
+
+def list_tables(connection: Connection, only: tuple[str, str] | None = None) -> list[Entry]:
+    rows = connection.rows(listing_query(only))
     entries = (Entry(*row[:6], size=1 << int(row.size or 0).bit_length()) for row in rows)  # type: ignore[misc]
     return sorted(entries, key=lambda entry: (entry.schema, entry.name))
 
 
-def define(connection: Connection, entries: Sequence[Entry]) -> list[Definition]:
-    """Tables that have gone since they were listed are left out."""
+def definition_queries(entries: Sequence[Entry]) -> list[str]:
+    """For the columns, and for the unique indexes."""
     if not entries:
         return []
     ids = ", ".join(str(entry.object_id) for entry in entries)
     ids = ids if len(entries) <= _LONGEST_LIST else "SELECT object_id FROM sys.tables"
-    columns: dict[int, list[SourceColumn]] = defaultdict(list)
-    for row in connection.rows(
+    columns = (
         "SELECT c.object_id, c.column_id, c.name, "
         # An alias stands for its base type. The CLR types share one system id, and have no base.
         "CASE WHEN u.name = N'sysname' OR u.name IS NULL OR "
@@ -99,19 +102,29 @@ def define(connection: Connection, entries: Sequence[Entry]) -> list[Definition]
         f"WHERE c.object_id IN ({ids}) AND c.is_column_set = 0 "
         # Of the hidden columns, those of a period can be selected and those of a graph cannot.
         "AND (c.is_hidden = 0 OR c.generated_always_type <> 0)"
-    ):
-        flags = bool(row.is_computed), bool(row.is_masked), row.encryption_type is not None
-        columns[row.object_id].append(
-            SourceColumn(row.name, row.column_id, _declared(row), *flags, bool(row.is_volatile))
-        )
-    indexes: dict[int, dict[tuple[bool, int], list[int]]] = defaultdict(lambda: defaultdict(list))
-    parts = connection.rows(
+    )
+    indexes = (
         "SELECT i.object_id, i.index_id, i.is_primary_key, k.key_ordinal, k.column_id "
         "FROM sys.indexes AS i JOIN sys.index_columns AS k "
         "ON k.object_id = i.object_id AND k.index_id = i.index_id "
         f"WHERE i.object_id IN ({ids}) AND i.is_unique = 1 AND i.has_filter = 0 "
         "AND i.is_disabled = 0 AND k.key_ordinal > 0"
     )
+    return [columns, indexes]
+
+
+def define(connection: Connection, entries: Sequence[Entry]) -> list[Definition]:
+    """Tables that have gone since they were listed are left out."""
+    if not entries:
+        return []
+    found, parts = map(connection.rows, definition_queries(entries))
+    columns: dict[int, list[SourceColumn]] = defaultdict(list)
+    for row in found:
+        flags = bool(row.is_computed), bool(row.is_masked), row.encryption_type is not None
+        columns[row.object_id].append(
+            SourceColumn(row.name, row.column_id, _declared(row), *flags, bool(row.is_volatile))
+        )
+    indexes: dict[int, dict[tuple[bool, int], list[int]]] = defaultdict(lambda: defaultdict(list))
     for row in sorted(parts, key=lambda row: (row.index_id, row.key_ordinal)):
         indexes[row.object_id][bool(row.is_primary_key), row.index_id].append(row.column_id)
     return [

@@ -5,13 +5,13 @@ from collections import namedtuple
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
-from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql.types import StructType
 from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
 
 from drift.config import Source
 from drift.config.secrets import redact
-from drift.errors import DriftError, StartError
+from drift.errors import DriftError, StartError, TableError
 from drift.source.sqlserver.failures import Transient, Unreachable, explain
 from drift.source.sqlserver.gate import Gate
 from drift.source.sqlserver.options import unknown_options
@@ -19,6 +19,7 @@ from drift.source.sqlserver.options import unknown_options
 APPLICATION = "lakedrift"
 log = logging.getLogger("drift")
 _T = TypeVar("_T")
+Answer = list[Row] | TableError
 
 
 class Server:
@@ -63,6 +64,7 @@ class Connection:
     def __init__(self, server: Server, database: str) -> None:
         self.server, self.database = server, database
         self._options = server.options(database)
+        self.ready: dict[str, Answer] = {}  # to queries that were asked ahead, each for one use
 
     @property
     def login(self) -> str:
@@ -79,14 +81,27 @@ class Connection:
 
     def rows(self, sql: str) -> list[Any]:
         """A small answer, such as a catalog's or a position. Never a table's rows."""
-        rows = self.attempt(lambda: self.frame(sql).collect())
+        if (rows := self.ready.pop(sql, None)) is None:
+            rows = self.attempt(lambda: self.frame(sql).collect())
+        if isinstance(rows, TableError):
+            raise rows
         # Spark's rows search for a column's name at each access, and a catalog has many.
         named: Any = rows and namedtuple("Row", rows[0].__fields__)
         return [named._make(row) for row in rows]
 
     def columns(self, sql: str) -> StructType:
         """The result's metadata, with no row read."""
-        return self.attempt(lambda: self.frame(sql).schema)
+        return self.described(sql).schema
+
+    def described(self, sql: str) -> DataFrame:
+        """Lazy rows, of which the server has told the columns."""
+
+        def describe() -> DataFrame:
+            rows = self.frame(sql)
+            _ = rows.schema  # Spark Connect asks only now.
+            return rows
+
+        return self.attempt(describe)
 
     def attempt(self, work: Callable[[], _T], *, connections: int = 1) -> _T:
         server = self.server

@@ -6,29 +6,40 @@ from drift.errors import TableError
 from drift.source.sqlserver.catalog import Entry
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.failures import Transient
+from drift.source.sqlserver.together import asked_together
 
 _TABLES_PER_QUERY = 200
+_Conditions = Sequence[tuple[Entry, str]]
 
 
-def idle_tables(connection: Connection, conditions: Mapping[Entry, str]) -> set[Entry]:
+def idle_tables(asked: Mapping[Connection, Mapping[Entry, str]]) -> set[tuple[Connection, Entry]]:
     """The tables whose wake condition is false, and whose name is still their own."""
+    batches = [
+        (connection, conditions[start : start + _TABLES_PER_QUERY])
+        for connection, each in asked.items()
+        for conditions in [list(each.items())]
+        for start in range(0, len(conditions), _TABLES_PER_QUERY)
+    ]
+    with asked_together([(connection, _query(batch)) for connection, batch in batches]):
+        return {(where, entry) for where, batch in batches for entry in _ask(where, batch)}
 
-    def ask(entries: Sequence[Entry]) -> set[Entry]:
-        branches = (
-            f"SELECT {i} AS i, CASE WHEN NOT ({entry.has_its_name}) OR {conditions[entry]} "
-            "THEN 1 ELSE 0 END AS woken"
-            for i, entry in enumerate(entries)
-        )
-        try:
-            rows = connection.rows(" UNION ALL ".join(branches))
-        except Transient:
-            return set()
-        except TableError:
-            # One table spoils the query for all. Its own read will say what is wrong.
-            half = len(entries) // 2
-            return ask(entries[:half]) | ask(entries[half:]) if half else set()
-        return {entries[row.i] for row in rows if not row.woken}
 
-    entries = list(conditions)
-    starts = range(0, len(entries), _TABLES_PER_QUERY)
-    return {entry for start in starts for entry in ask(entries[start : start + _TABLES_PER_QUERY])}
+def _query(conditions: _Conditions) -> str:
+    return " UNION ALL ".join(
+        f"SELECT {i} AS i, CASE WHEN NOT ({entry.has_its_name}) OR {condition} "
+        "THEN 1 ELSE 0 END AS woken"
+        for i, (entry, condition) in enumerate(conditions)
+    )
+
+
+def _ask(connection: Connection, conditions: _Conditions) -> list[Entry]:
+    try:
+        rows = connection.rows(_query(conditions))
+    except Transient:
+        return []
+    except TableError:
+        # One table spoils the query for all. Its own read will say what is wrong.
+        half = len(conditions) // 2
+        halves = (conditions[:half], conditions[half:]) if half else ()
+        return [entry for each in halves for entry in _ask(connection, each)]
+    return [conditions[row.i][0] for row in rows if not row.woken]

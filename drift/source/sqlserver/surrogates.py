@@ -13,7 +13,6 @@ from drift.batch.keys import Key, latest_per_key
 from drift.engine.extract import Extract, without_deletes
 from drift.engine.failures import refusal
 from drift.engine.sql import literal, quote
-from drift.engine.staging import fixed
 from drift.errors import TableError
 from drift.schema.columns import POSITION, Shape
 
@@ -35,18 +34,11 @@ def text_columns(shape: Shape) -> list[str]:
     return sorted(names, key=lambda name: name not in shape.key)
 
 
-def stage_text(rows: DataFrame, shape: Shape, *, are_many: bool) -> tuple[DataFrame, int, bool]:
-    """Stage and count the rows, and tell in the same pass whether any is in doubt."""
-    rows = fixed(rows, are_many=are_many)
-    count, doubts = rows.selectExpr("count(*)", f"count_if({_is_in_doubt(shape)})").collect()[0]
-    return rows, count, doubts > 0
-
-
 def failing_in_doubt(rows: DataFrame, shape: Shape) -> DataFrame:
     """For rows that are written as they are read."""
     if not text_columns(shape):
         return rows
-    return rows.where(f"IF({_is_in_doubt(shape)}, {refusal(IN_DOUBT)}, true)")
+    return rows.where(f"IF({is_in_doubt(shape)}, {refusal(IN_DOUBT)}, true)")
 
 
 def as_bytes(value: str) -> str:
@@ -102,7 +94,7 @@ def require_valid(extract: Extract, *, appends: bool) -> Extract:
     )
 
 
-def _is_in_doubt(shape: Shape) -> str:
+def is_in_doubt(shape: Shape) -> str:
     # As a list: a chain of hundreds of ORs would overflow the parser's stack.
     tests = (f"contains({quote(name)}, {_REPLACEMENT})" for name in text_columns(shape))
     return f"array_contains(array({', '.join(tests)}), true)"

@@ -2,9 +2,10 @@
 
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import partial
 from typing import Any, TypeVar
 
 from drift.errors import SchemaMoved, TableError
@@ -15,6 +16,10 @@ from drift.source.sqlserver.tsql import all_of
 
 _T = TypeVar("_T")
 _UNITS = {1: timedelta(minutes=1), 2: timedelta(hours=1), 3: timedelta(days=1)}
+_FORK = (
+    "SELECT CONVERT(nvarchar(36), recovery_fork_guid) AS fork "
+    "FROM sys.database_recovery_status WHERE database_id = DB_ID()"
+)
 
 
 @dataclass(frozen=True)
@@ -53,8 +58,8 @@ def _of_table(column: str, entry: Entry | None) -> str:
     return all_of(f"{column} = {entry.object_id}", entry.has_its_name) if entry else ""
 
 
-def read_tracking(connection: Connection, only: Entry | None = None) -> dict[int, Tracking]:
-    rows = connection.rows(
+def _tracking_query(only: Entry | None = None) -> str:
+    return (
         "SELECT t.object_id, CHANGE_TRACKING_CURRENT_VERSION() AS version, "
         "CHANGE_TRACKING_MIN_VALID_VERSION(t.object_id) AS oldest, t.begin_version, "
         "CONVERT(nvarchar(30), i.create_date, 121) AS enabled, "
@@ -64,6 +69,10 @@ def read_tracking(connection: Connection, only: Entry | None = None) -> dict[int
         "LEFT JOIN sys.change_tracking_databases AS d ON d.database_id = DB_ID()"
         + _of_table("t.object_id", only)
     )
+
+
+def read_tracking(connection: Connection, only: Entry | None = None) -> dict[int, Tracking]:
+    rows = connection.rows(_tracking_query(only))
     return {
         row.object_id: Tracking(row.version, row.oldest, row.begin_version, row.enabled, retention)
         for row in rows
@@ -71,8 +80,8 @@ def read_tracking(connection: Connection, only: Entry | None = None) -> dict[int
     }
 
 
-def read_capture(connection: Connection, only: Entry | None = None) -> dict[int, Capture]:
-    rows = connection.rows(
+def _capture_query(only: Entry | None = None) -> str:
+    return (
         "SELECT t.source_object_id, t.capture_instance, t.start_lsn, "
         "CONVERT(nvarchar(30), t.create_date, 121) AS created, c.column_id, c.column_name, "
         "m.newest, "
@@ -81,6 +90,10 @@ def read_capture(connection: Connection, only: Entry | None = None) -> dict[int,
         "CROSS JOIN (SELECT sys.fn_cdc_get_max_lsn() AS newest) AS m"
         + _of_table("t.source_object_id", only)
     )
+
+
+def read_capture(connection: Connection, only: Entry | None = None) -> dict[int, Capture]:
+    rows = connection.rows(_capture_query(only))
     tables: dict[int, dict[str, CaptureInstance]] = defaultdict(dict)
     for row in sorted(rows, key=lambda row: (row.created, bytes(row.start_lsn or b""))):
         instance = CaptureInstance(row.capture_instance, row.created, number(row.start_lsn), {})
@@ -102,6 +115,15 @@ class Survey:
         self._answers: dict[str, Any] = {}
         self._lock = threading.Lock()
 
+    def foresee(self, readers: Collection[str | None]) -> dict[str, Callable[[], object]]:
+        """The queries that tables with these readers will need, each with the call that asks it."""
+        calls: dict[str, Callable[[], object]] = {}
+        if "change_tracking" in readers or "cdc" in readers:
+            calls |= {_tracking_query(): partial(self.tracking, 0), _FORK: self.fork}
+        if "cdc" in readers:
+            calls[_capture_query()] = partial(self.capture, 0)
+        return calls
+
     def tracking(self, object_id: int) -> Tracking | None:
         return self._once("tracking", lambda: read_tracking(self._connection)).get(object_id)
 
@@ -117,12 +139,8 @@ class Survey:
         return self._once("rowversion", lambda: int.from_bytes(self._connection.rows(sql)[0][0]))
 
     def fork(self) -> str | None:
-        sql = (
-            "SELECT CONVERT(nvarchar(36), recovery_fork_guid) AS fork "
-            "FROM sys.database_recovery_status WHERE database_id = DB_ID()"
-        )
         try:
-            rows = self._once("fork", lambda: self._connection.rows(sql))
+            rows = self._once("fork", lambda: self._connection.rows(_FORK))
         except (SchemaMoved, Denied):  # Azure SQL Database has no such view.
             return None
         return str(rows[0].fork) if rows and rows[0].fork else None

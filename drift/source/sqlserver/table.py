@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 
 from drift.engine.extract import Coverage, Extract
 from drift.engine.sql import quote
-from drift.engine.staging import DRIVER_ROWS, stage
+from drift.engine.staging import DRIVER_ROWS, stage_and_sum
 from drift.errors import SchemaMoved, TableError
 from drift.planning.facts import Reload, ReloadNeeded
 from drift.schema.columns import OP, POSITION, Column, Shape
@@ -25,6 +25,7 @@ from drift.source.sqlserver.tsql import all_of, bracket, text
 from drift.source.sqlserver.types import OPAQUE, decode, encode, lake_type, observe, spark_types
 
 _T = TypeVar("_T")
+_OPERATIONS = ("insert", "update", "delete")
 
 
 class SourceTable:
@@ -127,21 +128,23 @@ class SourceTable:
         self, columns: Sequence[SourceColumn], queries: Sequence[Query], coverage: Coverage
     ) -> Extract:
         def read(shape: Shape) -> Extract:
-            has_text, parts = bool(surrogates.text_columns(shape)), []
+            may_doubt = surrogates.text_columns(shape) and not self._needs_bytes
+            terms = {"doubts": surrogates.is_in_doubt(shape)} if may_doubt else {}
+            is_feed = self.reader.is_exact and all(OP in query.own for query in queries)
+            terms |= {op: f"{OP} = '{op}'" for op in _OPERATIONS if is_feed}
+            is_large = coverage == "complete" and self.entry.size > DRIVER_ROWS
+            parts = []
             # One by one: a union would run its parts side by side, past the cap.
             for query in queries:
-                rows = self._frame(shape, query)
-                is_large = coverage == "complete" and self.entry.size > DRIVER_ROWS
                 many = is_large or bool(query.predicates)
-                if self._needs_bytes or not has_text:
-                    parts.append(stage(rows, are_many=many))
-                    continue
-                rows, count, self._needs_bytes = surrogates.stage_text(rows, shape, are_many=many)
-                if self._needs_bytes:
+                parts.append(stage_and_sum(self._frame(shape, query), terms, are_many=many))
+                if parts[-1].sums.get("doubts"):
+                    self._needs_bytes = True
                     return read(shape)
-                parts.append((rows, count))
-            rows = reduce(lambda left, right: left.union(right), (rows for rows, _ in parts))
-            return Extract(rows, shape, sum(count for _, count in parts), coverage)
+            rows = reduce(lambda left, right: left.union(right), (part.rows for part in parts))
+            reported = {op: sum(p.sums[op] for p in parts) for op in _OPERATIONS if is_feed}
+            count = sum(part.size for part in parts)
+            return Extract(rows, shape, count, coverage, reported=reported or None)
 
         extract = self._checked(columns, queries, read)
         if self._needs_bytes:

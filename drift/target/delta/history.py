@@ -7,7 +7,7 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Row, SparkSession
 
 from drift.config.locations import glob_escaped
-from drift.engine.catalogs import is_missing_table
+from drift.engine.catalogs import is_missing_table, newest_delta_version
 from drift.schema.columns import OP
 from drift.schema.positions import Gap, Revision
 from drift.target.delta.log import Commit, FileLog, State, is_computed
@@ -33,39 +33,31 @@ class SparkLog:
 
     def __init__(self, spark: SparkSession, table: str) -> None:
         self._spark, self._table = spark, table
-        self._last: tuple[Row, State] | None = None
 
     def state(self) -> State | None:
         try:
             rows = self._spark.table(self._table)
             if not rows.columns:
                 return None
-            newest = self._history(limit=1)[0]
+            if (version := self.version()) is None:
+                version = self._history(limit=1)[0]["version"]
         except AnalysisException as error:
             if is_missing_table(error):
                 return None
             raise
-        # The commit's time tells a table that was made again and has reached the same version.
-        if self._last is None or self._last[0] != newest:
-            detail = self._detail()
-            state = State(
-                revision=Revision(detail["id"], str(newest["version"])),
-                fields=fields_of(rows),
-                properties=detail["properties"],
-                partition_by=tuple(detail["partitionColumns"]),
-                features=frozenset(detail["tableFeatures"] or ()),
-                computed=tuple(f.name for f in rows.schema if is_computed(f.metadata)),
-            )
-            self._last = newest, state
-        return self._last[1]
+        detail = self._detail()
+        return State(
+            revision=Revision(detail["id"], str(version)),
+            fields=fields_of(rows),
+            properties=detail["properties"],
+            partition_by=tuple(detail["partitionColumns"]),
+            features=frozenset(detail["tableFeatures"] or ()),
+            computed=tuple(f.name for f in rows.schema if is_computed(f.metadata)),
+        )
 
-    def is_newest(self, version: int) -> bool:
-        """The history takes a Spark job, and the refusal of a version that is to come does not."""
-        try:
-            _ = self._spark.sql(f"SELECT * FROM {self._table} VERSION AS OF {version + 1}").schema
-        except AnalysisException as error:
-            return bool(re.search(rf"Available versions: \[\d+, {version}\]", str(error)))
-        return False
+    def version(self) -> int | None:
+        """The newest, where that takes no Spark job."""
+        return newest_delta_version(self._spark, self._table)
 
     def property(self, key: str) -> str | None:
         shown = self._spark.sql(f"SHOW TBLPROPERTIES {self._table}").collect()

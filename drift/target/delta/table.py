@@ -31,7 +31,7 @@ _OCCUPIED = ("DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION", "TABLE_OR_VIEW_ALREAD
 
 
 class DeltaTarget(SparkTable[State]):
-    _format = "delta"
+    _format, counts_merges = "delta", True
     advice_after_migration = (
         "Streaming readers of this table must be restarted, with a new checkpoint."
     )
@@ -61,8 +61,13 @@ class DeltaTarget(SparkTable[State]):
     def _is_at(self, revision: Revision, writer_id: str | None) -> bool:
         if isinstance(self._log, FileLog):
             return super()._is_at(revision, writer_id)
-        is_newest = self._log.is_newest(int(revision.version))
+        is_newest = self._log.version() == int(revision.version)
         return is_newest and self._log.property(WRITER_PROPERTY) == writer_id
+
+    def _if_only_ours(self, since: Revision, commits: int) -> Revision | None:
+        version = int(since.version) + commits
+        is_known = isinstance(self._log, SparkLog) and self._log.version() == version
+        return Revision(since.table_id, str(version)) if is_known else None
 
     def count_created(self) -> int:
         # Even a count from the statistics takes Spark several jobs.
@@ -147,8 +152,15 @@ class DeltaTarget(SparkTable[State]):
         return {**off, **switches(features), _FIRST_COMMIT: tag}
 
     def _create(
-        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str], tag: str
+        self,
+        rows: DataFrame,
+        properties: Mapping[str, str],
+        partition_by: Sequence[str],
+        tag: str,
+        is_long: bool,
     ) -> None:
+        if is_long and not is_path(self.name):
+            return self._create_then_fill(rows, properties, partition_by, tag)
         try:
             self._creator(rows, properties, partition_by).create()
         except AnalysisException as error:
@@ -161,6 +173,20 @@ class DeltaTarget(SparkTable[State]):
                 own = {key: value for key, value in properties.items() if key.startswith("delta.")}
                 self._save(rows.limit(0).write.mode("errorifexists").options(**own), _PLACEHOLDER)
             self._creator(rows, properties, partition_by).replace()
+
+    def _create_then_fill(
+        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str], tag: str
+    ) -> None:
+        """In a metastore's folder, the files of a broken-off creation would block the next."""
+        untagged = {key: value for key, value in properties.items() if key != _FIRST_COMMIT}
+        self._creator(rows.limit(0), untagged, partition_by).create()
+        try:
+            self._append(rows, tag)
+        except Exception:
+            with suppress(Exception):  # If it stays, the next attempt loads into it.
+                if self._existing().version == 0:
+                    self._drop()
+            raise
 
     def _drop(self) -> None:
         verb = "DELETE FROM" if is_path(self.name) else "DROP TABLE"

@@ -16,6 +16,7 @@ FOLLOWS = "drift.follows"  # a replace has no parent, so ours name the snapshot 
 LAYOUT = "drift.layout"
 
 SCHEMA_ONLY = "schema"  # the tag of an empty snapshot that records the table's columns
+_MERGED = {"insert": "inserted", "update": "updated", "delete": "deleted"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Snapshot:
     @property
     def previous(self) -> str:
         return self.parent or self.summary.get(FOLLOWS, NO_SNAPSHOT)
+
+    @property
+    def merge_counts(self) -> dict[str, int]:
+        keys = {op: f"spark.merge-into.num-target-rows-{done}" for op, done in _MERGED.items()}
+        return {op: int(self.summary[key]) for op, key in keys.items() if key in self.summary}
 
     @property
     def writes_rows(self) -> bool:

@@ -54,6 +54,7 @@ class IcebergTarget(SparkTable[Description]):
         "Readers that cache this table must refresh it "
         "(Snowflake: ALTER ICEBERG TABLE ... REFRESH), and streaming readers must restart."
     )
+    _listed: Sequence[snapshots.Snapshot] = ()  # just after the last merge
 
     @cached_property
     def _table(self) -> str:
@@ -131,8 +132,18 @@ class IcebergTarget(SparkTable[Description]):
         return self.read().count()
 
     def _gap(self, since: Revision, now: Revision, own_merges: int) -> Gap | None:
-        known = self._snapshots()
+        is_listed = any(each.id == now.version for each in self._listed)
+        known = self._listed if is_listed else self._snapshots()
         return snapshots.gap_in(known, current=now.version, since=since.version, spare=own_merges)
+
+    @property
+    def counts_merges(self) -> bool:
+        """From Spark 4.1, a snapshot's summary has the counts."""
+        return tuple(map(int, re.findall(r"\d+", self._spark.version)[:2])) >= (4, 1)
+
+    def _last_merge(self) -> dict[str, int]:
+        self._listed = self._snapshots()
+        return self._listed[-1].merge_counts
 
     def _snapshots(self) -> list[snapshots.Snapshot]:
         if self._folder and (metadata := iceberg_folder.newest_metadata(self._folder)):
@@ -218,7 +229,12 @@ class IcebergTarget(SparkTable[Description]):
         return {"format-version": "2", **tidy, _ID: str(uuid4())}
 
     def _create(
-        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str], tag: str
+        self,
+        rows: DataFrame,
+        properties: Mapping[str, str],
+        partition_by: Sequence[str],
+        tag: str,
+        is_long: bool,
     ) -> None:
         try:
             self._creator(rows, properties, partition_by).options(**_options({TAG: tag})).create()

@@ -77,7 +77,8 @@ class ChangeTracking(Reader):
             # The table has the key's current spelling, which Change Tracking may not.
             values[column.name] = f"COALESCE(t.{name}, ct.{name})"
         own = {
-            OP: f"CASE WHEN t.{key[0]} IS NULL THEN N'delete' ELSE N'update' END",
+            OP: f"CASE WHEN t.{key[0]} IS NULL THEN N'delete' "
+            "WHEN ct.SYS_CHANGE_OPERATION = N'I' THEN N'insert' ELSE N'update' END",
             POSITION: "ct.SYS_CHANGE_VERSION",
         }
         rest = f"FROM {self._changes_since(last)} LEFT JOIN {self._rows} ON {self._on}"

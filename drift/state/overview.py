@@ -1,0 +1,63 @@
+"""All that a run needs of the control table, from one query that passes over its long history."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+Row = dict[str, Any]
+
+FORMAT_VERSION = 2
+# Of these records only a table's newest counts, and compaction removes the others.
+REPLACED = ("state", "source_schema", "source_tables", "admitted", "alerts", "compaction")
+CURRENT = (*REPLACED, "approval")
+_DIGITS = 20
+
+
+@dataclass(frozen=True)
+class Overview:
+    format_version: int = 0
+    sequence: int = 0  # the highest, but for those of the tables' parts in runs
+    documents: Mapping[tuple[str, str], str] = field(default_factory=dict)  # by record and table
+    events: Mapping[str, int] = field(default_factory=dict)  # how many each table has
+    runs_since_compaction: int = 0
+    leases: Sequence[Row] = ()  # that were not released
+    lapses: Mapping[str, str] = field(default_factory=dict)  # who took over, by the run that lost
+
+    @staticmethod
+    def of(rows: Sequence[Row]) -> "Overview":
+        def of_record(*records: str) -> list[Row]:
+            return [row for row in rows if row["record"] in records]
+
+        compacted = max((row["sequence"] for row in of_record("compaction")), default=0)
+        return Overview(
+            max((row["format_version"] or 0 for row in rows), default=0),
+            max((row["sequence"] or 0 for row in rows), default=0),
+            {(row["record"], row["name"]): row["detail"] for row in of_record(*CURRENT)},
+            {row["name"]: row["n"] for row in of_record("event")},
+            sum(number > compacted for row in of_record("run") for number in row["runs"]),
+            [row for row in of_record("lease") if row["renewed"]],
+            {row["name"]: row["taker"] for row in of_record("lease") if row["taker"]},
+        )
+
+
+def select_overview(ledger: str) -> str:
+    """For both DataFusion and Spark. A run that stepped back claims again, as another attempt."""
+    of_lease = "CASE WHEN record = 'lease' AND status = '{}' THEN {} END".format
+    numbered = f"lpad(CAST(sequence AS string), {_DIGITS}, '0') || detail"
+    return f"""
+        SELECT * FROM (
+            SELECT record, name, max(format_version) AS format_version, max(sequence) AS sequence,
+                count(*) AS n, substr(max({numbered}), {_DIGITS + 1}) AS detail,
+                array_agg(sequence) FILTER (WHERE record = 'run') AS runs,
+                max({of_lease("held", "message")}) AS holder,
+                max({of_lease("held", "seconds")}) AS term,
+                max({of_lease("held", "recorded_at")}) AS renewed,
+                max({of_lease("released", "recorded_at")}) AS released,
+                max({of_lease("lapsed", "message")}) AS taker
+            FROM (
+                SELECT *, CASE WHEN record = 'lease' THEN run_id ELSE source_table END AS name,
+                    CASE WHEN record = 'lease' THEN kind END AS attempt
+                FROM {ledger} WHERE record <> 'table_run' OR format_version > {FORMAT_VERSION}
+            ) AS r GROUP BY record, name, attempt) AS g
+        WHERE released IS NULL OR released < renewed OR taker IS NOT NULL
+            OR format_version > {FORMAT_VERSION}"""
