@@ -1,144 +1,78 @@
-"""Timing whole processes against one server."""
+"""Timing whole processes, each of which starts its own Spark or needs none."""
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+import psutil
+
+from benchmarks.races import Timing
 from benchmarks.server import RememberingSandbox
-from drift.engine import jars
-from drift.engine.session import DELTA_EXTENSION, ICEBERG_EXTENSION
+from benchmarks.session import plain_confs
 
 HERE = Path(__file__).parent
-# Above this share, the server was working out its answers, and the process is timed again.
-_SERVER_SHARE = 0.15
-_RETIMINGS = 3
 
 
 @dataclass(frozen=True)
-class Timing:
-    seconds: float
-    server_share: float  # the server's CPU time, of that wall time
-    profile: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+class Processes:
+    """A lake is a folder under `home`."""
 
-
-@dataclass(frozen=True)
-class Bench:
     box: RememberingSandbox
-    lakes: Path
-    scratch: Path
-    features: tuple[str, ...] = ()
-    repeats: int = 1  # the median counts
-    variables: Mapping[str, str] = field(default_factory=dict)
+    format: str
+    home: Path
 
-    def lake(self, who: str, database: str, format_: str) -> Path:
-        return self.lakes / f"{who}-{database}-{format_}"
-
-    def settings(self, database: str, format_: str) -> Path:
-        login = {"user": "sa", "password": self.box.password, "options": {"encrypt": False}}
-        lake = self.lake("ours", database, format_)
-        settings = {
-            "source": {"host": self.box.host, "port": self.box.port, **login},
-            "output": {"format": format_, "path": str(lake), "features": self.features},
-            "data_retrieval": {
-                "on_schema_drift_action": "migrate_target",
-                "on_schema_drift_action_handling": "do_schema_drift_action",
-                "databases": [{"name": database, "tables": ["dbo.*"]}],
-            },
-        }
-        path = self.scratch / f"{lake.name}.yaml"
-        path.write_text(json.dumps(settings))
-        return path
-
-    def ours(self, database: str, format_: str, command: str = "sync") -> Timing:
-        words = (self._profile, command, "-c", self.settings(database, format_))
-        lake = self.lake("ours", database, format_)
-        return self._time([sys.executable, HERE / "profiled.py", *words], lake)
-
-    def ours_untimed(self, database: str, format_: str, *, runs: int = 1) -> None:
-        code = f"import drift, sys\nfor _ in range({runs}): assert drift.sync(sys.argv[1]).ok"
-        self._run([sys.executable, "-c", code, self.settings(database, format_)])
+    def folder(self, lake: str, database: str, table: str) -> Path:
+        return self.home / lake / f"{database}.dbo.{table}"
 
     def build_class_archive(self) -> None:
-        self._run([Path(sys.executable).with_name("drift"), "class-archive"])
+        self._time([sys.executable, "-m", "drift", "class-archive"])
 
-    def baseline(
-        self,
-        database: str,
-        format_: str,
-        tables: Sequence[str],
-        task: str = "sync",
-        who: str = "baseline",
-    ) -> Timing:
-        lake = self.lake(who, database, format_)
-        coordinates = jars.coordinates_for(jars.installed_spark(), iceberg=format_ == "iceberg")
-        job = {
-            "task": task,
-            "database": database,
-            "format": format_,
-            "tables": list(tables),
-            "lake": str(lake),
-            "jars": [str(path) for path in jars.resolve(coordinates)],
-            "extensions": DELTA_EXTENSION + (f",{ICEBERG_EXTENSION}" * (format_ == "iceberg")),
-            "jdbc": {
-                "url": f"jdbc:sqlserver://{self.box.host}:{self.box.port};encrypt=false",
-                "driver": "com.microsoft.sqlserver.jdbc.SQLServerDriver",
-                "databaseName": database,
-                "user": "sa",
-                "password": self.box.password,
-            },
+    def ours(self, lake: str, database: str, **variables: str) -> Timing:
+        output = {"format": self.format, "path": str(self.home / lake)}
+        settings = self.home / "settings.yaml"
+        settings.write_text(json.dumps(self.box.settings([database]) | {"output": output}))
+        return self._time([sys.executable, "-m", "drift", "sync", "-c", settings], **variables)
+
+    def loop(self, lake: str, database: str, tables: Sequence[str]) -> Timing:
+        folders = {table: self.folder(lake, database, table) for table in tables}
+        catalog = {
+            "spark.sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog",
+            "spark.sql.catalog.lake.type": "hadoop",
+            "spark.sql.catalog.lake.warehouse": str(self.home / lake),
         }
-        return self._time([sys.executable, HERE / "baseline.py", json.dumps(job)], lake)
+        job = {
+            "confs": plain_confs(self.format) | catalog,
+            "format": self.format,
+            "jdbc": self.box.jdbc(database),
+            "targets": {
+                table: f"delta.`{folder}`" if self.format == "delta" else f"lake.`{folder.name}`"
+                for table, folder in folders.items()
+            },
+            "positions": str(self.home / "positions" / lake / database),
+        }
+        return self._time([sys.executable, HERE / "baseline.py", json.dumps(job)])
 
-    def dlt(self, database: str, format_: str, table: str) -> Timing:
+    def dlt(self, lake: str, database: str, table: str) -> Timing:
         """In an environment of its own, so that its packages stay out of ours."""
-        home = self.box.folder / "dlt"
-        python, packages = home / "bin/python", ("dlt[deltalake,pyiceberg]", "connectorx", "numpy")
+        box, venv = self.box, self.box.folder / "dlt"
+        python, packages = venv / "bin/python", ("dlt[deltalake,pyiceberg]", "connectorx", "numpy")
         if not python.exists():
-            self._run(["uv", "venv", "-q", "-p", sys.executable, home])
-        self._run(["uv", "pip", "install", "-q", "-p", python, *packages])
-        self._run([python, "-c", "import connectorx, deltalake, dlt, pyiceberg.table"])
-        url = f"mssql://sa:{self.box.password}@{self.box.host}:{self.box.port}/{database}"
-        lake = self.lake("dlt", database, format_)
-        return self._time([python, HERE / "dlt_load.py", url, table, lake, format_], lake)
+            self._time(["uv", "venv", "-q", "-p", sys.executable, venv])
+        self._time(["uv", "pip", "install", "-q", "-p", python, *packages])
+        imports = [python, "-c", "import connectorx, deltalake, dlt, pyiceberg.table"]
+        _, start = self._time(imports), self._time(imports)
+        url = f"mssql://sa:{box.password}@{box.host}:{box.port}/{database}"
+        load = self._time([python, HERE / "dlt_load.py", url, table, self.home / lake, self.format])
+        # As ours is timed in a session that is warm.
+        seconds, cpu_seconds = load.seconds - start.seconds, load.cpu_seconds - start.cpu_seconds
+        return Timing(seconds, cpu_seconds, None, load.server_share)
 
-    @property
-    def _profile(self) -> Path:
-        return self.scratch / "profile.json"
-
-    def _time(self, words: Sequence[str | Path], lake: Path) -> Timing:
-        """Every attempt starts from the lake as it is now."""
-        lake.mkdir(parents=True, exist_ok=True)
-        before = shutil.copytree(lake, self.scratch / "before")
-        timings: list[Timing] = []
-        for attempt in range(self.repeats + _RETIMINGS):
-            if attempt:
-                shutil.rmtree(lake)
-                shutil.copytree(before, lake)
-            timing = self._time_once(words)
-            if timing.server_share < _SERVER_SHARE:
-                timings.append(timing)
-            if len(timings) == self.repeats:
-                shutil.rmtree(before)
-                return sorted(timings, key=lambda each: each.seconds)[self.repeats // 2]
-        raise RuntimeError(f"{words[1]} never had the machine to itself: {timing}")
-
-    def _time_once(self, words: Sequence[str | Path]) -> Timing:
-        self._profile.unlink(missing_ok=True)
-        wall, server = time.monotonic(), time.process_time()
-        self._run(words)
-        seconds = time.monotonic() - wall
-        timing = Timing(seconds, (time.process_time() - server) / seconds)
-        if self._profile.exists():
-            return replace(timing, profile=json.loads(self._profile.read_text()))
-        return timing
-
-    def _run(self, words: Sequence[str | Path]) -> None:
+    def _time(self, words: Sequence[str | Path], **variables: str) -> Timing:
         environment = {
             **os.environ,
             "TZ": "UTC",
@@ -148,10 +82,17 @@ class Bench:
             # Every job has its modules compiled, as after an ordinary installation.
             "PYTHONDONTWRITEBYTECODE": "",
             "PYTHONPYCACHEPREFIX": str(self.box.folder / "bytecode"),
-            **self.variables,
+            **variables,
         }
-        done = subprocess.run(
-            words, env=environment, cwd=self.scratch, capture_output=True, text=True
-        )
+        before = _readings()
+        done = subprocess.run(words, env=environment, cwd=self.home, capture_output=True, text=True)
         if done.returncode:
             raise RuntimeError(f"{words[1]} failed:\n{done.stdout[-3000:]}{done.stderr[-3000:]}")
+        wall, machine, server = (now - then for now, then in zip(_readings(), before, strict=True))
+        return Timing(wall, machine - server, None, server / wall)
+
+
+def _readings() -> tuple[float, float, float]:
+    """The whole machine's processor time, since a JVM may outlive the process that started it."""
+    machine = psutil.cpu_times()
+    return time.monotonic(), machine.user + machine.nice + machine.system, time.process_time()

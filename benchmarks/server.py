@@ -40,6 +40,28 @@ class RememberingSandbox(Sandbox):
     def sql(self, database: str, *statements: str) -> None:
         Client(self.host, self.port, "sa", self.password).run(database, *statements)
 
+    def settings(self, databases: Sequence[str], tables: Sequence[str] = ("*",)) -> dict[str, Any]:
+        """All of lakedrift's settings but where it writes."""
+        login = {"user": "sa", "password": self.password, "options": {"encrypt": False}}
+        names = [f"dbo.{table}" for table in tables]
+        return {
+            "source": {"host": self.host, "port": self.port, **login},
+            "data_retrieval": {
+                "on_schema_drift_action": "migrate_target",
+                "on_schema_drift_action_handling": "do_schema_drift_action",
+                "databases": [{"name": name, "tables": names} for name in databases],
+            },
+        }
+
+    def jdbc(self, database: str) -> dict[str, str]:
+        return {
+            "url": f"jdbc:sqlserver://{self.host}:{self.port};encrypt=false",
+            "driver": "com.microsoft.sqlserver.jdbc.SQLServerDriver",
+            "databaseName": database,
+            "user": "sa",
+            "password": self.password,
+        }
+
     def provide(self, database: str, statements: Sequence[str]) -> None:
         """Serve a tracked database as the statements leave it."""
         fixture = self.folder / f"{database}-{_digest(*statements)}"

@@ -1,170 +1,190 @@
-"""The works that are compared."""
+"""The works that are compared. All but `laptop` run on the users' set-up."""
 
-import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from itertools import count
+from pathlib import Path
 
-from benchmarks.bench import Bench, Timing
+from benchmarks import aging, driver
+from benchmarks.fixtures import change, provide
+from benchmarks.processes import Processes
+from benchmarks.races import Race, Timing, median
 from benchmarks.rows import require_same
-from drift.commands.finishing import RUNS_PER_COMPACTION
-from drift.state.ledger import Ledger
-from drift.state.stores import LocalStore
+from benchmarks.server import RememberingSandbox
+from benchmarks.session import Session, warm_session
 
-_COLUMNS = (
-    "id int PRIMARY KEY, customer int, quantity bigint, price decimal(18,2), weight float, "
-    "paid bit, code nvarchar(20), ordered datetime2(6)"
-)
-_VALUES = (
-    "value, value % 9973, value % 1009, value % 100003 / 100.0, value / 7e0, value % 2, "
-    "CONCAT(N'code-', value % 50021), DATEADD(second, value, CAST('2024-01-01' AS datetime2(6)))"
-)
-_MERGE_ON_READ = "ALTER TABLE {t} SET TBLPROPERTIES ('write.merge.mode' = 'merge-on-read')"
-_BASELINE = "the baseline"
+_LOOP, _WARM_UPS = "the loop", 3
+_FEWER_REWRITES = {
+    "delta": "'delta.enableDeletionVectors' = 'true'",
+    "iceberg": "'write.merge.mode' = 'merge-on-read'",
+}
 
 
 @dataclass(frozen=True)
-class Race:
-    work: str
-    against: str
+class Bench:
+    box: RememberingSandbox
     format: str
-    ours: Timing
-    other: Timing
+    home: Path
+    scale: float
+    repeats: int
+
+    def scaled(self, number: int) -> int:
+        return max(3, int(number * self.scale))
+
+    def session(self, home: Path | None = None) -> AbstractContextManager[Session]:
+        return warm_session(self.box, self.format, home or self.home)
+
+    def medians(self, timed: Callable[[], Sequence[Timing]], *, warm_ups: int) -> list[Timing]:
+        rounds = [timed() for _ in range(warm_ups + self.repeats)][warm_ups:]
+        return [median(each) for each in zip(*rounds, strict=True)]
 
 
-def _provide(
-    bench: Bench,
-    database: str,
-    *,
-    tables: int = 1,
-    rows: int,
-    columns: str = _COLUMNS,
-    values: str = _VALUES,
-) -> list[str]:
-    names = [f"T{number}" for number in range(tables)]
-    statements = [
-        statement
-        for name in names
-        for statement in (
-            f"CREATE TABLE {name} ({columns})",
-            f"INSERT INTO {name} SELECT {values} FROM GENERATE_SERIES(1, {rows})",
-            f"ALTER TABLE {name} ENABLE CHANGE_TRACKING",
-        )
-    ]
-    # As in any database in use, a change has been committed since tracking began.
-    bench.box.provide(database, [*statements, "UPDATE T0 SET customer = 0 WHERE id = 1"])
-    return names
+def _both(
+    side: Session | Processes, database: str, tables: Sequence[str], lake: str = "a"
+) -> tuple[Timing, Timing]:
+    """Ours and the loop, which must end with the same rows."""
+    ours, theirs = f"ours_{database}_{lake}".lower(), f"loop_{database}_{lake}".lower()
+    timings = side.ours(ours, database), side.loop(theirs, database, tables)
+    for table in tables:
+        folders = (side.folder(each, database, table) for each in (ours, theirs))
+        require_same(*folders, side.format)
+    return timings
 
 
-def _race(
-    bench: Bench, work: str, database: str, formats: Sequence[str], tables: Sequence[str]
+def _small_tables(
+    bench: Bench, side: Session | Processes, number: int, *, warm_ups: int
 ) -> Iterator[Race]:
-    for f in formats:
-        ours, theirs = bench.ours(database, f), bench.baseline(database, f, tables)
-        lakes = [bench.lake(who, database, f) for who in ("ours", "baseline")]
-        for table in tables:
-            require_same(*(lake / f"{database}.dbo.{table}" for lake in lakes), f)
-        yield Race(work, _BASELINE, f, ours, theirs)
+    database, rounds = f"Small{number}", count()
+    tables = provide(bench.box, database, tables=number, rows=100)
+    _both(side, database, tables)
+
+    def changed() -> Sequence[Timing]:
+        change(bench.box, database, tables, next(rounds))
+        return _both(side, database, tables)
+
+    each, idle = f"{number} small tables, each changed", f"{number} tables, nothing changed"
+    yield Race(each, _LOOP, *bench.medians(changed, warm_ups=warm_ups))
+    yield Race(idle, _LOOP, *bench.medians(lambda: _both(side, database, tables), warm_ups=0))
 
 
-def load(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
-    rows, name = int(10_000_000 * scale), "Large.dbo.T0"
-    tables = _provide(bench, "Large", rows=rows)
-    for first in _race(bench, f"First load of {rows:,} rows", "Large", formats, tables):
-        f = first.format
-        yield first
-        yield replace(first, against="dlt", other=bench.dlt("Large", f, "T0"))
-        require_same(
-            bench.lake("ours", "Large", f) / name, bench.lake("dlt", "Large", f) / "raw/t0", f
-        )
-        check = bench.ours("Large", f, "verify")
-        yield Race(f"`verify` of {rows:,} rows", "our first load", f, check, first.ours)
+def small(bench: Bench) -> Iterator[Race]:
+    with bench.session() as session:
+        yield from _small_tables(bench, session, bench.scaled(12), warm_ups=_WARM_UPS)
+        yield from _small_tables(bench, session, bench.scaled(50), warm_ups=0)
 
 
-def change(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
-    rows, changed = int(10_000_000 * scale), int(10_000 * scale)
-    bench, name = replace(bench, features=("deletion_vectors",)), "Large.dbo.T0"
-    tables = _provide(bench, "Large", rows=rows)
-    for f in formats:
-        bench.ours_untimed("Large", f)
-        replace(bench, repeats=1).baseline("Large", f, tables)
-    bench.box.sql("Large", f"UPDATE T0 SET quantity = -1 WHERE id > {rows - changed}")
-    yield from _race(bench, f"The newest {changed:,} rows changed", "Large", formats, tables)
-    if "iceberg" in formats:
-        bench.baseline("Large", "iceberg", tables, _MERGE_ON_READ, who="ours")
-    bench.box.sql("Large", f"UPDATE T0 SET quantity = -2 WHERE id % {rows // changed} = 0")
-    yield from _race(bench, f"{changed:,} scattered rows changed", "Large", formats, tables)
-    bench.box.sql("Large", "ALTER TABLE T0 ALTER COLUMN paid varchar(5)")
-    for f in formats:
-        copying = f"CREATE TABLE {{copy}} USING {f} AS SELECT * FROM {{t}}"
-        ours, copy = bench.ours("Large", f), bench.baseline("Large", f, tables, copying)
-        lakes = [bench.lake(who, "Large", f) for who in ("baseline", "ours")]
-        require_same(*(lake / name for lake in lakes), f)
-        yield Race(f"Migration of {rows:,} rows", "a bare copy", f, ours, copy)
+def databases(bench: Bench) -> Iterator[Race]:
+    names = [f"Tenant{number}" for number in range(bench.scaled(30))]
+    for name in names:
+        provide(bench.box, name, rows=1)
+    with bench.session() as session:
+
+        def idle() -> Sequence[Timing]:
+            return session.ours("many", *names), session.ours("one", names[0])
+
+        work = f"{len(names)} databases of one table, nothing changed"
+        yield Race(work, "one database", *bench.medians(idle, warm_ups=_WARM_UPS))
 
 
-def growth(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
-    def against(work: str, smaller: str, one: str, other: str) -> Iterator[Race]:
-        for f in formats:
-            yield Race(work, smaller, f, bench.ours(one, f), bench.ours(other, f))
+def many(bench: Bench) -> Iterator[Race]:
+    """Its lake takes long to load, and is kept with the database for the next time."""
+    tables = provide(bench.box, "Many", tables=bench.scaled(1000), rows=1)
+    some, runs = tables[: bench.scaled(400)], bench.scaled(10_000)
+    with bench.session(bench.box.fixtures["Many"] / f"{bench.format}-catalog") as session:
 
-    rows = int(10_000_000 * scale)
-    for width in (50, 500):
-        others = range(width - 2)
-        columns = "id int PRIMARY KEY, customer int, " + ", ".join(f"c{i} int" for i in others)
-        values = "value, 1, " + ", ".join(f"value + {i}" for i in others)
-        _provide(bench, f"Wide{width}", rows=rows // 200, columns=columns, values=values)
-    yield from against(f"Load of 500 columns, {rows // 200:,} rows", "50", "Wide500", "Wide50")
-    for database in ("Wide50", "Wide500"):
-        bench.box.sql(database, "UPDATE T0 SET customer = 2 WHERE id <= 100")
-    yield from against("100 rows of 500 columns changed", "of 50", "Wide500", "Wide50")
-    _provide(bench, "Large", rows=rows)
-    _provide(bench, "Tenth", rows=rows // 10)
-    yield from against(f"Load of {rows:,} rows", "a tenth", "Large", "Tenth")
-    for database in ("Large", "Tenth"):
-        bench.box.sql(database, "ALTER TABLE T0 ADD note int")
-    yield from against(f"A column added to {rows:,} rows", "a tenth", "Large", "Tenth")
+        def idle() -> Sequence[Timing]:
+            return session.ours("ours", "Many"), session.ours("ours", "Many", tables=tables[:12])
 
+        work = f"{len(tables):,} tables, nothing changed"
+        yield Race(work, "12 of them", *bench.medians(idle, warm_ups=2))
 
-def small(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
-    tables = _provide(bench, "Small", tables=max(5, int(50 * scale)), rows=100)
-    yield from _race(bench, f"First load of {len(tables)} small tables", "Small", formats, tables)
-    bench.box.sql("Small", *(f"UPDATE {name} SET quantity = -1 WHERE id <= 5" for name in tables))
-    yield from _race(bench, f"{len(tables)} small tables, each changed", "Small", formats, tables)
+        schema = f"{session.catalog}.ours"
+        for name, age in (("old", runs), ("fresh", 0)):
+            session.call(
+                aging.copy, f"{schema}.control", f"{schema}.{name}", bench.format, some, age
+            )
+
+        def aged() -> Sequence[Timing]:
+            return [session.ours("ours", "Many", tables=some, control=c) for c in ("old", "fresh")]
+
+        work = f"{len(some)} idle tables, after {runs:,} runs"
+        yield Race(work, "a fresh control table", *bench.medians(aged, warm_ups=1))
 
 
-def idle(bench: Bench, formats: Sequence[str], scale: float) -> Iterator[Race]:
-    count, work = max(20, int(1000 * scale)), "One table, nothing changed"
-    tables = _provide(bench, "One", rows=1)
-    _provide(bench, "Many", tables=count, rows=1)
-    _provide(bench, "Old", rows=1)
-    for f in formats:
-        bench.ours_untimed("One", f, runs=10)
-        bench.baseline("One", f, tables)
-        thrice = replace(bench, repeats=max(3, bench.repeats))
-        (one,) = _race(thrice, work, "One", [f], tables)
-        yield one
-        bare = replace(thrice, variables={"DRIFT_CLASS_ARCHIVE": "off"}).ours("One", f)
-        yield replace(one, work=f"{work}, with no class archive", ours=bare)
-        many = _after(thrice, "Many", f, runs=1).ours("Many", f)
-        yield Race(f"{count:,} tables, nothing changed", "our one table", f, many, one.ours)
-        old = _before_compaction(_after(thrice, "Old", f, runs=count), "Old", f).ours("Old", f)
-        yield Race(f"Idle after {count:,} runs", "ours after 10", f, old, one.ours)
+def wide(bench: Bench) -> Iterator[Race]:
+    widths, rounds = (bench.scaled(500), bench.scaled(50)), count(2)
+    for width in widths:
+        provide(bench.box, f"Wide{width}", rows=bench.scaled(50_000), width=width)
+    with bench.session() as session:
+
+        def changed() -> Sequence[Timing]:
+            for width in widths:
+                statement = f"UPDATE T0 SET customer = {next(rounds)} WHERE id <= 100"
+                bench.box.sql(f"Wide{width}", statement)
+            return [each for width in widths for each in _both(session, f"Wide{width}", ["T0"])]
+
+        ours, loop, narrow, _ = bench.medians(changed, warm_ups=2)
+        work = f"100 rows of {widths[0]} columns changed"
+        yield Race(work, f"{widths[1]} columns", ours, narrow)
+        yield Race(work, _LOOP, ours, loop)
 
 
-def _after(bench: Bench, database: str, format_: str, *, runs: int) -> Bench:
-    """A bench whose lake has had these runs. It is kept with the database, for the next time."""
-    bench = replace(bench, lakes=bench.box.fixtures[database] / f"{format_}-{runs}")
-    if not (done := bench.lakes / "done").exists():
-        shutil.rmtree(bench.lakes, ignore_errors=True)
-        bench.ours_untimed(database, format_, runs=runs)
-        done.touch()
-    bench.ours_untimed(database, format_)  # The server has a new port, and a run records that.
-    return bench
+def large(bench: Bench) -> Iterator[Race]:
+    """Each step is made in two lakes. The first warms up the JVM and the server's memory."""
+    rows, changed, box = bench.scaled(10_000_000), bench.scaled(10_000), bench.box
+    tables, lakes = provide(box, "Large", rows=rows), ("first", "timed")
+    with bench.session() as session:
+
+        def race(work: str) -> Race:
+            timings = [_both(session, "Large", tables, lake) for lake in lakes]
+            return Race(work, _LOOP, *timings[-1])
+
+        yield (load := race(f"First load of {rows:,} rows"))
+        loads = [
+            Processes(box, bench.format, bench.home).dlt(lake, "Large", "T0") for lake in lakes
+        ]
+        ours = session.folder("ours_large_timed", "Large", "T0")
+        require_same(ours, bench.home / "timed/raw/t0", bench.format)
+        yield replace(load, against="dlt with connectorx", other=loads[-1])
+
+        box.sql("Large", f"UPDATE T0 SET quantity = -1 WHERE id % {rows // changed} = 0")
+        yield race(f"{changed:,} scattered rows changed, files rewritten")
+        for lake in (f"{side}_large_{lake}" for side in ("ours", "loop") for lake in lakes):
+            table, switch = session.target(lake, "Large", "T0"), _FEWER_REWRITES[bench.format]
+            session.call(driver.sql, f"ALTER TABLE {table} SET TBLPROPERTIES ({switch})")
+        box.sql("Large", f"UPDATE T0 SET quantity = -2 WHERE id % {rows // changed} = 1")
+        yield race(f"{changed:,} scattered rows changed, deletion vectors or merge-on-read")
+        box.sql("Large", f"UPDATE T0 SET quantity = -3 WHERE id > {rows - changed}")
+        yield race(f"The newest {changed:,} rows changed, with the same features")
 
 
-def _before_compaction(bench: Bench, database: str, format_: str) -> Bench:
-    """Run on until the control table has as many files as it gets without compacting."""
-    store = LocalStore(bench.lake("ours", database, format_) / "_drift")
-    done = Ledger(store, run_id="", read_only=True).runs_since_compaction()
-    bench.ours_untimed(database, format_, runs=(-2 - done) % RUNS_PER_COMPACTION)
-    return bench
+def long(bench: Bench) -> Iterator[Race]:
+    """Both stretches have 50 runs, so as many checkpoints and compactions."""
+    tables, stretch = provide(bench.box, "Long", tables=2, rows=100), bench.scaled(50)
+    rounds, stretches = count(), []
+    with bench.session() as session:
+        for _ in range(6):
+            timings = []
+            for _ in range(stretch):
+                change(bench.box, "Long", tables[:1], next(rounds))
+                timings.append(session.ours("ours", "Long"))
+            stretches.append(replace(median(timings), megabytes=session.call(driver.megabytes)))
+    work = f"Syncs {5 * stretch + 1} to {6 * stretch} in one session"
+    yield Race(work, f"syncs {stretch + 1} to {2 * stretch}", stretches[-1], stretches[1])
+
+
+def laptop(bench: Bench) -> Iterator[Race]:
+    """Whole processes, with a Spark that lakedrift starts and a local folder."""
+    processes, number = Processes(bench.box, bench.format, bench.home), bench.scaled(12)
+    processes.build_class_archive()
+    changed, idle = _small_tables(bench, processes, number, warm_ups=0)
+    yield from (changed, idle)
+    lake, database = f"ours_small{number}_a", f"Small{number}"
+    (bare,) = bench.medians(
+        lambda: [processes.ours(lake, database, DRIFT_CLASS_ARCHIVE="off")], warm_ups=0
+    )
+    yield replace(idle, work=f"{idle.work}, with no class archive", ours=bare)
+
+
+WORKS = {work.__name__: work for work in (small, databases, many, wide, large, long, laptop)}

@@ -1,0 +1,67 @@
+"""What runs in the process of a warm session, as a notebook's cells do."""
+
+import os
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from unittest.mock import patch
+
+import psutil
+from pyspark.sql import SparkSession
+
+import drift
+from benchmarks import baseline
+
+
+@dataclass(frozen=True)
+class Cost:
+    seconds: float
+    cpu_seconds: float
+    jobs: int
+
+
+def start(confs: dict[str, str]) -> None:
+    os.environ |= {"TZ": "UTC", "SPARK_LOCAL_IP": "127.0.0.1"}
+    os.dup2(2, 1)  # Standard output is for the figures.
+    baseline.start(confs).sparkContext.setLogLevel("OFF")
+    # Batches are staged as on a cluster, where an executor can be lost.
+    patch("drift.engine.staging.is_one_process", return_value=False).start()
+
+
+def timed(work: Callable[..., Any], *arguments: Any) -> Cost:
+    before = _readings()
+    work(*arguments)
+    return Cost(*(now - then for now, then in zip(_readings(), before, strict=True)))
+
+
+def _readings() -> tuple[float, float, int]:
+    """The processor time is that of Python, the JVM and its Python workers."""
+    processes = [psutil.Process(), *psutil.Process().children(recursive=True)]
+    jobs = SparkSession.active().sparkContext._jsc.sc().dagScheduler().numTotalJobs()
+    return time.monotonic(), sum(sum(each.cpu_times()[:4]) for each in processes), jobs
+
+
+def ours(settings: dict[str, Any]) -> None:
+    """With alerts on, as for anyone who has a pager."""
+    result = drift.sync(settings, spark=SparkSession.active(), on_event=lambda alert: None)
+    result.raise_for_failures()
+
+
+def loop(job: dict[str, Any]) -> None:
+    baseline.sync(SparkSession.active(), job)
+
+
+def sql(*statements: str) -> None:
+    for statement in statements:
+        SparkSession.active().sql(statement)
+
+
+def megabytes() -> float:
+    """The JVM's heap after a full collection, and Python's resident memory."""
+    jvm = SparkSession.active()._jvm
+    for _ in range(3):  # Spark's cleaner frees what the collection before it has found.
+        jvm.System.gc()
+        time.sleep(1)
+    runtime = jvm.Runtime.getRuntime()
+    return (runtime.totalMemory() - runtime.freeMemory() + psutil.Process().memory_info().rss) / 1e6

@@ -1,0 +1,47 @@
+"""The source databases. Every table has Change Tracking."""
+
+from benchmarks.server import RememberingSandbox
+
+_COLUMNS = (
+    "id int PRIMARY KEY, customer int, quantity bigint, price decimal(18,2), weight float, "
+    "paid bit, code nvarchar(20), ordered datetime2(6)"
+)
+_VALUES = (
+    "value, value % 9973, value % 1009, value % 100003 / 100.0, value / 7e0, value % 2, "
+    "CONCAT(N'code-', value % 50021), DATEADD(second, value, CAST('2024-01-01' AS datetime2(6)))"
+)
+
+
+def provide(
+    box: RememberingSandbox, database: str, *, tables: int = 1, rows: int, width: int = 0
+) -> list[str]:
+    """With a `width`, tables have so many integer columns, and otherwise eight of mixed types."""
+    columns, values = _COLUMNS, _VALUES
+    if width:
+        others = range(width - 2)
+        columns = "id int PRIMARY KEY, customer int, " + ", ".join(f"c{i} int" for i in others)
+        values = "value, 1, " + ", ".join(f"value + {i}" for i in others)
+    names = [f"T{number}" for number in range(tables)]
+    statements = [
+        statement
+        for name in names
+        for statement in (
+            f"CREATE TABLE {name} ({columns})",
+            f"INSERT INTO {name} SELECT {values} FROM GENERATE_SERIES(1, {rows})",
+            f"ALTER TABLE {name} ENABLE CHANGE_TRACKING",
+        )
+    ]
+    # As in any database in use, a change has been committed since tracking began.
+    box.provide(database, [*statements, "UPDATE T0 SET customer = 0 WHERE id = 1"])
+    return names
+
+
+def change(box: RememberingSandbox, database: str, tables: list[str], round_: int) -> None:
+    """In each table of 100 rows, five rows are updated, one is inserted and one deleted."""
+    for name in tables:
+        box.sql(
+            database,
+            f"UPDATE {name} SET quantity = {-1 - round_} WHERE id <= 5",
+            f"INSERT INTO {name} (id) VALUES ({101 + round_})",
+            f"DELETE FROM {name} WHERE id = {100 + round_}",
+        )

@@ -1,0 +1,30 @@
+"""What a benchmark measures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Timing:
+    seconds: float
+    cpu_seconds: float
+    jobs: int | None  # Spark's, where the session can be asked
+    server_share: float  # the server's CPU time, of that wall time
+    megabytes: float | None = None  # that the driver holds afterwards
+
+    def __str__(self) -> str:
+        jobs = "" if self.jobs is None else f", {self.jobs} jobs"
+        memory = "" if self.megabytes is None else f", {self.megabytes:.0f} MB"
+        return f"{self.seconds:.1f} s, {self.cpu_seconds:.1f} CPU s{jobs}{memory}"
+
+
+@dataclass(frozen=True)
+class Race:
+    work: str
+    against: str
+    ours: Timing
+    other: Timing
+
+
+def median(timings: Sequence[Timing]) -> Timing:
+    return sorted(timings, key=lambda each: each.seconds)[len(timings) // 2]
