@@ -124,7 +124,7 @@ def wide(bench: Bench) -> Iterator[Race]:
                 bench.box.sql(f"Wide{width}", statement)
             return [each for width in widths for each in _both(session, f"Wide{width}", ["T0"])]
 
-        ours, loop, narrow, _ = bench.medians(changed, warm_ups=2)
+        ours, loop, narrow, _ = bench.medians(changed, warm_ups=1)
         work = f"100 rows of {widths[0]} columns changed"
         yield Race(work, f"{widths[1]} columns", ours, narrow)
         yield Race(work, _LOOP, ours, loop)

@@ -8,7 +8,7 @@ from pyspark.sql import functions as F
 
 from drift.batch.keys import Key
 from drift.engine.sql import literal, quote
-from drift.engine.staging import stage_and_sum, summed
+from drift.engine.staging import stage_and_sum
 from drift.schema.columns import DELETED_AT, OP, POSITION
 from drift.schema.types import is_plain
 
@@ -36,12 +36,10 @@ class Differences:
         return Differences(rows, {op: sums[op] for op in operations if sums[op]}, sums.get("size"))
 
     @staticmethod
-    def unchecked(rows: DataFrame, *, upserts: int, deletes: int, weigh: bool) -> "Differences":
-        """From a feed's fixed rows. To `weigh` them takes a Spark job."""
+    def unchecked(rows: DataFrame, *, upserts: int, deletes: int) -> "Differences":
+        """From a feed's fixed rows."""
         rows = rows.withColumn(OP, F.expr(f"IF({OP} = 'delete', 'delete', 'upsert')"))
-        size = summed(rows, _size(rows)).sums.get("size") if weigh else None
-        counts = {"upsert": upserts} | ({"delete": deletes} if deletes else {})
-        return Differences(rows, counts, size)
+        return Differences(rows, {"upsert": upserts} | ({"delete": deletes} if deletes else {}))
 
     @property
     def for_joining(self) -> DataFrame:

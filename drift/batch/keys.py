@@ -1,7 +1,7 @@
 """Keys, compared as SQL Server compares them. Spark alone would compare bytes."""
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -21,6 +21,7 @@ class Key:
     collations: tuple[str | None, ...]  # None where values are not compared as text
     # By name, the column's type in SQL Server and in the rows.
     types: Mapping[str, tuple[str, str]] = field(default_factory=dict, compare=False)
+    has_nulls: bool = field(default=True, compare=False)  # on both sides of a match, possibly
 
     @staticmethod
     def of(columns: Sequence[Column], fields: Sequence[Field] = ()) -> "Key":
@@ -48,7 +49,8 @@ class Key:
     def within(self, names: Collection[str]) -> "Key":
         """The part of the key that has these names, such as a parent's in its child."""
         kept = [pair for pair in zip(self.names, self.collations, strict=True) if pair[0] in names]
-        return Key(tuple(name for name, _ in kept), tuple(each for _, each in kept), self.types)
+        names, collations = tuple(name for name, _ in kept), tuple(each for _, each in kept)
+        return replace(self, names=names, collations=collations)
 
     def parts(self, alias: str | None = None) -> list[str]:
         prefix = f"{alias}." if alias else ""
@@ -63,21 +65,31 @@ class Key:
 
     def matches(self, left: str, right: str) -> str:
         pairs = zip(self.parts(left), self.parts(right), strict=True)
-        return " AND ".join(f"{one} <=> {other}" for one, other in pairs)
+        equals = "<=>" if self.has_nulls else "="
+        return " AND ".join(f"{one} {equals} {other}" for one, other in pairs)
 
 
-def span_of(rows: DataFrame, key: Key) -> Callable[[str], str] | None:
-    """A condition, for an alias, that every key of the rows meets. It lets a scan skip files."""
-    name = next((name for name in key.names if name in rows.columns), None)
-    type_ = dict(rows.dtypes).get(name or "", "")
-    if not name or not (is_exact_number(type_) or family(type_) == "wall clock"):
-        return None
-    ends = (f"try_cast({end}({quote(name)}) AS string)" for end in ("min", "max"))
-    low, high = rows.selectExpr(*ends).collect()[0]
+def reach_of(rows: DataFrame, key: Key) -> tuple[Key, Callable[[str], str]]:
+    """How a large table finds these rows' keys soonest.
+
+    The key knows if none of them has a NULL, which halves the time of a join. The condition, for
+    an alias, holds for all of them, and lets a scan skip files.
+    """
+    known = key.within(rows.columns)
+    if not known.names:
+        return key, lambda alias: "true"
+    name, type_ = quote(known.names[0]), dict(rows.dtypes)[known.names[0]]
+    is_ordered = is_exact_number(type_) or family(type_) == "wall clock"
+    ends = (
+        f"try_cast({end}({name}) AS string)" if is_ordered else "NULL" for end in ("min", "max")
+    )
+    nulls = " OR ".join(f"({part}) IS NULL" for part in known.parts())
+    low, high, has_nulls = rows.selectExpr(*ends, f"any({nulls})").collect()[0]
+    key = replace(key, has_nulls=bool(has_nulls))
     if low is None:
-        return None
+        return key, lambda alias: "true"
     between = f"BETWEEN CAST({literal(low)} AS {type_}) AND CAST({literal(high)} AS {type_})"
-    return lambda alias: f"({alias}.{quote(name)} {between} OR {alias}.{quote(name)} IS NULL)"
+    return key, lambda alias: f"({alias}.{name} {between} OR {alias}.{name} IS NULL)"
 
 
 def latest_per_key(changes: DataFrame, key: Key) -> DataFrame:

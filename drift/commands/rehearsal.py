@@ -110,10 +110,11 @@ class _Rehearsal:
 
     def _merge(self) -> None:
         changes = {"update": _row(1, like=2), "delete": _row(2, like=2), "insert": _row(4, like=1)}
+        changes["upsert"] = _row(3, like=1)
         rows, _ = stage(self._frame([row | {OP: f"'{op}'"} for op, row in changes.items()]))
         before, on = self._revision(), "{0}.id = {1}.id".format
         self.target.merge(rows, on=on, columns=list(_EXTREMES), operations=set(changes))
-        self._rows = {1: changes["update"], 3: self._rows[3], 4: changes["insert"]}
+        self._rows = {1: changes["update"], 3: changes["upsert"], 4: changes["insert"]}
         self._check()
         if not self.target.has_moved(before, _WRITER):
             raise TableError("An idle run would not notice that the table was written to.")

@@ -91,10 +91,10 @@ def stage_and_sum(
         return kept
     elif scratch:  # With none, nothing is written, so nothing depends on their staying the same.
         rows = from_plain(scratch.keep(to_plain(rows, FOR_STORAGE)), rows.schema, FOR_STORAGE)
-    return summed(rows.coalesce(1) if are_few else rows, terms)
+    return _summed(rows.coalesce(1) if are_few else rows, terms)
 
 
-def summed(rows: DataFrame, terms: Mapping[str, str]) -> Staged:
+def _summed(rows: DataFrame, terms: Mapping[str, str]) -> Staged:
     """For rows that are fixed already."""
     sums = (f"coalesce(sum(CAST({term} AS bigint)), 0)" for term in terms.values())
     size, *found = rows.selectExpr("count(*)", *sums).collect()[0]

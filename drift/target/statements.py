@@ -76,7 +76,8 @@ def merge(
         names = [quote(name) for name in changed if name != DELETED_AT]
         rows = (f"struct({', '.join(f'{side}.{name}' for name in names)})" for side in (old, new))
         is_live = f" AND {old}.{DELETED_AT} IS NULL" if DELETED_AT in changed else ""
-        differs = f"{operation} = 'upsert' AND NOT ({' <=> '.join(rows)}{is_live})"
+        # With `=`, a stored row that nothing matches would be compared too: NULL ends no AND.
+        differs = f"{operation} <=> 'upsert' AND NOT ({' <=> '.join(rows)}{is_live})"
         clauses.append(f"WHEN MATCHED AND {differs} THEN UPDATE SET {assignments}")
     if "update" in operations:
         clauses.append(f"WHEN MATCHED AND {operation} = 'update' THEN UPDATE SET {assignments}")

@@ -140,3 +140,27 @@ def test_changes_are_merged_and_damage_is_repaired(table, fmt):
     result = fine(t.run(drift.verify, repair=True))
     assert (result.rows_missing, result.rows_extra, result.rows_different) == (0, 1, 1)
     assert t.rows() == [(1, 10), (2, 21), (3, 30), (5, 50), (9, 90)]
+
+
+def test_a_key_with_a_null_is_still_matched(table):
+    t = table("iceberg", read="full")
+    t.create("id int NULL UNIQUE, n int", "(NULL, 1), (2, 2), (3, 3)", tracking="full")
+    fine(t.run(drift.sync))
+    t.sql("UPDATE {t} SET n = -n WHERE n < 3")
+
+    assert fine(t.run(drift.sync)).rows_written == 2
+    assert t.rows() == [(None, -1), (2, -2), (3, 3)]
+
+
+def test_a_wide_row_counts_as_several(table, monkeypatch):
+    monkeypatch.setattr("drift.source.sqlserver.source.FEW_ROWS", 4)
+    t = table("iceberg")
+    others = ", ".join(f"c{i} int" for i in range(49))
+    t.create(f"id int PRIMARY KEY, {others}")
+    t.sql("INSERT INTO {t} (id) VALUES (1)")
+    fine(t.run(drift.sync))
+    files = t.files()
+    t.sql("UPDATE {t} SET c0 = NULL")
+
+    assert fine(t.run(drift.sync)).rows_read == 1
+    assert t.files() == files

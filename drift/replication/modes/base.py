@@ -11,7 +11,7 @@ from pyspark.sql import DataFrame
 
 from drift.batch.differences import DIFFERING, Differences, by_key, data_columns
 from drift.batch.discards import without_spared
-from drift.batch.keys import Key, rows_with_keys, span_of
+from drift.batch.keys import Key, reach_of, rows_with_keys
 from drift.config import TableSettings
 from drift.engine.extract import FEW_ROWS, Extract
 from drift.planning.facts import Facts
@@ -111,7 +111,8 @@ def within_reach(batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
     if extract.is_complete or not key.names:
         return stored
     keys = extract.rows if extract.parents is None else extract.parents
-    if batch.size == "large" and (span := span_of(keys, key)):
+    if batch.size == "large":
+        key, span = reach_of(keys, key)
         stored = stored.alias("t").where(span("t"))
     return rows_with_keys(stored, keys, key, size=extract.count)
 

@@ -3,7 +3,7 @@
 from pyspark.sql import DataFrame
 
 from drift.batch.differences import Differences, by_key, by_value, data_columns, live
-from drift.batch.keys import Key, span_of
+from drift.batch.keys import Key, reach_of
 from drift.batch.screening import disputed
 from drift.engine.extract import FEW_ROWS, Extract, without_deletes
 from drift.planning.facts import Facts
@@ -36,6 +36,9 @@ class Mirror(WriteMode):
         reported = extract.reported
         if not (key.names and reported) or extract.spared or extract.parents is not None:
             return None
+        # A merge that may insert shuffles the stored rows, which costs more than to compare them.
+        if batch.size == "large":
+            return None
         deletes = 0 if on_delete == "ignore" else reported["delete"]
         # Inserts alone are compared and appended: a merge would rewrite files for any that are
         # sent twice, which stops streaming readers.
@@ -44,12 +47,9 @@ class Mirror(WriteMode):
         # A merge counts a mark as an update, and a hold must know what it would really remove.
         if (deletes and on_delete == "mark") or may_hold_removal(deletes):
             return None
-        return Differences.unchecked(
-            extract.rows if deletes else without_deletes(extract.rows),
-            upserts=reported["insert"] + reported["update"],
-            deletes=deletes,
-            weigh=batch.size == "large",
-        )
+        rows = extract.rows if deletes else without_deletes(extract.rows)
+        upserts = reported["insert"] + reported["update"]
+        return Differences.unchecked(rows, upserts=upserts, deletes=deletes)
 
     def _compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
         extract, rows, is_whole = batch.extract, batch.extract.rows, True
@@ -78,9 +78,11 @@ class Mirror(WriteMode):
         return differences.deleted - (0 if key.names else differences.written)
 
     def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Merge:
-        span = span_of(differences.rows, key) if is_large else None
+        if not is_large:
+            return Merge(differences.rows, key.matches)
+        key, span = reach_of(differences.rows, key)
 
         def on(one: str, other: str) -> str:
-            return key.matches(one, other) + (f" AND {span(one)} AND {span(other)}" if span else "")
+            return f"{key.matches(one, other)} AND {span(one)} AND {span(other)}"
 
-        return Merge(differences.for_joining if is_large else differences.rows, on)
+        return Merge(differences.for_joining, on)

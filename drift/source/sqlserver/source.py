@@ -28,6 +28,7 @@ from drift.source.sqlserver.survey import Survey
 from drift.source.sqlserver.table import SourceTable
 from drift.state.model import Progress, TableState
 
+_FEW_COLUMNS = 20  # A wider row counts as several.
 _OLD_LOBS = ("text", "ntext", "image")
 _NOT_IN_DIGEST = ("own", "patterns", "owner", "fail_once_wait")
 
@@ -255,7 +256,9 @@ class SqlServerSource:
 
     def _batch(self, extract: Extract, progress: Progress) -> Batch:
         table, selection = self.table, self.table.selection
-        is_large, is_stale = table.entry.size > FEW_ROWS, self.cache.may_be_stale(self.name)
+        weight = max(1, len(selection.columns) / _FEW_COLUMNS)
+        is_large = table.entry.size * weight > FEW_ROWS
+        is_stale = self.cache.may_be_stale(self.name)
         return Batch(
             override(extract, selection.overrides, self.settings),
             progress,
