@@ -176,7 +176,7 @@ class Ledger:
         }
         # In this order: a run that is not yet among the others numbers its rows above the
         # boundary, and one that no longer is has committed them all.
-        (highest,) = self._store.query(lambda ledger: f"SELECT max(sequence) AS n FROM {ledger}")
+        (highest,) = self._store.query(_highest_seen)
         boundary, others = highest["n"], self._store.other_runs()
         current = self._store.query(_current_numbers)
         numbers = ", ".join(str(row["sequence"]) for row in current)
@@ -214,6 +214,11 @@ class Ledger:
 def _event_rows(table: str, events: Iterable[SchemaEvent]) -> list[Row]:
     values = (dict(zip(records.EVENT_COLUMNS, astuple(each), strict=True)) for each in events)
     return [{"record": "event", "source_table": table, **each} for each in values]
+
+
+def _highest_seen(ledger: str) -> str:
+    """The number that a new run goes on from. Its overview leaves out the tables' results."""
+    return f"SELECT max(sequence) AS n FROM {ledger} WHERE record <> 'table_run'"
 
 
 def _current_numbers(ledger: str) -> str:

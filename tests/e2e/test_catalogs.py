@@ -224,3 +224,29 @@ def test_a_frames_new_schema_is_made_at_its_location(spark, tmp_path):
 
     assert (place / "t" / "_delta_log").is_dir()
     assert sorted(row.id for row in spark.table(target).collect()) == [0, 1]
+
+
+@pytest.mark.slow
+def test_a_row_that_another_writer_adds_during_a_first_load_does_not_stay_unseen(
+    spark, sqlserver, tmp_path, monkeypatch
+):
+    for module in ("source.sqlserver.source", "replication.executor"):
+        monkeypatch.setattr(f"drift.{module}.FEW_ROWS", 0)
+    database = new_database(sqlserver, cdc=False)
+    output = {"format": "delta", "catalog": "spark_catalog", "schema": f"s_{database}"}
+    settings = settings_for(sqlserver, [database], output)
+    settings["state"] = {"path": str(tmp_path / "state")}
+    sqlserver.run(
+        database,
+        "CREATE TABLE dbo.Raced (id int PRIMARY KEY)",
+        "INSERT INTO dbo.Raced VALUES (1), (2)",
+        "ALTER TABLE dbo.Raced ENABLE CHANGE_TRACKING",
+    )
+    target = f"s_{database}.{database}_dbo_raced"
+    insert = f"INSERT INTO {target} VALUES (1)"
+    sqlserver.sandbox.before_query(r"AS c0.*\[Raced\]", lambda: spark.sql(insert))
+
+    assert not drift.sync(settings, spark=spark).ok
+    assert not drift.sync(settings, spark=spark).ok
+    assert drift.sync(settings, spark=spark, adopt=True).ok
+    assert sorted(row.id for row in spark.table(target).collect()) == [1, 2]

@@ -169,6 +169,23 @@ def test_compacting_spares_what_another_run_has_written_or_has_yet_to_commit(sto
     assert len(store.query(lambda name: f"SELECT * FROM {name} WHERE record = 'state'")) == 3
 
 
+def test_compacting_spares_a_run_that_starts_meanwhile_with_a_slower_clock(store):
+    ahead = time.time_ns() // 1000 + 60_000_000
+    row = {"format_version": FORMAT_VERSION, "sequence": ahead, "record": "table_run"}
+    store.append([row | {"run_id": "ahead", "recorded_at": datetime.now(UTC)}])
+
+    class Overtaken(LocalStore):
+        def compact(self, **arguments):
+            late = reopened(store, "late")
+            late.save("t", STATE)
+            late.flush()
+            super().compact(**arguments)
+
+    reopened(Overtaken(store.path)).compact(keep_runs_since=datetime.now(UTC), keep_hours=0)
+
+    assert reopened(store).state("t") == STATE
+
+
 def test_runs_that_give_rows_the_same_number_do_not_mix_up_their_tables(store, monkeypatch):
     monkeypatch.setattr(time, "time_ns", lambda: 0)  # as a clock that is behind the newest row
     one, other = reopened(store, "one"), reopened(store, "other")

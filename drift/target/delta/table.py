@@ -24,6 +24,7 @@ from drift.target.protocol import WRITER_PROPERTY
 from drift.target.spark_table import SparkTable, as_stored, fields_of, successors
 
 _FIRST_COMMIT = "drift.first_commit"  # a creation takes no userMetadata
+_FILLED = "drift.created_empty"  # so that its first commit with rows is version 1
 _PENDING_CLUSTERING = "drift.owed_clustering"  # an overwrite clears it, until a further commit
 _PLACEHOLDER = "placeholder"  # the tag of an empty first commit, which only takes the folder
 _DEFAULTS = "spark.databricks.delta.properties.defaults."  # a session's, for new tables
@@ -54,6 +55,9 @@ class DeltaTarget(SparkTable[State]):
 
     def _has_placeholder(self) -> bool:
         return is_path(self.name) and self._version_of(_PLACEHOLDER) == 0
+
+    def _first_version(self, state: State) -> int:
+        return int(_FILLED in state.properties or self._has_placeholder())
 
     def _version_of(self, tag: str) -> int | None:
         return next((each.version for each in self._log.commits() if each.note == OURS + tag), None)
@@ -160,7 +164,7 @@ class DeltaTarget(SparkTable[State]):
         is_long: bool,
     ) -> None:
         if is_long and not is_path(self.name):
-            return self._create_then_fill(rows, properties, partition_by, tag)
+            return self._create_then_fill(rows, properties, partition_by)
         try:
             self._creator(rows, properties, partition_by).create()
         except AnalysisException as error:
@@ -175,18 +179,21 @@ class DeltaTarget(SparkTable[State]):
             self._creator(rows, properties, partition_by).replace()
 
     def _create_then_fill(
-        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str], tag: str
+        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str]
     ) -> None:
         """In a metastore's folder, the files of a broken-off creation would block the next."""
         untagged = {key: value for key, value in properties.items() if key != _FIRST_COMMIT}
         self._creator(rows.limit(0), untagged, partition_by).create()
         try:
-            self._append(rows, tag)
+            # An append would not conflict with a rival's, such as a lost client's that runs on.
+            self._creator(rows, {**properties, _FILLED: "true"}, partition_by).replace()
         except Exception:
             with suppress(Exception):  # If it stays, the next attempt loads into it.
                 if self._existing().version == 0:
                     self._drop()
             raise
+        if self._existing().version != 1:
+            raise self._overwritten()
 
     def _drop(self) -> None:
         verb = "DELETE FROM" if is_path(self.name) else "DROP TABLE"
@@ -277,7 +284,7 @@ class DeltaTarget(SparkTable[State]):
         if (state := self._seen or self.describe()) is None:
             return None
         is_first = state.properties.get(_FIRST_COMMIT) == tag
-        version = int(self._has_placeholder()) if is_first else self._version_of(tag)
+        version = self._first_version(state) if is_first else self._version_of(tag)
         return None if version is None else Revision(state.revision.table_id, str(version))
 
     def pin(self) -> str:
