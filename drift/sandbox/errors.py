@@ -1,4 +1,7 @@
-"""SQL Server's error numbers and English texts. Through Spark, only the text is seen."""
+"""SQL Server's error numbers and English texts."""
+
+import re
+from collections.abc import Mapping
 
 UNSUPPORTED = 50001
 
@@ -222,9 +225,14 @@ MESSAGES = {
 
 class SqlError(Exception):
     def __init__(self, number: int, *facts: object) -> None:
-        self.number = number
+        self.number, self._facts = number, facts
         self.text = MESSAGES[number].format(*facts)
         super().__init__(self.text)
+
+    def translated(self, translations: Mapping[int, str]) -> str:
+        if not (text := translations.get(self.number)):
+            return self.text
+        return re.sub(r"%(\d+)!", lambda place: str(self._facts[int(place[1]) - 1]), text)
 
 
 def unsupported(what: str) -> SqlError:

@@ -3,9 +3,10 @@
 import logging
 import re
 import socket
+import ssl
 import threading
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -28,6 +29,16 @@ class Backup:
     database: Database
 
 
+def _certify() -> tuple[ssl.SSLContext, str]:
+    """A certificate for localhost, and in PEM that of the new authority which signed it."""
+    import trustme
+
+    authority, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.maximum_version = ssl.TLSVersion.TLSv1_2  # TLS 1.3 needs TDS 8.
+    authority.issue_cert("localhost").configure_cert(context)
+    return context, authority.cert_pem.bytes().decode()
+
+
 class Sandbox:
     """Serves TDS on 127.0.0.1 from threads of this process. The login is sa."""
 
@@ -35,8 +46,11 @@ class Sandbox:
     user = "sa"
     connection_type = Connection
 
-    def __init__(self, *, password: str, port: int = 0, log_queries: bool = True) -> None:
+    def __init__(
+        self, *, password: str, port: int = 0, log_queries: bool = True, tls: bool = False
+    ) -> None:
         self.password, self.port = password, port
+        self._tls, self.authority = _certify() if tls else (None, None)
         self._instance, self._hooks = Instance(password), Hooks()
         self._hooks.logging = log_queries
         self._listener: socket.socket | None = None
@@ -81,7 +95,7 @@ class Sandbox:
     def _serve(self, channel: Channel) -> None:
         try:
             channel.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            if self._listener and (session := log_in(channel, self._instance)):
+            if self._listener and (session := log_in(channel, self._instance, self._tls)):
                 self._count(channel, session.application)
                 self.connection_type(channel, session, self._hooks).serve()
         except (OSError, ProtocolError) as error:
@@ -162,6 +176,10 @@ class Sandbox:
         if number not in MESSAGES:
             raise ValueError(f"The sandbox has no text for error {number}.")
         self._hooks.failures.append(Hook(re.compile(matching), times, number))
+
+    def translate(self, texts: Mapping[int, str]) -> None:
+        """Give these errors in another language, with %1!, %2! and so on as in sys.messages."""
+        self._instance.translations = dict(texts)
 
     def before_query(self, matching: str, callback: Callable[[], object], times: int = 1) -> None:
         self._hooks.callbacks_before.append(Hook(re.compile(matching), times, callback))

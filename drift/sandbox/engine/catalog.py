@@ -223,6 +223,12 @@ def _change_tracking_databases(viewer: _Viewer) -> Iterator[Row]:
             yield d.id, int(d.auto_cleanup), d.retention[0], _UNITS[d.retention[1]], d.retention[1]
 
 
+@_view("message_id int, language_id smallint, text nvarchar(2048)")
+def _messages(viewer: _Viewer) -> Iterator[Row]:
+    """Only the translations, under the id of German."""
+    return ((n, 1031, text) for n, text in viewer.session.instance.translations.items())
+
+
 @_view("object_id int, min_valid_version bigint, begin_version bigint, cleanup_version bigint")
 def _change_tracking_tables(viewer: _Viewer) -> Iterator[Row]:
     for table in viewer.tables():

@@ -67,6 +67,7 @@ class Instance:
         self.databases: dict[str, Database] = {}
         self.transactions: dict[int, Transaction] = {}
         self.clock_offset = 0
+        self.translations: dict[int, str] = {}  # of errors, by number
         self._last_stamp = 0
         self._numbers = itertools.count(1)
         self._database_ids = itertools.count(1)

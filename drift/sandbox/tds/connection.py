@@ -1,6 +1,7 @@
 """One client's conversation with the server."""
 
 import logging
+import ssl
 from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from operator import call
@@ -22,11 +23,13 @@ log = logging.getLogger(__name__)
 _TRANSACTION_REQUESTS = {5: "BEGIN", 7: "COMMIT", 8: "ROLLBACK"}
 
 
-def log_in(channel: Channel, instance: Instance) -> Session | None:
+def log_in(channel: Channel, instance: Instance, tls: ssl.SSLContext | None) -> Session | None:
     kind, data = channel.receive()
     if kind == packets.PRELOGIN:
-        channel.write(replies.prelogin())
+        channel.write(replies.prelogin(has_tls=tls is not None))
         channel.flush()
+        if tls:
+            channel.secure(tls)
         kind, data = channel.receive()
     if kind != packets.LOGIN:
         raise ProtocolError("Expected a login.")
@@ -35,12 +38,12 @@ def log_in(channel: Channel, instance: Instance) -> Session | None:
     known = instance.logins.get(user) == login.password
     if not (known and database and database.admits(user)):
         if known:
-            channel.write(replies.error(SqlError(4060, login.database)))
-        channel.write(replies.error(SqlError(18456, login.user)))
+            channel.write(replies.error(SqlError(4060, login.database), instance.translations))
+        channel.write(replies.error(SqlError(18456, login.user), instance.translations))
         channel.write(replies.done(replies.DONE, replies.FAILED))
         channel.flush()
         return None
-    size = min(max(login.packet_size or 4096, 512), 32767)
+    size = min(max(login.packet_size or 4096, 512), 16383 if tls else 32767)
     channel.write(replies.changed(1, database.name, "master"))
     channel.write(replies.changed(7, collation(database.collation).wire))
     channel.write(replies.changed(2, "us_english"))
@@ -92,7 +95,8 @@ class Connection:
         except Cancelled:
             write(replies.done(ending, replies.FAILED))
         except SqlError as error:
-            write(replies.error(error) + replies.done(ending, replies.FAILED))
+            write(replies.error(error, self._session.instance.translations))
+            write(replies.done(ending, replies.FAILED))
 
     def _transact(self, reader: packets.Reader) -> None:
         action = _TRANSACTION_REQUESTS.get(reader.number(2))

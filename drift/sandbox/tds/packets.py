@@ -1,7 +1,9 @@
 """TDS packets on a socket, and the fields inside a message."""
 
 import socket
+import ssl
 import struct
+from contextlib import suppress
 from typing import Any
 
 BATCH, RPC, REPLY, ATTENTION, TRANSACTION, LOGIN, PRELOGIN = 1, 3, 4, 6, 14, 16, 18
@@ -50,11 +52,36 @@ class Channel:
         self.socket, self.session_id, self.packet_size = connection, session_id, 4096
         self._pending = bytearray()
         self._sent = 0
+        self._tls: ssl.SSLObject | None = None
+        self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
+
+    def secure(self, context: ssl.SSLContext) -> None:
+        """The handshake travels inside PRELOGIN packets. After it, packets travel inside TLS."""
+        tls = context.wrap_bio(self._incoming, self._outgoing, server_side=True)
+        while not self._tls:
+            self._incoming.write(self.receive()[1])
+            is_done = False
+            with suppress(ssl.SSLWantReadError):
+                tls.do_handshake()
+                is_done = True
+            if reply := self._outgoing.read():
+                header = _HEADER.pack(PRELOGIN, _LAST, len(reply) + _HEADER.size, 0, 0, 0)
+                self.socket.sendall(header + reply)
+            self._tls = tls if is_done else None
+
+    def _read(self, size: int) -> bytes:
+        while self._tls:
+            with suppress(ssl.SSLWantReadError):
+                return self._tls.read(size)
+            if not (more := self.socket.recv(1 << 16)):
+                return b""
+            self._incoming.write(more)
+        return self.socket.recv(size)
 
     def _exactly(self, size: int) -> bytes:
         data = b""
         while len(data) < size:
-            if not (more := self.socket.recv(size - len(data))):
+            if not (more := self._read(size - len(data))):
                 raise ConnectionResetError
             data += more
         return data
@@ -99,6 +126,10 @@ class Channel:
     def _send(self, size: int, status: int) -> None:
         self._sent += 1
         header = _HEADER.pack(REPLY, status, size + 8, self.session_id, self._sent % 256, 0)
-        self.socket.sendall(header + self._pending[:size])
+        packet = header + self._pending[:size]
+        if self._tls:
+            self._tls.write(packet)
+            packet = self._outgoing.read()
+        self.socket.sendall(packet)
         del self._pending[:size]
         self._sent = 0 if status else self._sent

@@ -1,6 +1,7 @@
 """The tokens that the server answers with."""
 
 import struct
+from collections.abc import Mapping
 
 from drift.sandbox.engine.scope import Field
 from drift.sandbox.engine.system_functions import VERSION
@@ -14,15 +15,16 @@ ROW = b"\xd1"
 RETURNED = b"\x79\0\0\0\0"
 _COMMANDS = {"": 0, "SELECT": 0xC1, "INSERT": 0xC3, "DELETE": 0xC4, "UPDATE": 0xC5, "EXEC": 0xE0}
 _SEVERITIES = {229: 14, 230: 14, 1205: 13, 2601: 14, 2627: 14, 4060: 11, 18456: 14, 102: 15}
-_NO_ENCRYPTION = b"\2"
+_NO_ENCRYPTION, _ENCRYPTION_REQUIRED = b"\2", b"\3"
 
 
 def _token(kind: int, body: bytes) -> bytes:
     return struct.pack("<BH", kind, len(body)) + body
 
 
-def prelogin() -> bytes:
-    options = [struct.pack(">BBHH", *VERSION, 0), _NO_ENCRYPTION, b"\0", b"", b"\0"]
+def prelogin(*, has_tls: bool) -> bytes:
+    encryption = _ENCRYPTION_REQUIRED if has_tls else _NO_ENCRYPTION
+    options = [struct.pack(">BBHH", *VERSION, 0), encryption, b"\0", b"", b"\0"]
     table, offset = b"", 5 * len(options) + 1
     for number, option in enumerate(options):
         table += struct.pack(">BHH", number, offset, len(option))
@@ -40,10 +42,10 @@ def changed(kind: int, new: str | bytes, old: str | bytes = b"") -> bytes:
     return _token(0xE3, bytes([kind]) + b"".join(values))
 
 
-def error(cause: SqlError) -> bytes:
+def error(cause: SqlError, translations: Mapping[int, str]) -> bytes:
     head = struct.pack("<IBB", cause.number, 1, _SEVERITIES.get(cause.number, 16))
     place = counted("sandbox") + counted("") + struct.pack("<I", 1)
-    return _token(0xAA, head + counted(cause.text[:2047], 2) + place)
+    return _token(0xAA, head + counted(cause.translated(translations)[:2047], 2) + place)
 
 
 def done(kind: int, status: int = 0, verb: str = "", count: int | None = None) -> bytes:
