@@ -4,7 +4,7 @@ import logging
 import re
 import traceback
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 from drift.engine.sql import literal
 
@@ -24,6 +24,17 @@ def full_text(error: BaseException) -> str:
     """The message with all its causes, wherever this kind of exception keeps them."""
     stack = getattr(error, "getStackTrace", None) or (lambda: getattr(error, "stackTrace", ""))
     return f"{error}\n{stack() or ''}"
+
+
+def vendor_code(error: BaseException) -> int | None:
+    """The database's number for the JDBC error among the causes. Spark Connect has none."""
+    cause = getattr(error, "java_exception", None) or getattr(error, "_origin", None)
+    with suppress(Exception):  # A platform may forbid these calls.
+        while cause is not None:
+            if cause.getClass().getName().endswith(".SQLServerException"):
+                return cause.getErrorCode() or None
+            cause = cause.getCause()
+    return None
 
 
 def without_values(message: str) -> str:

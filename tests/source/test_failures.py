@@ -7,13 +7,25 @@ from drift.config import Source
 from drift.errors import SchemaMoved, StartError, TableError
 from drift.reporting.table_result import TableResult
 from drift.source.sqlserver.connection import Connection, Server
-from drift.source.sqlserver.failures import Denied, Transient, Unreachable, explain
+from drift.source.sqlserver.failures import (
+    Denied,
+    NoDatabase,
+    Outage,
+    Transient,
+    Unreachable,
+    explain,
+)
 from drift.source.sqlserver.options import unknown_options
 
 SOURCE = Source(host="sql.example.com", user="reader")
 NO_TLS = (
     "The driver could not establish a secure connection to SQL Server by using Secure Sockets "
     "Layer (SSL) encryption."
+)
+TLS_FAILED = (
+    '"encrypt" property is set to "true" and "trustServerCertificate" property is set to "false" '
+    "but the driver could not establish a secure connection to SQL Server by using Secure Sockets "
+    "Layer (SSL) encryption: Error: {}. ClientConnectionId:1f"
 )
 DENIED = "The {} permission was denied on the object '{}', database 'Shop', schema '{}'."
 CONVERSION = "Conversion failed when converting the varchar value '{}' to data type int."
@@ -32,7 +44,7 @@ CASES = {
     "18456": ("Login failed for user 'reader'. ClientConnectionId:1f", StartError, "password"),
     "4060": (
         'Cannot open database "Shop" requested by the login. The login failed.',
-        *(Denied, "CREATE USER [reader]"),
+        *(NoDatabase, "CREATE USER [reader]"),
     ),
     "certificate": (f'{NO_TLS} Error: "PKIX path building failed".', StartError, "trustStore"),
     "no TLS": (
@@ -67,7 +79,38 @@ CASES = {
         "isolation is not allowed in this database.",
         *(TableError, "ALLOW_SNAPSHOT_ISOLATION ON"),
     ),
-    "40613": ("Database 'Shop' on server 's' is not currently available.", Transient, "again"),
+    "40613": (
+        "Database 'Shop' on server 's' is not currently available. Please retry the connection "
+        "later. If the problem persists, contact customer support, and provide them the session "
+        "tracing ID of '{5E2F}'.",
+        *(Outage, "not currently available"),
+    ),
+    "4221": (
+        "Login to read-secondary failed due to long wait on "
+        "'HADR_DATABASE_WAIT_FOR_TRANSITION_TO_VERSIONING'. The replica is not available for login "
+        "because row versions are missing for transactions that were in-flight when the replica "
+        "was recycled.",
+        *(Outage, "row versions are missing"),
+    ),
+    "another name": (
+        TLS_FAILED.format(
+            'Failed to validate the server name "sql"in a certificate during Secure Sockets Layer '
+            '(SSL) initialization. Name in certificate "other"'
+        ),
+        *(StartError, "hostNameInCertificate"),
+    ),
+    "expired": (
+        TLS_FAILED.format(
+            "PKIX path validation failed: java.security.cert.CertPathValidatorException: validity "
+            "check failed"
+        ),
+        *(StartError, "has expired"),
+    ),
+    "reset in TLS": (TLS_FAILED.format("Connection reset"), Transient, "lost while TLS"),
+    "old TLS": (
+        TLS_FAILED.format("The server selected protocol version TLS10 is not accepted"),
+        *(StartError, "TLS10"),
+    ),
     "cut off": (
         "SQL Server returned an incomplete response. The connection has been closed.",
         *(Transient, "tries again"),
@@ -76,7 +119,7 @@ CASES = {
         "Resource ID: 1. The request minimum guarantee is 0, maximum limit is 200 and the current "
         "usage for the database is 90. However, the server is currently too busy to support "
         "requests greater than 90 for this database.",
-        *(Transient, "tries again"),
+        *(Outage, "tries again"),
     ),
     "ssL in a column": ("Invalid column name 'AddressLine2'.", SchemaMoved, "AddressLine2"),
     "a table of certificates": (

@@ -1,18 +1,21 @@
 """Every query to SQL Server: through Spark's JDBC reader, within the cap, with retries."""
 
 import logging
+import random
 from collections import namedtuple
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from pyspark.sql import DataFrame, Row, SparkSession
 from pyspark.sql.types import StructType
-from tenacity import Retrying, retry_if_exception, stop_after_attempt, wait_exponential, wait_random
+from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 
 from drift.config import Source
 from drift.config.secrets import redact
 from drift.errors import DriftError, StartError, TableError
-from drift.source.sqlserver.failures import Transient, Unreachable, explain
+from drift.source.sqlserver.error_numbers import TRANSLATIONS
+from drift.source.sqlserver.failures import NoDatabase, Outage, Transient, Unreachable, explain
 from drift.source.sqlserver.gate import Gate
 from drift.source.sqlserver.options import unknown_options
 
@@ -20,6 +23,8 @@ APPLICATION = "lakedrift"
 log = logging.getLogger("drift")
 _T = TypeVar("_T")
 Answer = list[Row] | TableError
+# The first wait, which then doubles. Three retries outlast a failover of a minute.
+_CONFLICT_SECONDS, _OUTAGE_SECONDS, _LONGEST_WAIT = 0.5, 12.0, 60.0
 
 
 class Server:
@@ -65,6 +70,9 @@ class Connection:
         self.server, self.database = server, database
         self._options = server.options(database)
         self.ready: dict[str, Answer] = {}  # to queries that were asked ahead, each for one use
+        self._has_answered = False
+        self._is_down = False  # An outage has outlasted one query's retries.
+        self._translations: list[tuple[int, str]] | None = None
 
     @property
     def login(self) -> str:
@@ -114,13 +122,14 @@ class Connection:
                 raise
             except Exception as error:
                 raise self._explained(error) from error
-            server.has_answered = True
+            server.has_answered = self._has_answered = True
+            self._is_down = False
             return answer
 
-        return Retrying(
-            retry=retry_if_exception(lambda error: isinstance(error, Transient)),
+        retrying = Retrying(
+            retry=retry_if_exception(self._may_pass),
             stop=stop_after_attempt(server.source.retries + 1),
-            wait=wait_exponential(multiplier=0.5, max=30) + wait_random(0, 0.5),
+            wait=_wait,
             before_sleep=lambda tried: log.warning(
                 "%s: a query met a passing failure; retry %d of %d",
                 self.database,
@@ -128,15 +137,41 @@ class Connection:
                 server.source.retries,
             ),
             reraise=True,
-        )(once)
+        )
+        try:
+            return retrying(once)
+        except Outage:
+            self._is_down = True
+            raise
+
+    def _may_pass(self, error: BaseException) -> bool:
+        """Hundreds of tables must not each wait a minute for a database that stays away."""
+        return isinstance(error, Transient) and not (isinstance(error, Outage) and self._is_down)
+
+    def _translated(self) -> list[tuple[int, str]]:
+        if self._translations is None:
+            with suppress(Exception), self.server.gate.connections(1):
+                self._translations = [(n, text) for n, text in self.frame(TRANSLATIONS).collect()]
+        return self._translations or []
 
     def _explained(self, error: Exception) -> DriftError:
         """Every error of the server passes here, so no command can show a secret in one."""
         source = self.server.source
-        problem = explain(error, source, self.database)
+        problem = explain(error, source, self.database, self._translated)
+        if isinstance(problem, NoDatabase) and self._has_answered:
+            problem = Outage(
+                f"The database {self.database} cannot be opened any more, as in a failover. The "
+                "next run tries again."
+            )
         if isinstance(problem, Unreachable) and not self.server.has_answered:
             problem = StartError(str(problem))
         # A run that cannot start has no warnings, and a misspelt option may be its very cause.
         hints = unknown_options(source) if isinstance(problem, StartError) else []
         problem.args = (redact(" ".join([str(problem), *hints]), source.secret_values()),)
         return problem
+
+
+def _wait(tried: RetryCallState) -> float:
+    is_outage = tried.outcome and isinstance(tried.outcome.exception(), Outage)
+    first = _OUTAGE_SECONDS if is_outage else _CONFLICT_SECONDS
+    return min(first * 2.0 ** min(tried.attempt_number - 1, 9), _LONGEST_WAIT) + random.random() / 2

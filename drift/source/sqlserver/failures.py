@@ -1,10 +1,17 @@
-"""What the driver's messages mean. Spark passes on their text, but not their numbers."""
+"""What a failed query means, whatever the language of the login or of the JVM.
+
+The server's errors are told by their numbers, and the driver's by where they were raised. English
+words stand in only where a platform passes on neither.
+"""
 
 import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 
 from drift.config import Source
-from drift.engine.failures import full_text, summarise, without_values
+from drift.engine.failures import full_text, summarise, vendor_code, without_values
 from drift.errors import DriftError, SchemaMoved, StartError, TableError
+from drift.source.sqlserver import error_numbers as numbers
 from drift.source.sqlserver.tsql import bracket
 
 
@@ -12,30 +19,54 @@ class Transient(TableError):
     """The same query may well succeed a moment later."""
 
 
+class Outage(Transient):
+    """No query will succeed for a while, as in a failover."""
+
+
+class Unreachable(Outage):
+    """No connection could be made."""
+
+
 class Denied(TableError):
     """The login lacks a grant."""
 
 
-class Unreachable(Transient):
-    """No connection could be made."""
+class NoDatabase(Denied):
+    """The database cannot be opened. A failover gives this answer too."""
 
 
-_TRANSIENT = (
-    "deadlock|Lock request time out|Snapshot isolation transaction failed|NOLOCK due to data"
-    "|not currently available|currently busy|too many operations|not enough resources"
-    "|encountered an error processing your request|limit for the database|too busy"
-    "|HADR_DATABASE_WAIT|is paused|warming up|transport-level|no longer available"
-    "|Connection reset|connection is closed|connection is broken|Broken pipe|Socket closed"
-    "|did not return a (complete )?response|connection has been closed|forcibly closed"
-    "|TDS protocol stream is not valid|Unexpected end of"
+_LOST = (
+    r"Connection reset|connection is (closed|broken)|Broken pipe|Socket closed|forcibly closed"
+    r"|connection has been closed|TDS protocol stream is not valid|Unexpected end of"
 )
 
 
-def explain(error: Exception, source: Source, database: str) -> DriftError:
+@dataclass(frozen=True)
+class _Report:
+    message: str
+    everything: str
+
+    def passed(self, pattern: str) -> bool:
+        """Whether the stack has such a method, or a cause of such a class."""
+        line = rf"^(\tat |Caused by: |: )[\w.$/]*\b({pattern})\b"
+        return bool(re.search(line, self.everything, re.MULTILINE))
+
+    def says(self, pattern: str) -> bool:
+        """A value that reads like an error must not decide."""
+        return bool(re.search(pattern, without_values(self.message)))
+
+
+def explain(
+    error: Exception,
+    source: Source,
+    database: str,
+    translations: Callable[[], Iterable[tuple[int, str]]] = tuple,
+) -> DriftError:
+    """`translations` is called only if nothing else tells the number of a server's error."""
     if isinstance(error, DriftError):
         return error
     everything = full_text(error)
-    found = re.search(r"SQLServerException: (.*)|SQLTimeoutException: (.*)", everything)
+    found = re.search(r"(?:SQLServerException|SQLTimeoutException): (.*)", everything)
     if not found:
         if "UNRECOGNIZED_SQL_TYPE" in everything:
             return SchemaMoved("A column has a type that Spark cannot read. Exclude it.")
@@ -44,62 +75,126 @@ def explain(error: Exception, source: Source, database: str) -> DriftError:
                 "Spark lacks SQL Server's driver. Add the jar com.microsoft.sqlserver:mssql-jdbc."
             )
         return TableError(summarise(error))
-    message = re.sub(r"\s*ClientConnectionId:\S*", "", found[1] or found[2]).strip()
+    report = _Report(re.sub(r"\s*ClientConnectionId:\S*", "", found[1]).strip(), everything)
+    number = vendor_code(error) or numbers.english_number(report.message)
+    if not number and (problem := _of_the_driver(report, source)):
+        return problem
+    is_login = report.passed(r"SQLServerConnection\.connect")
+    if not (number or is_login):
+        number = numbers.translated_number(report.message, translations())
+    if number and (problem := _of_the_server(number, report.message, source, database)):
+        return problem
+    # Until a query has run, no message can hold a row value.
+    shown = report.message if is_login else without_values(report.message)
+    return TableError(f"SQL Server says: {shown}" + (f" (error {number})" if number else ""))
+
+
+def _of_the_server(number: int, message: str, source: Source, database: str) -> DriftError | None:
+    """These messages hold names, and never a row value."""
     login = bracket(source.user or "your login")
-    place = source.host + (f":{source.port}" if source.port else "")
-
-    # A column named AddressLine or a value that reads like an error must not decide.
-    bare = without_values(message)
-
-    def says(pattern: str) -> bool:
-        return re.search(pattern, bare, re.IGNORECASE) is not None
-
-    is_tls = says(r"\b(SSL|TLS)\b|\bencryption\b|server name in a certificate")
-
-    if says("Cannot open database|is not able to access the database"):
-        return Denied(
+    if number in numbers.NO_DATABASE:
+        return NoDatabase(
             f"The database {database} does not exist, or the login cannot open it. Check its "
             f"name, or run there: CREATE USER {login} FOR LOGIN {login}"
         )
-    if says("Login failed"):
+    if number in numbers.LOGIN_FAILED:
         return StartError(
-            f"SQL Server at {place} refused the login {source.user or ''}. Check source.user and "
-            "source.password."
+            f"SQL Server at {_place(source)} refused the login {source.user or ''}. Check "
+            "source.user and source.password."
         )
-    if is_tls and re.search("PKIX|certificate", message, re.IGNORECASE):
-        return StartError(
-            f"The TLS certificate of {place} is not trusted. Name a trustStore under "
-            "source.options, or for a server that you know, set trustServerCertificate: true."
-        )
-    if is_tls:
-        return StartError(
-            f"SQL Server at {place} refused TLS. Give it a certificate, or on a trusted network "
-            "set encrypt: false under source.options."
-        )
-    if says("TCP/IP connection|named instance|Connection refused|UnknownHost|connect timed out"):
-        return Unreachable(
-            f"Cannot reach SQL Server at {place}. Check source.host and source.port, the "
-            "firewall, and that the server runs and accepts TCP."
-        )
-    if says("permission was denied|permission denied|do not have permission"):
-        named = re.search(r"object '(.*)', database '.*', schema '(.*)'", message)
-        what = f"{bracket(named[2])}.{bracket(named[1])}" if named else "the table"
-        grant = "VIEW CHANGE TRACKING" if says("VIEW CHANGE TRACKING") else "SELECT"
-        what = "SCHEMA::cdc" if named and named[2] == "cdc" else what
+    if number in numbers.DENIED:
+        grant = "VIEW CHANGE TRACKING" if "VIEW CHANGE TRACKING" in message else "SELECT"
+        what = _denied_object(message, database)
         return Denied(f"{message} Run in {database}: GRANT {grant} ON {what} TO {login}")
-    if says("Invalid column name|Invalid object name|Change tracking is not enabled"):
+    if number in numbers.MOVED:
         return SchemaMoved(f"SQL Server says: {message} Check the settings that name it.")
-    if says("query has timed out|Read timed out"):
-        return TableError(
-            f"A query took longer than source.query_timeout ({source.query_timeout} s). Raise it."
-        )
-    if says("snapshot isolation is not allowed"):
+    if number in numbers.NO_SNAPSHOTS:
         return TableError(
             "The database does not allow snapshot isolation. Run there: ALTER DATABASE "
             f"{bracket(database)} SET ALLOW_SNAPSHOT_ISOLATION ON"
         )
-    if says(_TRANSIENT):
-        return Transient(f"SQL Server says: {message} The next run tries again.")
-    if says("Incorrect syntax|non-boolean type|not a recognized"):
+    if number in numbers.CONFLICTS | numbers.OUTAGES:
+        kind = Outage if number in numbers.OUTAGES else Transient
+        return kind(f"SQL Server says: {message} The next run tries again.")
+    if number in numbers.MISWRITTEN:
         return TableError(f"SQL Server says: {message} Check the table's where.")
-    return TableError(f"SQL Server says: {bare}")
+    return None
+
+
+def _denied_object(message: str, database: str) -> str:
+    """The message quotes the object, the database and the schema."""
+    # A quote that closes a name has no letter after it, and that of O'Neill has.
+    names = [found[1] for found in re.findall(r"(['\"])(.+?)\1(?![A-Za-z])", message)][-3:]
+    if len(names) < 3 or names[1].lower() != database.lower():
+        return "the table"
+    return "SCHEMA::cdc" if names[2] == "cdc" else f"{bracket(names[2])}.{bracket(names[0])}"
+
+
+def _of_the_driver(report: _Report, source: Source) -> DriftError | None:
+    is_tls = re.match('"encrypt" property|The driver could not establish a secure', report.message)
+    # No translation touches the letters SSL.
+    is_refused = report.passed("prelogin") and "SSL" in report.message
+    if is_tls or is_refused or report.passed("enableSSL"):
+        return _of_tls(report, _place(source), is_refused=is_refused)
+    is_unreachable = report.passed(r"SocketFinder\.findSocket|getInstancePort")
+    if is_unreachable or report.says("TCP/IP connection|named instance|Connection refused"):
+        return Unreachable(
+            f"Cannot reach SQL Server at {_place(source)}. Check source.host and source.port, the "
+            "firewall, and that the server runs and accepts TCP."
+        )
+    is_late = report.passed("SQLTimeoutException|SocketTimeoutException|checkForInterrupt")
+    if is_late or report.says("query has timed out|Read timed out"):
+        if report.passed(r"SQLServerConnection\.connect"):
+            return Outage(
+                f"SQL Server at {_place(source)} did not answer the login within "
+                f"source.login_timeout ({source.login_timeout} s). The next run tries again."
+            )
+        return TableError(
+            f"A query took longer than source.query_timeout ({source.query_timeout} s). Raise it."
+        )
+    is_lost = report.passed(r"SQLServerConnection\.(terminate|checkClosed)")
+    if is_lost or report.says(_LOST):
+        return Transient(f"SQL Server says: {report.message} The next run tries again.")
+    return None
+
+
+def _of_tls(report: _Report, place: str, *, is_refused: bool) -> DriftError:
+    """Java's own messages, which the driver's quotes, are never translated."""
+
+    def has(pattern: str) -> bool:
+        return bool(re.search(pattern, report.message))
+
+    certificate = f"The TLS certificate of {place}"
+    if report.passed("validateServerNameInCertificate") or has("validate the server name"):
+        return StartError(
+            f"{certificate} is for another name. Put a name that it has in source.host, or in "
+            "hostNameInCertificate under source.options."
+        )
+    if has("validity check failed|NotAfter|NotBefore"):
+        return StartError(f"{certificate} has expired, or is not valid yet. Have it renewed.")
+    if has("[Kk]eystore|trustAnchors"):
+        return StartError(
+            "The trustStore under source.options cannot be read. Check trustStorePassword, and "
+            "that the file is there on the driver and on every executor."
+        )
+    if has("PKIX"):
+        return StartError(
+            f"{certificate} is not trusted. Name a trustStore under source.options, or for a "
+            "server that you know, set trustServerCertificate: true."
+        )
+    if is_refused or has("not configured to support SSL"):
+        return StartError(
+            f"SQL Server at {place} refused TLS. Give it a certificate, or on a trusted network "
+            "set encrypt: false under source.options."
+        )
+    if report.passed(r"SSLHandshake(In|Out)putStream|Socket\w*Exception") or has(_LOST):
+        return Transient(
+            f"The connection to {place} was lost while TLS was set up. The next run tries again."
+        )
+    return StartError(
+        f"TLS with {place} failed: {report.message} Check that the server offers TLS 1.2 or later."
+    )
+
+
+def _place(source: Source) -> str:
+    return source.host + (f":{source.port}" if source.port else "")
