@@ -50,7 +50,10 @@ class Sandbox:
         self, *, password: str, port: int = 0, log_queries: bool = True, tls: bool = False
     ) -> None:
         self.password, self.port = password, port
-        self._tls, self.authority = _certify() if tls else (None, None)
+        self._tls: ssl.SSLContext | None = None
+        self.authority: str | None = None
+        if tls:
+            self._tls, self.authority = _certify()
         self._instance, self._hooks = Instance(password), Hooks()
         self._hooks.logging = log_queries
         self._listener: socket.socket | None = None
