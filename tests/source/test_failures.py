@@ -194,3 +194,25 @@ def test_a_failure_to_start_hides_secrets_and_names_unknown_options():
 def test_a_missing_driver_is_named():
     error = RuntimeError("ClassNotFoundException: com.microsoft.sqlserver.jdbc.SQLServerDriver")
     assert "mssql-jdbc" in str(explain(error, SOURCE, "Shop"))
+
+
+@pytest.mark.parametrize(
+    ("number", "message", "kind"),
+    [
+        (18487, "Anmeldung gescheitert: Das Kennwort ist abgelaufen.", StartError),
+        (
+            18401,
+            "Login failed for user 'reader'. Reason: Server is in script upgrade mode.",
+            Outage,
+        ),
+        (40143, "The service has encountered an error processing your request.", Outage),
+        (
+            18461,
+            "Login failed for user 'reader'. Reason: Server is in single user mode.",
+            StartError,
+        ),
+    ],
+)
+def test_errors_that_share_their_words_go_by_number_first(number, message, kind, monkeypatch):
+    monkeypatch.setattr("drift.source.sqlserver.failures.vendor_code", lambda error: number)
+    assert type(explained(message)) is kind

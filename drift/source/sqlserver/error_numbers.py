@@ -7,13 +7,14 @@ the login.
 import re
 from collections.abc import Iterable
 
-NO_DATABASE, LOGIN_FAILED, NO_SNAPSHOTS = {916, 4060}, {18456}, {3952}
+NO_DATABASE, NO_SNAPSHOTS = {916, 4060}, {3952}
+LOGIN_FAILED = {18452, 18456, 18470, 18486, 18487, 18488}
 DENIED, MOVED, MISWRITTEN = {229, 230, 262, 297}, {207, 208, 22105}, {102, 156, 195, 4145}
 # A matter of one query, which may succeed at once.
-CONFLICTS = {601, 1205, 1222, 3961}
+CONFLICTS = {601, 1205, 1222, 3956, 3957, 3961}
 # A failover, a restart, a paused database or throttling.
 OUTAGES = {922, 976, 983, 4221, 6005, 10928, 10929, 17142, 40197, 40501, 40613}
-OUTAGES |= {42108, 42109, 49918, 49919, 49920}
+OUTAGES |= {10936, 18401, 40020, 40143, 40166, 40540, 42108, 42109, 49918, 49919, 49920}
 
 # How each begins in English. A row value comes later in any message, and so decides nothing.
 _BEGINNINGS = {

@@ -82,8 +82,10 @@ def explain(
     is_login = report.passed(r"SQLServerConnection\.connect")
     if not (number or is_login):
         number = numbers.translated_number(report.message, translations())
-    if number and (problem := _of_the_server(number, report.message, source, database)):
-        return problem
+    # Some errors share the words of another, and mean the same.
+    for each in filter(None, (number, numbers.english_number(report.message))):
+        if problem := _of_the_server(each, report.message, source, database):
+            return problem
     # Until a query has run, no message can hold a row value.
     shown = report.message if is_login else without_values(report.message)
     return TableError(f"SQL Server says: {shown}" + (f" (error {number})" if number else ""))
