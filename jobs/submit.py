@@ -1,5 +1,6 @@
 """The work of spark-submit.sh: add jars and extensions to the user's options, and submit."""
 
+import argparse
 import json
 import os
 import signal
@@ -9,9 +10,10 @@ import tempfile
 import threading
 from pathlib import Path
 
-from drift.engine.jars import installed_spark
+from drift.config import load_settings
+from drift.engine.jars import installed_spark, packages_for
 from drift.engine.session import default_properties, launch_conf
-from drift.errors import StartError
+from drift.errors import DriftError, StartError
 
 # The options that stand for a conf which we set or read.
 CONF_OF = {
@@ -25,7 +27,19 @@ CONF_OF = {
 }
 
 
-def with_our_options(options: list[str], *, verbose: bool) -> list[str]:
+def packages_of(arguments: list[str]) -> tuple[str, ...]:
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--config", "-c", nargs="?")
+    path = parser.parse_known_args(arguments)[0].config
+    try:
+        return packages_for(load_settings(path).source) if path else ()
+    except DriftError:  # The job itself says what is wrong, if it needs the settings at all.
+        return ()
+
+
+def with_our_options(
+    options: list[str], *, verbose: bool, packages: tuple[str, ...] = ()
+) -> list[str]:
     confs: dict[str, str] = {}
     flags: dict[str, str] = {}
     others: list[str] = []
@@ -47,7 +61,7 @@ def with_our_options(options: list[str], *, verbose: bool) -> list[str]:
             confs[key] = value
 
     filed = default_properties(properties)
-    values = launch_conf(filed | confs | flags, iceberg=False, verbose=verbose)
+    values = launch_conf(filed | confs | flags, iceberg=False, verbose=verbose, packages=packages)
     # What the file says stays off the command line, where anyone could read its secrets.
     return others + [
         word
@@ -99,7 +113,8 @@ def main(words: list[str]) -> int:
     split = words.index("--") if "--" in words and words[0].startswith("-") else -1
     options, arguments = words[: max(split, 0)], words[split + 1 :]
     try:
-        options = with_our_options(options, verbose="--verbose" in words or "-v" in words)
+        verbose = "--verbose" in words or "-v" in words
+        options = with_our_options(options, verbose=verbose, packages=packages_of(arguments))
     except StartError as error:
         print(error, file=sys.stderr)
         if "--json" in arguments:

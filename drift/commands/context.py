@@ -6,13 +6,15 @@ import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from drift.commands.choosing import choose
-from drift.config import Output, Settings, State
+from drift.config import Output, Settings, Source, State
 from drift.config.names import Origin, bracketed
 from drift.config.section import nearest
-from drift.engine.session import open_session
+from drift.engine.jars import packages_for
+from drift.engine.session import any_session, open_session
 from drift.errors import SettingsError
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
@@ -30,7 +32,12 @@ Patterns = str | Sequence[str] | None
 
 @contextmanager
 def open_run(
-    output: Output, state: State, *, spark: GivenSpark, dry_run: bool = False
+    output: Output,
+    state: State,
+    *,
+    spark: GivenSpark,
+    source: Source | None = None,
+    dry_run: bool = False,
 ) -> Iterator[Run]:
     # They import pyspark, which the commands that only read the control table do without.
     from drift.replication.executor import Executor
@@ -38,11 +45,13 @@ def open_run(
     from drift.replication.table import Run
 
     run_id, executor, started = new_run_id(), Preview if dry_run else Executor, time.monotonic()
+    iceberg, packages = output.format == "iceberg", packages_for(source) if source else ()
+    start = partial(any_session, packages=packages)
     with (
         open_ledger(
-            state, spark=spark, run_id=run_id, writes=not dry_run, uses_spark=True
+            state, spark=spark, run_id=run_id, writes=not dry_run, start_spark=start
         ) as ledger,
-        open_session(spark, iceberg=output.format == "iceberg") as session,
+        open_session(spark, iceberg=iceberg, packages=packages) as session,
     ):
         yield Run(run_id, session, ledger, output, executor, started)
 

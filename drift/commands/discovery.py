@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 from drift.commands.context import Patterns, as_list, selected
@@ -130,6 +131,11 @@ def discover(
             )
             found.jobs.append(Job(each, source))
         found.warnings += [
+            f"{database.name}: patterns leave out {'.'.join(entry.table)}, which is {entry.kind}. "
+            "To sync it, name it under tables. To end this warning, list it in exclude_tables."
+            for entry in cache.left_out
+        ]
+        found.warnings += [
             f"{database.name}: exclude_tables names {entry.name}, which is no table.{_near(entry)}"
             for entry in resolution.unmatched_exclusions
             if not entry.is_pattern and entry.near
@@ -158,7 +164,7 @@ def discover(
         raise SettingsError([f"{listing} matches none of the tables that the settings select."])
     found.warnings += census.take()
     found.jobs = [
-        Job(table, replace(source, hints=census.hints(source.connection.database, source.name)))
+        Job(table, replace(source, hints=partial(census.hints, source.connection.database)))
         for table, source in found.jobs
     ]
     return found
@@ -178,7 +184,8 @@ def _list(
         for database, connection, cache in sources:
             try:
                 resolution = cache.resolve(relist=refresh)
-                listed.append(_Listed(database, connection, cache, Survey(connection), resolution))
+                survey = Survey(connection, partial(map, cache.entry, resolution.tables))
+                listed.append(_Listed(database, connection, cache, survey, resolution))
             except TableError as error:
                 found.fail(f"{database.name}.*", error)
     return listed

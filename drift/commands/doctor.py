@@ -3,7 +3,7 @@
 import os
 import socket
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -41,13 +41,15 @@ def doctor(
     """
     settings = load_settings(settings)
     output, state = settings.output, settings.state.place
-    iceberg = output.format == "iceberg"
-    findings = [] if spark or _has_a_host() else list(_machine(iceberg=iceberg))
+    iceberg, packages = output.format == "iceberg", jars.packages_for(settings.source)
+    findings = [] if spark or _has_a_host() else list(_machine(packages, iceberg=iceberg))
     session = None
     with ExitStack() as stack:
         if are_fine(findings):
             try:
-                session = stack.enter_context(open_session(spark, iceberg=iceberg))
+                session = stack.enter_context(
+                    open_session(spark, iceberg=iceberg, packages=packages)
+                )
                 findings.append(Finding("spark", "ok", f"Spark {session.version}"))
             except StartError as error:
                 findings.append(Finding("spark", "problem", str(error)))
@@ -97,10 +99,10 @@ def _has_a_host() -> bool:
     return bool(sql and sql.SparkSession.getActiveSession())
 
 
-def _machine(*, iceberg: bool) -> Iterator[Finding]:
+def _machine(packages: Sequence[str], *, iceberg: bool) -> Iterator[Finding]:
     try:
         installed = jars.installed_spark()
-        wanted = jars.coordinates_for(installed, iceberg=iceberg)
+        wanted = (*jars.coordinates_for(installed, iceberg=iceberg), *packages)
     except StartError as error:
         yield Finding("spark", "problem", str(error))
         return

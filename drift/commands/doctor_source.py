@@ -22,13 +22,16 @@ from drift.reporting.table_result import TableResult
 from drift.reporting.words import counted, span
 from drift.source.sqlserver.catalog import column_list
 from drift.source.sqlserver.connection import Connection
-from drift.source.sqlserver.failures import Denied
-from drift.source.sqlserver.readers.cdc import enabling_sql
+from drift.source.sqlserver.failures import ON_A_SECONDARY, Denied
+from drift.source.sqlserver.readers.cdc import enabling_sql, granting_sql
+from drift.source.sqlserver.survey import Survey
 from drift.source.sqlserver.tsql import all_of, bracket, text
 from drift.state.ledger import Ledger
 
 # A table that stops on Friday evening should last until Monday.
 _WEEKEND = timedelta(days=3)
+# On Cloud SQL and Amazon RDS nobody is a sysadmin, which sp_cdc_enable_db takes.
+_HOSTS_PROCEDURES = ("msdb.dbo.gcloudsql_cdc_enable_db", "msdb.dbo.rds_cdc_enable_db")
 _A_WEEK = "(CHANGE_RETENTION = 7 DAYS)"
 
 
@@ -37,8 +40,8 @@ def examine(
 ) -> list[Finding]:
     run = Run("", spark, ledger, settings.output, Preview)
     found = discover(run, settings, patterns, refresh=True)
-    connections = {job.source.connection for job in found.jobs}
-    untracked = {each.database for each in connections if _lacks_tracking(each)}
+    surveys = {job.source.connection: job.source.survey for job in found.jobs}
+    untracked = {each.database for each in surveys if _lacks_tracking(each)}
     with ThreadPoolExecutor(workers(settings)) as pool:
         per_table = list(pool.map(lambda job: _Examination(job, untracked).run(), found.jobs))
     as_user = f" as {settings.source.user}" if settings.source.user else ""
@@ -46,6 +49,7 @@ def examine(
         Finding("connection", "ok", f"logged in to {settings.source.host}{as_user}"),
         *(_not_found(failure, run, settings) for failure in found.failures),
         *(Finding("settings", "warning", warning) for warning in found.warnings),
+        *(finding for pair in surveys.items() for finding in _isolation(*pair)),
         *(finding for findings in per_table for finding in findings),
     ]
     if ready := sum(map(are_fine, per_table)):
@@ -59,6 +63,18 @@ def _lacks_tracking(connection: Connection) -> bool:
             "SELECT database_id FROM sys.change_tracking_databases WHERE database_id = DB_ID()"
         )
     return True
+
+
+def _isolation(connection: Connection, survey: Survey) -> Iterator[Finding]:
+    with suppress(TableError):
+        if not (survey.traits().reads_versions or survey.traits().allows_snapshot):
+            message = (
+                f"{connection.database} does not allow snapshot isolation. Reads and writers wait "
+                "for each other, and a row that changes during a read may be missing until the "
+                "next run. Snapshots end both, for some space in tempdb."
+            )
+            sql = f"ALTER DATABASE {bracket(connection.database)} SET ALLOW_SNAPSHOT_ISOLATION ON"
+            yield Finding("isolation", "warning", message, None, connection.database, (sql,))
 
 
 def _not_found(failure: TableResult, run: Run, settings: Settings) -> Finding:
@@ -151,7 +167,9 @@ class _Examination:
         source = self._source
         reader, survey, entry = source.table.reader, source.survey, source.table.entry
         if reader.name == "change_tracking":
-            tracking = survey.tracking(entry.object_id)
+            if survey.traits().is_secondary:
+                raise TableError(ON_A_SECONDARY)
+            tracking = survey.tracking(entry)
             if tracking is None:
                 message = "read is change_tracking, and Change Tracking is off for it."
                 yield self._finding("tracking", "problem", message, sql=self._to_track())
@@ -163,13 +181,17 @@ class _Examination:
             if tracking.oldest is None:
                 return
         try:
-            if reader.name == "cdc" and not (entry.has_cdc and survey.capture(entry.object_id)):
-                message = "read is cdc, and CDC is off for it."
+            if reader.name == "cdc" and not (entry.has_cdc and survey.capture(entry)):
+                message = (
+                    "read is cdc, and CDC is off for it. Once it is on, SQL Server refuses writes "
+                    "of a value above its max text repl size, which is 64 KB by default."
+                )
                 yield self._finding("tracking", "problem", message, sql=self._to_capture())
                 return
             if reader.name == "cdc" and source.now:
                 condition = reader.wake_condition(source.now)
                 self._connection.rows(f"SELECT CASE WHEN {condition} THEN 1 ELSE 0 END AS woken")
+                yield from self._policies()
         except Denied:
             yield self._cdc_denied()
             return
@@ -180,7 +202,8 @@ class _Examination:
         for caveat in reader.caveats(source.last):
             yield self._finding("tracking", "warning", caveat)
         if reader.name == "full" and self._table.settings.read == "auto" and source.shape.key:
-            can_track = reader.definition.primary_key and not survey.tracking(entry.object_id)
+            is_off = not (survey.tracking(entry) or survey.traits().is_secondary)
+            can_track = reader.definition.primary_key and is_off
             sql = self._to_track() if can_track else ()
             message = f"Every run reads all rows: {source.table.reason}."
             yield self._finding("tracking", "warning", message, sql=sql)
@@ -210,9 +233,35 @@ class _Examination:
                 message = f"primary_key ({names}) is not unique. Name columns that are."
                 yield self._finding("keys", "problem", message)
 
+    def _policies(self) -> Iterator[Finding]:
+        may_see = "HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION')"
+        if not self._connection.rows(f"SELECT {may_see} AS allowed")[0].allowed:
+            message = (
+                "The login may not see security policies. If one hides rows of this table, CDC "
+                "brings them all the same. In that case grant it VIEW DEFINITION on the policy."
+            )
+            yield self._finding("grants", "warning", message)
+
     def _cdc_denied(self) -> Finding:
-        sql = (f"GRANT SELECT ON SCHEMA::cdc TO {self._login}",)
-        return self._finding("grants", "problem", "The login may not read CDC's tables.", sql=sql)
+        message = "The login may not read CDC's tables."
+        return self._finding("grants", "problem", message, sql=self._to_read_changes())
+
+    def _to_read_changes(self) -> tuple[str, ...]:
+        """Until it may read the list of instances, only the usual name can be guessed."""
+        source, login = self._source, self._connection.login
+        names = ["_".join(source.name)]
+        with suppress(TableError):
+            if capture := source.survey.capture(source.cache.entry(source.name)):
+                names = [instance.name for instance in capture.instances]
+        return (
+            f"GRANT SELECT ON cdc.change_tables TO {self._login}",
+            f"GRANT SELECT ON cdc.captured_columns TO {self._login}",
+            *(
+                f"IF OBJECT_ID({text('cdc.' + bracket(name + '_CT'))}) IS NOT NULL "
+                + granting_sql(name, login)
+                for name in names
+            ),
+        )
 
     def _to_track(self) -> tuple[str, ...]:
         database = f"ALTER DATABASE {self._database} SET CHANGE_TRACKING = ON {_A_WEEK}"
@@ -223,5 +272,9 @@ class _Examination:
         )
 
     def _to_capture(self) -> tuple[str, ...]:
-        enable = enabling_sql(self._source.table.entry)
-        return "EXEC sys.sp_cdc_enable_db", enable, f"GRANT SELECT ON SCHEMA::cdc TO {self._login}"
+        database = "EXEC sys.sp_cdc_enable_db"
+        # The DBA's login can tell which host this is. Azure refuses even to parse a name in msdb.
+        for name in () if self._source.survey.traits().is_azure_database else _HOSTS_PROCEDURES:
+            call = f"EXEC {name} {text(self._connection.database)}"
+            database = f"IF OBJECT_ID({text(name)}) IS NOT NULL {call} ELSE {database}"
+        return database, enabling_sql(self._source.table.entry), *self._to_read_changes()

@@ -61,13 +61,11 @@ class Census:
                     self._unknown[name].add(entry)
         return [*dict.fromkeys(warnings)]
 
-    def hints(self, database: str, table: Table) -> Hints:
+    def hints(self, database: str, definition: Definition) -> Hints:
         suspects: NamedColumns = {}
         if self._guarded:
-            with suppress(TableError):
-                definition = self._databases[database].cache.definition(table)
-                for name, column in self._suspects((database, *table), definition):
-                    suspects[name] = (*suspects.get(name, ()), column)
+            for name, column in self._suspects((database, *definition.entry.table), definition):
+                suspects[name] = (*suspects.get(name, ()), column)
         return Hints(self._unknown[database], suspects)
 
     def _states_of(self, database: str | None) -> Iterator[TableState]:

@@ -15,13 +15,14 @@ from drift.commands.context import Patterns, as_list, selected
 from drift.config import load_settings
 from drift.config.names import bracketed
 from drift.config.secrets import looks_secret
+from drift.engine.jars import packages_for
 from drift.engine.session import open_session
 from drift.errors import SettingsError, StartError, TableError
 from drift.reporting.words import counted
 from drift.source.sqlserver.catalog import Entry, list_tables
 from drift.source.sqlserver.connection import Connection, Server
 from drift.source.sqlserver.failures import Denied
-from drift.source.sqlserver.survey import read_tracking
+from drift.source.sqlserver.survey import Survey, read_tracking
 from drift.source.sqlserver.tsql import bracket
 
 _POLICY = """\
@@ -74,7 +75,7 @@ def init(
         {"source": login | {"options": options}, "output": output, "data_retrieval": anything}
     ).source
     names = list(dict.fromkeys(as_list(databases)))
-    with open_session(spark, iceberg=False) as session:
+    with open_session(spark, iceberg=False, packages=packages_for(source)) as session:
         try:
             found = dict(_look(Server(session, source), names, tables))
         except StartError as error:
@@ -115,8 +116,12 @@ def _look(
     for name in named or sorted(row.name for row in Connection(server, "master").rows(everything)):
         connection = Connection(server, name)
         try:
-            entries = list_tables(connection)
-            tracked = set(read_tracking(connection))
+            entries = [entry for entry in list_tables(connection) if not entry.kind]
+            tracked = (
+                set()
+                if Survey(connection).traits().is_secondary
+                else set(read_tracking(connection))
+            )
         except TableError as error:
             if named or not isinstance(error, Denied):
                 raise StartError(str(error)) from error

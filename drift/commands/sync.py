@@ -53,7 +53,9 @@ def sync(
         raise SettingsError(["Give only one of --reload, --adopt and --replay."])
     with (
         announcing_failure(settings, spark=spark, on_event=on_event, dry_run=dry_run),
-        open_run(settings.output, settings.state, spark=spark, dry_run=dry_run) as run,
+        open_run(
+            settings.output, settings.state, spark=spark, source=settings.source, dry_run=dry_run
+        ) as run,
     ):
         log.info("%s", state_block(settings, run.ledger.states()))
         found = discover(run, settings, tables, refresh=reload)

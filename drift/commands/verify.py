@@ -27,7 +27,7 @@ def verify(
 ) -> RunResult:
     """A table that differs has the status `differs`, or with `repair`, `ok`."""
     settings = load_settings(settings)
-    with open_run(settings.output, settings.state, spark=spark) as run:
+    with open_run(settings.output, settings.state, spark=spark, source=settings.source) as run:
         found = discover(run, settings, tables, refresh=False, kind=TableVerification)
         last_runs = LastRuns(run.ledger).runs
 

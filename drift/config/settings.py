@@ -104,9 +104,20 @@ class Source(Section):
         ]
         if self.password and not self.user:
             problems.append(Problem(("password",), "a password needs a user."))
+        if self.option("accessToken") and (self.user or self.option("authentication")):
+            message = "an accessToken is the whole login. Remove user, password and authentication."
+            problems.append(Problem(("options",), message))
         if problems:
             raise Conflicts(problems)
         return self
+
+    def option(self, name: str) -> str:
+        """The driver takes a name in any case."""
+        return next((v for key, v in self.options.items() if key.lower() == name.lower()), "")
+
+    @property
+    def uses_entra(self) -> bool:
+        return self.option("authentication").lower().startswith("activedirectory")
 
     def secret_values(self) -> set[str]:
         values = {value for key, value in self.options.items() if looks_secret(key)}

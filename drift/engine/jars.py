@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
+from drift.config import Source
 from drift.engine.java import find_java
 from drift.errors import StartError
 
@@ -23,8 +24,13 @@ _DELTA = {
     "4.0": "io.delta:delta-spark_4.0_{scala}:4.4.1",
     "3.5": "io.delta:delta-spark_{scala}:3.3.3",
 }
-# Spark has the rest of Delta's dependencies, and second copies would clash with its own.
-_DELTA_GROUPS = r"io\.delta|io\.unitycatalog"
+# The second stands in for a client that wants another Netty than Spark has.
+ENTRA = ("com.azure:azure-identity:1.18.4", "com.azure:azure-core-http-jdk-httpclient:1.1.4")
+# These come with their dependencies, but for some whose second copies would clash with Spark's.
+_LEFT_OUT = {
+    "io.delta:": {"org": r"(?!io\.delta|io\.unitycatalog).*"},
+    "com.azure:azure-identity:": {"module": "azure-core-http-netty|jackson-.*|slf4j-.*"},
+}
 
 NO_SPARK = (
     "Spark is not installed. Install lakedrift with its spark extra: "
@@ -67,6 +73,11 @@ def coordinates_for(spark: Spark, *, iceberg: bool) -> tuple[str, ...]:
         )
     wanted = (_DELTA[release], MSSQL_JDBC, *([_ICEBERG] if iceberg else []))
     return tuple(each.format(release=release, scala=spark.scala) for each in wanted)
+
+
+def packages_for(source: Source) -> tuple[str, ...]:
+    """The jars that only some settings need."""
+    return ENTRA if source.uses_entra else ()
 
 
 def cache_folder() -> Path:
@@ -156,13 +167,13 @@ def _ivy_settings() -> str:
 
 def _ivy_module(coordinate: str) -> str:
     group, artifact, version = coordinate.split(":")
-    is_delta = group == "io.delta"
-    others = f'<exclude org="(?!{_DELTA_GROUPS}).*" matcher="regexp"/>' if is_delta else ""
+    left_out = next((v.items() for k, v in _LEFT_OUT.items() if coordinate.startswith(k)), ())
+    others = "".join(f'<exclude {part}="{names}" matcher="regexp"/>' for part, names in left_out)
     return f"""<ivy-module version="2.0">
       <info organisation="lakedrift" module="jars"/>
       <dependencies>
         <dependency org="{group}" name="{artifact}" rev="{version}"
-                    conf="default->default" transitive="{str(is_delta).lower()}"/>
+                    conf="default->default" transitive="{str(bool(others)).lower()}"/>
         {others}
       </dependencies>
     </ivy-module>"""

@@ -40,12 +40,14 @@ _gateway: Any = None
 
 
 @contextmanager
-def open_session(spark: SparkSession | None, *, iceberg: bool) -> Iterator[SparkSession]:
+def open_session(
+    spark: SparkSession | None, *, iceberg: bool, packages: Iterable[str] = ()
+) -> Iterator[SparkSession]:
     """Yield the caller's session, the active one or a new one, set up to keep values exact.
 
     No session is stopped: one that is built here serves later calls too, until Python exits.
     """
-    spark = spark or any_session(iceberg=iceberg)
+    spark = spark or any_session(iceberg=iceberg, packages=packages)
     _require_extensions(spark, iceberg=iceberg)
     with silenced(*[] if _is_verbose() else _pyspark_logs()), exact_values(spark):
         yield spark
@@ -68,11 +70,13 @@ def found_session() -> SparkSession | None:
             raise StartError(f"Spark did not start: {_first_lines(str(error))}") from error
 
 
-def any_session(*, iceberg: bool = False) -> SparkSession:
+def any_session(*, iceberg: bool = False, packages: Iterable[str] = ()) -> SparkSession:
     if importlib.util.find_spec("pyspark") is None:
         raise StartError(jars.NO_SPARK)
     with _lock:
-        return found_session() or build_local(iceberg=iceberg, verbose=_is_verbose())
+        return found_session() or build_local(
+            iceberg=iceberg, verbose=_is_verbose(), packages=packages
+        )
 
 
 def _is_verbose() -> bool:

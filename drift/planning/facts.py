@@ -76,7 +76,7 @@ class Facts:
     target: TargetFacts
     request: Request
     setback: Reload | None = None  # what a read of the changes has shown
-    rows: int | None = None  # the source's exact count, once it was asked for
+    rows: int | None = None  # the source's count, once it was asked for
 
     @property
     def has_position(self) -> bool:

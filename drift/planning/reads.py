@@ -172,6 +172,9 @@ def _obstacle(facts: Facts, reload: Reload) -> Hold | Refuse | Ask | None:
         return None
     if facts.rows is None:
         return Ask("count")
+    state, remaining = facts.state, facts.state.asked.remaining
+    if state.held and remaining is not None and abs(facts.rows - remaining) <= remaining // 10:
+        return Hold(state.held, state.asked)  # Another read of all rows would end the same way.
     earlier = len(facts.state.recent_reloads) if reload.cause == "lost" else 0
     limit, rows, permit = facts.settings.hold_above_rows, facts.rows, facts.state.permit
     reason = holds.against_reload(

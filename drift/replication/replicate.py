@@ -11,6 +11,7 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
+from drift.batch.keys import Key, surplus_rows
 from drift.errors import SchemaMoved, TableError
 from drift.planning import holds
 from drift.planning.facts import Facts, ReloadNeeded, Request, TargetFacts
@@ -145,7 +146,7 @@ def _follow(table: Table, mode: WriteMode, read: Changes, source: Source) -> Non
 
 
 def _load(table: Table, mode: WriteMode, read: AllRows, source: Source) -> None:
-    result, was_resumed = table.result, False
+    result, is_unfinished = table.result, False
 
     def write_directly(batch: Batch) -> int:
         result.steps.clear()
@@ -159,15 +160,18 @@ def _load(table: Table, mode: WriteMode, read: AllRows, source: Source) -> None:
     elif read.way == "direct":
         progress, count = source.read_directly(write_directly)
         result.rows_read = result.rows_written = count
-        table.store.confirm_load(progress)
+        key = Key.of(source.range_form()[0].key_columns)
+        is_unfinished = source.may_repeat_rows and surplus_rows(table.target.read(), key) > 0
+        if not is_unfinished:
+            table.store.confirm_load(progress)
     else:
         if read.reload and read.reload.cause == "asked":
             table.store.require_reload(read.reload.reason)
-        batch, was_resumed = read_staged(table, source, source.facts().progress)
+        batch, is_unfinished = read_staged(table, source, source.facts().progress)
         _write(table, mode, read, batch)
     table.report_caveats(source)
-    if was_resumed:
-        # Its first ranges are as old as the run that was killed.
+    if is_unfinished:
+        # It met a row twice, or its first ranges are as old as the run that was killed.
         _replicate(table, source.afresh(), Request())
 
 

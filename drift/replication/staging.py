@@ -64,8 +64,8 @@ def resumable(table: Table, source: LargeSource, now: Progress) -> Load | None:
 
 
 def _suffix(source: LargeSource, now: Progress) -> str:
-    shape, width = source.range_form()
-    return f"staging_{digest(repr((shape, now.scope, now.reader, now.server, width)))}"
+    shape, width, split = source.range_form()
+    return f"staging_{digest(repr((shape, now.scope, now.reader, now.server, width)) + split)}"
 
 
 def _begin(table: Table, source: LargeSource, now: Progress) -> Load:

@@ -200,6 +200,9 @@ MESSAGES = {
     22105: "Change tracking is not enabled on table '{}'.",
     22115: "Change tracking is enabled for one or more tables in database '{}'. Disable change "
     "tracking on each table before disabling it for the database.",
+    22117: "For databases that are members of a secondary availability replica, change tracking "
+    "is not supported. Run change tracking queries on the databases in the primary availability "
+    "replica.",
     22901: "The database '{}' is not enabled for Change Data Capture. Ensure that the correct "
     "database context is set and retry the operation.",
     22926: "Could not create a capture instance because the capture instance name '{}' already "
@@ -233,6 +236,12 @@ class SqlError(Exception):
         if not (text := translations.get(self.number)):
             return self.text
         return re.sub(r"%(\d+)!", lambda place: str(self._facts[int(place[1]) - 1]), text)
+
+
+def thrown(number: int, message: str) -> SqlError:
+    error = SqlError(UNSUPPORTED, "")
+    error.number, error.text = number, message
+    return error
 
 
 def unsupported(what: str) -> SqlError:

@@ -15,9 +15,11 @@ from typing import Self
 
 from drift.sandbox.errors import MESSAGES
 from drift.sandbox.hooks import Hook, Hooks, Query
+from drift.sandbox.sql.parser import parse_condition
 from drift.sandbox.sql.tokens import split_name
 from drift.sandbox.store.databases import Database, new_guid
 from drift.sandbox.store.instance import Instance
+from drift.sandbox.store.tables import Table
 from drift.sandbox.tds.connection import Connection, log_in
 from drift.sandbox.tds.packets import Channel, ProtocolError
 
@@ -126,16 +128,39 @@ class Sandbox:
         with self._lock:
             self._peaks.clear()
 
+    def _table(self, db: str, table: str) -> Table:
+        if not (found := self._instance.database(db).table(*("dbo", *split_name(table))[-2:])):
+            raise ValueError(f"{db} has no tracked table {table}, nor any other of that name.")
+        return found
+
+    def identify_as(self, *, name: str = "sandbox", edition: int = 3) -> None:
+        self._instance.name, self._instance.edition = name, edition
+
+    def set_secondary(self, db: str, on: bool = True) -> None:
+        """It still takes writes, which stand for those that arrive from the primary."""
+        self._instance.database(db).is_secondary = on
+
+    def pair_key_updates(self, db: str) -> None:
+        self._instance.database(db).pairs_key_updates = True
+
+    def flag_table(self, db: str, table: str, **columns: int) -> None:
+        self._table(db, table).flags = columns
+
+    def filter_rows(self, db: str, table: str, condition: str) -> None:
+        self._table(db, table).policy = parse_condition(condition)
+
+    def move_rows(self, db: str, table: str, times_met: Mapping[int, int]) -> None:
+        self._table(db, table).moving = {(key,): times for key, times in times_met.items()}
+
     def cleanup_change_tracking(self, db: str, table: str | None = None) -> None:
         """Purge all history so far, of one table (as 'dbo.T') or of all."""
         with self._instance.lock:
             database = self._instance.database(db)
             tables = list(database.tables.values())
             if table is not None:
-                found = database.table(*("dbo", *split_name(table))[-2:])
-                if not (found and found.tracking):
+                tables = [self._table(db, table)]
+                if not tables[0].tracking:
                     raise ValueError(f"{db} has no tracked table {table}.")
-                tables = [found]
             for tracking in filter(None, (each.tracking for each in tables)):
                 tracking.clean_up(database.version)
 

@@ -1,4 +1,7 @@
-"""Types as SQL Server declares them, and what ALTER COLUMN does to the values it has stored."""
+"""Types as SQL Server declares them, and what ALTER COLUMN does to the values it has stored.
+
+Only what the documentation of CAST and CONVERT settles counts. Any other column is read again.
+"""
 
 from dataclasses import dataclass
 
@@ -12,8 +15,7 @@ DATE_AND_TIME = frozenset({"smalldatetime", "datetime", "datetime2"})
 MAX = -1
 
 _UNICODE = frozenset({"nchar", "nvarchar", "ntext"})
-_WHOLE = INTEGERS | {"bit"}
-_EXACT = _WHOLE | DECIMALS | MONEY
+_EXACT = INTEGERS | {"bit"} | DECIMALS | MONEY
 _LONGEST_SPELLING = {"bit": 1, "tinyint": 3, "smallint": 6, "int": 11, "bigint": 20, "date": 10}
 
 
@@ -53,22 +55,18 @@ def keeps_values(*, old: SqlType, new: SqlType) -> bool:
     if old.name in _EXACT and new.name in _EXACT:
         return new.name != "bit" and _scale(new) >= _scale(old)
     if old.name in VARYING_TEXT and new.name in VARYING_TEXT:
-        same_alphabet = new.name in _UNICODE or (
-            old.name not in _UNICODE and old.collation == new.collation
-        )
+        was_unicode = old.name in _UNICODE
+        same_alphabet = new.name in _UNICODE if was_unicode else old.collation == new.collation
         # Shortening cuts trailing spaces without an error.
         return same_alphabet and new.capacity >= old.capacity > 0
     if _is_spelt_plainly(old, new):
-        # A varchar that is too short for an integer gets '*'; an nvarchar raises.
-        longest = _LONGEST_SPELLING.get(old.name) or (old.precision or 38) + 3
-        return new.capacity >= longest or (new.name == "nvarchar" and old.name != "date")
+        # Text that is too short for an integer may get '*'.
+        return new.capacity >= _LONGEST_SPELLING[old.name]
     if old.name == new.name and old.name in WITH_FRACTION:
         return _scale(new) >= _scale(old)
     if old.name in ("varbinary", "image") and new.name == "varbinary":
         return new.capacity >= old.capacity > 0
-    if old.name in ("date", "smalldatetime"):
-        return new.name in DATE_AND_TIME
-    return (old.name, new.name) == ("real", "float")
+    return old.name in ("date", "smalldatetime") and new.name in DATE_AND_TIME
 
 
 def is_reproducible(*, old: SqlType, new: SqlType) -> bool:
@@ -82,7 +80,8 @@ def is_reproducible(*, old: SqlType, new: SqlType) -> bool:
 
 def _is_spelt_plainly(old: SqlType, new: SqlType) -> bool:
     # Money is cut to two decimals, float to six digits, and datetime gets a month's name.
-    return old.name in _WHOLE | DECIMALS | {"date"} and new.name in ("varchar", "nvarchar")
+    # How a decimal is spelt is not documented.
+    return old.name in _LONGEST_SPELLING and new.name in ("varchar", "nvarchar")
 
 
 def _scale(type_: SqlType) -> int:

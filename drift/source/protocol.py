@@ -31,6 +31,7 @@ class Batch:
     json_columns: tuple[str, ...] = ()
     size: Size = "unknown"  # of the whole table
     is_newcomer: bool = False  # the table turned up later, so the contract for tables applies
+    is_filtered: bool = False  # a delete may be that of a row which was never sent
     is_confirmed: bool = True  # if not, the source can vouch for the rows only after the write
 
 
@@ -63,7 +64,8 @@ class Source(Protocol):
     def facts(self) -> SourceFacts:
         """Raises if the table cannot be read as its settings say."""
 
-    def count(self) -> int: ...
+    def count(self) -> int:
+        """How many rows `read_all` would bring, or as near as can be known with no scan."""
 
     def read_all(self) -> Batch: ...
 
@@ -91,8 +93,13 @@ class StoredSource(Source, Protocol):
 class LargeSource(Protocol):
     """The other ways to read all rows, for a source whose facts offer them."""
 
-    def range_form(self) -> tuple[Shape, int]:
-        """The shape of what `read_ranges` returns, and how many ranges it reads at once."""
+    @property
+    def may_repeat_rows(self) -> bool:
+        """Whether `read_directly` may hand over a row twice, if it moves meanwhile."""
+
+    def range_form(self) -> tuple[Shape, int, str]:
+        """The shape of what `read_ranges` returns, how many ranges it reads at once, and what
+        parts them if that is not the key."""
 
     def bounds(self, count: int) -> tuple[tuple[str, ...], str]:
         """Keys that cut the table into about `count` ranges, and a suffix that names their form."""

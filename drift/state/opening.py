@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from importlib.util import find_spec
@@ -55,9 +55,9 @@ def open_ledger(
     run_id: str = "",
     writes: bool = False,
     must_exist: bool = False,
-    uses_spark: bool = False,
+    start_spark: Callable[[], SparkSession] | None = None,
 ) -> Iterator[Ledger]:
-    """A writer claims its tables next. `uses_spark` says that the caller needs Spark anyway."""
+    """A writer claims its tables next. `start_spark` is for a caller that needs Spark anyway."""
     place = state.place
     with ExitStack() as stack:
         with reaching(place):
@@ -65,8 +65,10 @@ def open_ledger(
             if path := control_folder(state, spark):
                 store = LockedStore(path, run_id=run_id) if writes else LocalStore(path)
             else:
-                direct = _in_a_bucket(state, spark, uses_spark=uses_spark)
-                store = direct or stack.enter_context(_through_spark(state, spark))
+                direct = _in_a_bucket(state, spark, uses_spark=bool(start_spark))
+                store = direct or stack.enter_context(
+                    _through_spark(state, spark or (start_spark or any_session)())
+                )
                 store = Lease(store, place=place, run_id=run_id) if writes else store
             stack.callback(store.release)
             ledger = Ledger(store, run_id=run_id, read_only=not writes)
@@ -106,8 +108,7 @@ def _in_a_bucket(state: State, spark: SparkSession | None, *, uses_spark: bool) 
 
 
 @contextmanager
-def _through_spark(state: State, spark: SparkSession | None) -> Iterator[Store]:
-    spark = spark or any_session()
+def _through_spark(state: State, spark: SparkSession) -> Iterator[Store]:
     iceberg = is_iceberg_catalog(spark, state.place)
     with open_session(spark, iceberg=iceberg):
         yield (IcebergStore if iceberg else SparkStore)(

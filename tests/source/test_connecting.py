@@ -12,6 +12,7 @@ from drift.config import Source
 from drift.errors import SchemaMoved, StartError, TableError
 from drift.sandbox import Sandbox
 from drift.sandbox.client import Client
+from drift.sandbox.tds import replies
 from drift.sandbox.tds.packets import Channel
 from drift.source.sqlserver.connection import Connection, Server
 from drift.source.sqlserver.failures import Denied, Outage, Transient
@@ -187,3 +188,44 @@ def test_a_database_that_cannot_be_opened_is_waited_for_only_if_it_was_open(spar
     with pytest.raises(Outage, match="as in a failover"):
         connection.rows(ONE)
     assert len(waits) == 1
+
+
+def test_an_entra_login_names_the_jars_that_the_session_lacks(spark, secure, locale, monkeypatch):
+    def ask_for_a_token(channel, instance, tls):
+        channel.receive()
+        channel.write(replies.prelogin(has_tls=True))
+        channel.flush()
+        channel.secure(tls)
+        channel.receive()
+        # FEDAUTHINFO, with this server as the place to get the token from.
+        place = f"https://127.0.0.1:{secure.port}/".encode("utf-16-le")
+        options = b"".join(struct.pack("<BII", kind, len(place), 22) for kind in (1, 2))
+        body = struct.pack("<I", 2) + options + place
+        channel.write(b"\xee" + struct.pack("<I", len(body)) + body)
+        channel.flush()
+        channel.receive()
+
+    with pytest.raises(Exception, match="ClassNotFound"):  # Or the driver would look for Entra.
+        spark._jvm.java.lang.Class.forName("com.microsoft.aad.msal4j.PublicClientApplication")
+    monkeypatch.setattr("drift.sandbox.server.log_in", ask_for_a_token)
+    options = {"trustServerCertificate": True, "authentication": "ActiveDirectoryServicePrincipal"}
+    with pytest.raises(StartError, match=r"Install com\.azure:azure-identity"):
+        connect(spark, secure, options).rows(ONE)
+
+
+def test_an_integrated_login_uses_kerberos_and_says_what_that_needs(spark, box, locale):
+    nobody, options = {"user": None, "password": None}, {"encrypt": False}
+    options["integratedSecurity"] = True
+    with pytest.raises(StartError, match=r"Kerberos login failed.*kinit"):
+        connect(spark, box, options, **nobody).rows(ONE)
+    options["AuthenticationScheme"] = "NativeAuthentication"
+    with pytest.raises(StartError, match="set authenticationScheme to JavaKerberos"):
+        connect(spark, box, options, **nobody).rows(ONE)
+
+
+def test_a_refused_token_is_not_shown(spark, secure):
+    options = {"trustServerCertificate": True, "accessToken": "eyJsecret"}
+    connection = connect(spark, secure, options, user=None, password=None)
+    with pytest.raises(StartError, match="accessToken has not expired") as refusal:
+        connection.rows(ONE)
+    assert "eyJsecret" not in f"{refusal.value} {connection.server.source!r}"

@@ -62,7 +62,11 @@ CASES = {
         DENIED.format("VIEW CHANGE TRACKING", "T", "dbo"),
         *(Denied, "GRANT VIEW CHANGE TRACKING ON [dbo].[T]"),
     ),
-    "229, CDC": (DENIED.format("SELECT", "change_tables", "cdc"), Denied, "ON SCHEMA::cdc"),
+    "229, CDC": (
+        DENIED.format("SELECT", "change_tables", "cdc"),
+        Denied,
+        "ON [cdc].[change_tables] TO",
+    ),
     "207": ("Invalid column name 'mail'.", SchemaMoved, "mail"),
     "208": ("Invalid object name 'dbo.T'.", SchemaMoved, "dbo.T"),
     "22105": ("Change tracking is not enabled on table 'T'.", SchemaMoved, "not enabled"),

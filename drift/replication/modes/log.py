@@ -41,7 +41,7 @@ class ChangeLog(WriteMode):
             return super().differences(batch, stored, key)
         if self.settings.on_delete == "ignore":
             return staged(changes.where(f"{OP} <> 'delete'"))
-        if self.settings.where:
+        if batch.is_filtered:
             return staged(_without_unknown_deletes(changes, _image(stored, key), key))
         return staged(changes)
 

@@ -20,10 +20,11 @@ def create_database(statement: t.CreateDatabase, session: Session) -> None:
 
 def alter_database(statement: t.AlterDatabase, session: Session) -> None:
     database = session.open(statement.name or session.database_name)
+    session.wait_for(database)
     if statement.option == "ALLOW_SNAPSHOT_ISOLATION":
         database.snapshots_allowed = bool(statement.on)
-    elif statement.option == "READ_COMMITTED_SNAPSHOT" and not statement.on:
-        raise unsupported("readers that wait for writers")
+    elif statement.option == "READ_COMMITTED_SNAPSHOT":
+        database.reads_versions = bool(statement.on)
     elif statement.option == "CHANGE_TRACKING":
         if bool(statement.on) == database.tracked:
             raise SqlError(5088 if database.tracked else 5089, database.name)

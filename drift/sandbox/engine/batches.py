@@ -12,7 +12,7 @@ from drift.sandbox.engine.expressions import compile_expression
 from drift.sandbox.engine.operators import cast
 from drift.sandbox.engine.scope import Field
 from drift.sandbox.engine.session import Session
-from drift.sandbox.errors import SqlError, unsupported
+from drift.sandbox.errors import SqlError, thrown, unsupported
 from drift.sandbox.sql import statements as t
 from drift.sandbox.sql import syntax as s
 from drift.sandbox.sql.parser import parse, parse_parameters
@@ -208,6 +208,7 @@ def transact(action: str, session: Session) -> None:
 
 
 def _begin_implicitly(session: Session) -> None:
+    session.wait_for(session.database)
     if session.options.implicit_transactions and not session.depth:
         transact("BEGIN", session)
 
@@ -277,6 +278,8 @@ def _execute(statement: t.Statement, session: Session) -> Outcome | None:
             return Outcome(verb, writes.modify(statement, session))
         case t.Transact(action):
             transact(action, session)
+        case t.Throw(number, message):
+            raise thrown(number, message)
         case t.Use(name):
             session.database_name = session.open(name).name
         case t.Assign():

@@ -19,6 +19,10 @@ _OBJECT = (
     "name sysname, object_id int, schema_id int, parent_object_id int, type char(2), "
     "type_desc nvarchar(60), create_date datetime, modify_date datetime, is_ms_shipped bit"
 )
+_TABLE_FLAGS = (
+    "temporal_type tinyint, is_node bit, is_edge bit, is_memory_optimized bit, is_external bit, "
+    "is_filetable bit, ledger_type tinyint, is_dropped_ledger_table bit"
+)
 _SHAPE = (
     "system_type_id tinyint, user_type_id int, max_length smallint, precision tinyint, "
     "scale tinyint, collation_name sysname, is_nullable bit"
@@ -68,7 +72,11 @@ def view(node: s.Named, session: Session) -> Relation | None:
         fields = [Field(n, as_column(of)) for n, of in declared(columns, database.collation)]
         session.cache[key] = listed(fields, lambda: rows(_Viewer(session, database)))
     shared, qualifier = session.cache[key], (node.alias,) if node.alias else (schema, name)
-    return Relation([replace(field, qualifier=qualifier) for field in shared.fields], shared.scan)
+    fields = [
+        replace(field, qualifier=qualifier, waits=field.name == "object_id" and not node.dirty)
+        for field in shared.fields
+    ]
+    return Relation(fields, shared.scan)
 
 
 def _view(columns: str) -> Callable[[_Rows], _Rows]:
@@ -100,14 +108,23 @@ def _objects(viewer: _Viewer) -> Iterator[Row]:
     return (_object(viewer, table) for table in viewer.tables())
 
 
-@_view(
-    f"{_OBJECT}, max_column_id_used int, is_tracked_by_cdc bit, temporal_type tinyint, "
-    "is_node bit, is_edge bit, is_memory_optimized bit, is_external bit, is_filetable bit"
-)
+@_view(f"{_OBJECT}, max_column_id_used int, is_tracked_by_cdc bit, {_TABLE_FLAGS}")
 def _tables(viewer: _Viewer) -> Iterator[Row]:
     for table in viewer.tables():
         captured = int(bool(viewer.database.instances(table)))
-        yield *_object(viewer, table), table.width, captured, 0, 0, 0, 0, 0, 0
+        flags = (table.flags.get(name, 0) for name in _TABLE_FLAGS.split()[::2])
+        yield *_object(viewer, table), table.width, captured, *flags
+
+
+@_view("object_id int, is_enabled bit")
+def _security_policies(viewer: _Viewer) -> Iterator[Row]:
+    if viewer.database.allows(viewer.session.login, "VIEW DEFINITION", ()):
+        yield from ((table.id + 1, 1) for table in viewer.tables() if table.policy)
+
+
+@_view("object_id int, target_object_id int, predicate_type int")
+def _security_predicates(viewer: _Viewer) -> Iterator[Row]:
+    return ((number, number - 1, 0) for number, _ in _security_policies(viewer))
 
 
 @_view("name sysname, schema_id int")
@@ -204,7 +221,7 @@ def _partitions(viewer: _Viewer) -> Iterator[Row]:
 )
 def _databases(viewer: _Viewer) -> Iterator[Row]:
     for d in viewer.session.instance.databases.values():
-        flags = int(d.snapshots_allowed), 1, int(d.capture is not None)
+        flags = int(d.snapshots_allowed), int(d.reads_versions), int(d.capture is not None)
         yield d.name, d.id, d.created, d.collation, 160, 0, "ONLINE", 0, *flags
 
 

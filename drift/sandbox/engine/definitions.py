@@ -29,7 +29,7 @@ def existing(name: s.Dotted, session: Session, missing: int = 4902) -> Table:
     for holder in table.undo:
         if holder != session.transaction.id:
             raise Blocked(holder)
-    return table
+    return session.lock(table)
 
 
 @contextmanager
@@ -70,7 +70,7 @@ def _new_table(name: s.Dotted, session: Session) -> Table:
         raise unsupported("changing definitions in another database")
     if schema is None:
         raise SqlError(2760, given)
-    return session.instance.new_table(schema, _claim(last, schema, session))
+    return session.lock(session.instance.new_table(schema, _claim(last, schema, session)))
 
 
 def _type(spec: t.ColumnSpec, name: s.TypeName, session: Session) -> tuple[Type, bool]:

@@ -77,6 +77,10 @@ def _cast(node: s.Cast, scope: Scope) -> Expr:
     if expr.type.family == to.family == "text":
         to = replace(to, collation=expr.type.collation, strength=expr.type.strength)
     result = operators.cast(expr, to, node.style, explicit=True)
+    number = scope.index(node.value) if scope.masking and to.family == "text" else None
+    if number is not None and scope.fields[number].mask:
+        # The mask goes on the result, and is the default one of the result's type.
+        return applied(to, lambda _: text_fitter(to)("xxxx"), expr)
 
     def lenient(row: Row) -> Any:
         try:

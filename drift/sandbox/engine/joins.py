@@ -51,6 +51,16 @@ def filtered(source: Relation, where: s.Node | None, scope: Scope) -> Relation:
         if used and (hint := _hint(node, scope)):
             hints.append(hint)
 
+    session = scope.session
+
+    def wait(row: Row) -> bool:
+        for field, value in zip(source.fields, row, strict=False):
+            if field.waits and value is not None:
+                session.wait_for(session.database, value)
+        return True
+
+    tests += [wait] if session.database.locked else []
+
     def scan(bounds: Sequence[Bound]) -> Iterable[Row]:
         if not all(gate(()) for gate in gates):
             return ()

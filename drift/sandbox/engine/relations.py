@@ -17,6 +17,7 @@ from drift.sandbox.store.tables import Column, Table
 from drift.sandbox.values.convert import convert, text_fitter
 from drift.sandbox.values.types import BIGINT, NULL, Function, Row, Type, domain, make, sort_key
 
+_PAGE_ROWS = 100
 GAP = Field(None, NULL)
 ROW_KEY = Field(None, NULL, ("the row's key",))
 
@@ -104,15 +105,15 @@ def _guarded(session: Session, database: Database, table: Table, node: s.Named) 
 
 def table_relation(node: s.Named, scope: Scope) -> Relation:
     session = scope.session
-    database, table = session.table(node.name)
-    if session.options.isolation == "SNAPSHOT":
+    (database, table), isolation = session.table(node.name), session.options.isolation
+    if isolation == "SNAPSHOT":
         if not database.snapshots_allowed:
             raise SqlError(3952, database.name)
         if session.depth:
             raise unsupported("snapshot transactions of several statements")
     fields = _guarded(session, database, table, node)
     keyed = node is scope.target
-    dirty = not keyed and (node.dirty or session.options.isolation == "READ UNCOMMITTED")
+    dirty = not keyed and (node.dirty or isolation == "READ UNCOMMITTED")
     key = tuple(column.slot for column in table.primary.columns) if table.primary else ()
     visible = cache(lambda: table.rows if dirty else table.visible(session.transaction.id))
     ordered = cache(lambda: table.ordered(visible()))
@@ -136,8 +137,17 @@ def table_relation(node: s.Named, scope: Scope) -> Relation:
         rows = visible()
         if keyed:
             return ((*rows[found], found) for found in keys(bounds))
-        return map(rows.__getitem__, keys(bounds))
+        met = keys(bounds)
+        if node.percent:
+            step = round(100 / cast(compile_expression(node.percent, scope), make("float")).get(()))
+            met = (found for n, found in enumerate(met) if n // _PAGE_ROWS % step == 0)
+        if table.moving and not (database.reads_versions or isolation == "SNAPSHOT"):
+            met = (found for found in met for _ in range(table.moving.get(found, 1)))
+        return map(rows.__getitem__, met)
 
+    if table.policy and session.login != "sa":
+        allows = compile_expression(table.policy, scope.child(fields)).get
+        return Relation(fields, lambda bounds: filter(allows, scan(bounds)))
     return Relation([*fields, ROW_KEY], scan) if keyed else Relation(fields, scan, key, visible)
 
 
@@ -145,6 +155,8 @@ def changes_relation(node: s.Changes, scope: Scope) -> Relation:
     session = scope.session
     database, table = session.table(node.table)
     tracking, primary = table.tracking, table.primary
+    if database.is_secondary:
+        raise SqlError(22117)
     if not tracking or not primary:
         raise SqlError(22105, table.name)
     _guarded(session, database, table, s.Named(node.table))

@@ -32,6 +32,8 @@ class Field:
     nullable: bool = True
     mask: Function | None = None
     denied: SqlError | None = None
+    # In a catalog view, it holds the id of a table whose open DDL the row waits for.
+    waits: bool = False
 
 
 class Bound(NamedTuple):

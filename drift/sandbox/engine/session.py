@@ -48,9 +48,18 @@ class Session:
         database = self.instance.database(name)
         if not database.admits(self.login):
             raise SqlError(916, self.login, database.name)
-        if database.holder is not None and database.holder != self.transaction.id:
-            raise Blocked(database.holder)
         return database
+
+    def wait_for(self, database: Database, table_id: int | None = None) -> None:
+        """For another transaction's DDL: on that table, or with none, on any."""
+        is_concerned = table_id is None or table_id in database.locked
+        if database.holder is not None and database.holder != self.transaction.id and is_concerned:
+            raise Blocked(database.holder)
+
+    def lock(self, table: Table) -> Table:
+        if self.database.holder:
+            self.database.locked.add(table.id)
+        return table
 
     def locate(self, name: Dotted) -> tuple[Database, str, str]:
         if len(name) > 3:
@@ -62,7 +71,9 @@ class Session:
 
     def find(self, name: Dotted) -> tuple[Database, Table | None]:
         database, schema, last = self.locate(name)
-        return database, database.table(schema, last)
+        if table := database.table(schema, last):
+            self.wait_for(database, table.id)
+        return database, table
 
     def table(self, name: Dotted, missing: int = 208) -> tuple[Database, Table]:
         database, table = self.find(name)

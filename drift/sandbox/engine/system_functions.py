@@ -13,7 +13,7 @@ from drift.sandbox.sql.tokens import split_name
 from drift.sandbox.store.capture import lsn_bytes
 from drift.sandbox.store.tables import Table
 from drift.sandbox.values import temporal
-from drift.sandbox.values.collations import DEFAULT
+from drift.sandbox.values.collations import DEFAULT, collation
 from drift.sandbox.values.types import BIGINT, DATETIME, INT, LSN, VARIANT, Type, make
 
 VERSION = (16, 0, 1000)
@@ -24,8 +24,6 @@ _SERVER_PROPERTIES = {
     "productmajorversion": "16",
     "productlevel": "RTM",
     "edition": "lakedrift sandbox",
-    "engineedition": 3,
-    "servername": "sandbox",
     "machinename": "sandbox",
     "collation": DEFAULT,
     "ishadrenabled": 0,
@@ -151,7 +149,7 @@ def _reading(name: str, session: Session) -> tuple[Type, Any] | None:
         case "@@VERSION":
             return session.text(300), _BANNER
         case "@@SERVERNAME":
-            return session.text(), "sandbox"
+            return session.text(), session.instance.name
         case "@@SPID":
             return make("smallint"), session.id
         case "@@TRANCOUNT":
@@ -188,8 +186,15 @@ def system_function(name: str, session: Session) -> Callable[..., Expr]:
 
     def database_property(which: str, wanted: str) -> Any:
         named = databases.get(which.lower())
-        known = {"updateability": "READ_WRITE", "status": "ONLINE"}
+        access = "READ_ONLY" if named and named.is_secondary else "READ_WRITE"
+        known = {"updateability": access, "status": "ONLINE"}
         return named and _property({**known, "collation": named.collation}, wanted)
+
+    def collation_property(which: str, wanted: str) -> Any:
+        return _property({"codepage": int(collation(which).codec[2:])}, wanted)
+
+    instance = session.instance
+    server = _SERVER_PROPERTIES | {"engineedition": instance.edition, "servername": instance.name}
 
     functions: dict[str, Callable[..., Expr]] = {
         "DB_ID": lambda n=here[0]: on(
@@ -214,7 +219,8 @@ def system_function(name: str, session: Session) -> Callable[..., Expr]:
         "HAS_PERMS_BY_NAME": lambda n, level, permission, *column: on(
             INT, partial(_has_permission, session), n, level, permission, *column
         ),
-        "SERVERPROPERTY": lambda n: on(VARIANT, partial(_property, _SERVER_PROPERTIES), n),
+        "SERVERPROPERTY": lambda n: on(VARIANT, partial(_property, server), n),
+        "COLLATIONPROPERTY": lambda n, wanted: on(VARIANT, collation_property, n, wanted),
         "DATABASEPROPERTYEX": lambda n, wanted: on(VARIANT, database_property, n, wanted),
     }
     if name not in functions:

@@ -160,7 +160,8 @@ class QueryParser(ExpressionParser):
         else:
             name = self.dotted()
             if not self.at("("):
-                return s.Named(name, self._alias(), self._table_hints())
+                alias, percent = self._alias(), self._sample()
+                return s.Named(name, alias, self._table_hints(), percent)
             body = self.call(".".join(name).upper())
         alias = self._alias()
         if alias is None:
@@ -168,6 +169,13 @@ class QueryParser(ExpressionParser):
                 return s.Derived(body, body.name, ())
             raise SqlError(22104) if isinstance(body, s.Changes) else self.unexpected()
         return s.Derived(body, alias, self.bracketed(self.name) if self.at("(") else ())
+
+    def _sample(self) -> s.Node | None:
+        if not self.take("TABLESAMPLE", "("):
+            return None
+        percent = self._signed()
+        self.expect("PERCENT", ")")
+        return percent
 
     def _table_hints(self) -> bool:
         """Whether the hints ask for uncommitted rows."""

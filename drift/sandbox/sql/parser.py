@@ -17,6 +17,10 @@ def parse(sql: str) -> tuple[t.Statement, ...]:
     return statements
 
 
+def parse_condition(text: str) -> s.Node:
+    return _Parser(text).condition()
+
+
 def parse_parameters(text: str) -> tuple[t.Assign, ...]:
     """The declarations that come with sp_executesql."""
     parser = _Parser(text)
@@ -63,6 +67,13 @@ class _Parser(DefinitionParser):
                 return t.If(condition, then, self._statement() if has_else else t.Block(()))
             case "USE":
                 return t.Use(self.name())
+            case "THROW":
+                number = self.integer()
+                self.expect(",")
+                message = self.string()
+                self.expect(",")
+                self.integer()
+                return t.Throw(number, message)
             case "WAITFOR":
                 self.expect("DELAY")
                 return t.Wait(self.string())

@@ -78,6 +78,12 @@ class Use(Statement):
 
 
 @dataclass
+class Throw(Statement):
+    number: int
+    message: str
+
+
+@dataclass
 class Wait(Statement):
     delay: str
 

@@ -93,6 +93,7 @@ class Named:
     name: Dotted
     alias: str | None = None
     dirty: bool = False
+    percent: Node | None = None  # of TABLESAMPLE
 
 
 @dataclass(frozen=True)

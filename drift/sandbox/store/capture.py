@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from drift.sandbox.errors import SqlError
 from drift.sandbox.store.tables import Column, Table
-from drift.sandbox.values.convert import storer
+from drift.sandbox.values.convert import storer, text_fitter
 from drift.sandbox.values.temporal import MINUTE, fit
 from drift.sandbox.values.types import DATETIME, LEGACY_LOBS, MAX, Row, Type
 
@@ -32,7 +32,9 @@ class CaptureInstance:
     role: str | None
     index: str | None
 
-    def commands(self, removed: dict[Row, Row], added: dict[Row, Row]) -> list[list[Row]]:
+    def commands(
+        self, removed: dict[Row, Row], added: dict[Row, Row], collation: str
+    ) -> list[list[Row]]:
         """What one statement did. Each command has one or two of: operation, mask, values."""
         size = (len(self.captured) + 7) // 8
         everything = ((1 << len(self.captured)) - 1).to_bytes(size)
@@ -41,7 +43,14 @@ class CaptureInstance:
         slots = [c.slot if c in live and not c.computed else None for c in self.captured]
 
         def image(row: Row) -> list[object]:
-            return [None if slot is None else row[slot] for slot in slots]
+            values = (None if slot is None else row[slot] for slot in slots)
+            # On its way, a varchar passes through a variable with the database's collation.
+            return [
+                text_fitter(replace(of, collation=collation))(value)
+                if value and of.name in ("char", "varchar") and of.collation != collation
+                else value
+                for of, value in zip(types, values, strict=True)
+            ]
 
         def without_lobs(values: list[object]) -> list[object]:
             pairs = zip(types, values, strict=True)

@@ -56,6 +56,9 @@ class Database:
     fork: str = field(default_factory=new_guid)
     guid: str = field(default_factory=new_guid)
     snapshots_allowed: bool = False
+    reads_versions: bool = True  # READ_COMMITTED_SNAPSHOT
+    is_secondary: bool = False
+    pairs_key_updates: bool = False  # as under trace flag 8207
     tracked: bool = False
     retention: tuple[int, str] = (2, "DAYS")
     auto_cleanup: bool = True
@@ -64,8 +67,9 @@ class Database:
     lsn: int = 0x27 << 48
     capture: Capture | None = None
     capture_paused: bool = False
-    # The open transaction that has changed a definition. Everyone else waits for it.
+    # The open transaction that has changed a definition. All other writers wait for it.
     holder: int | None = None
+    locked: set[int] = field(default_factory=set)  # its tables, for which readers wait too
 
     def fold(self, name: str) -> str:
         name = name.rstrip(" ")
@@ -150,5 +154,5 @@ class Database:
         result = copy.deepcopy(self, shared)
         for table in result.tables.values():
             table.reindex()
-        result.holder = None
+        result.holder, result.locked = None, set()
         return result

@@ -56,7 +56,10 @@ class Transaction:
         if table.tracking:
             work.tracked.setdefault(table.tracking, []).extend(events(removed, added))
         for instance in database.instances(table):
-            work.captured += [(instance, command) for command in instance.commands(removed, added)]
+            if database.pairs_key_updates and len(edits) == len(removed) == len(added) == 1:
+                removed = dict(zip(added, removed.values(), strict=True))
+            commands = instance.commands(removed, added, database.collation)
+            work.captured += [(instance, command) for command in commands]
 
 
 class Instance:
@@ -67,6 +70,7 @@ class Instance:
         self.databases: dict[str, Database] = {}
         self.transactions: dict[int, Transaction] = {}
         self.clock_offset = 0
+        self.name, self.edition = "sandbox", 3
         self.translations: dict[int, str] = {}  # of errors, by number
         self._last_stamp = 0
         self._numbers = itertools.count(1)
@@ -107,7 +111,7 @@ class Instance:
         return self.transactions[number]
 
     def prepare_definition(self, transaction: Transaction, database: Database) -> None:
-        """Inside a transaction, take the whole database and keep a copy to go back to."""
+        """Inside a transaction, be the database's only writer and keep a copy to go back to."""
         if transaction.id is None or database.holder == transaction.id:
             return
         for number, other in self.transactions.items():
@@ -141,7 +145,7 @@ class Instance:
             return
         for database in transaction.work:
             if database.holder == transaction.id:
-                database.holder = None
+                database.holder, database.locked = None, set()
         del self.transactions[transaction.id]
         self.lock.notify_all()
 

@@ -87,6 +87,9 @@ class Table:
     last_identity: int | None = None
     serial: int = 0
     order: list[Row] | None = None
+    flags: dict[str, int] = field(default_factory=dict)  # for columns of sys.tables
+    policy: Node | None = None  # the rows that any login but sa sees
+    moving: dict[Row, int] = field(default_factory=dict)  # how often a locking scan meets a key
 
     @property
     def label(self) -> str:

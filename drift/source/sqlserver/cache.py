@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 from pydantic import TypeAdapter
 
@@ -14,9 +15,11 @@ from drift.source.sqlserver.catalog import (
     Entry,
     define,
     definition_queries,
-    list_tables,
+    find_table,
+    list_around_locks,
 )
 from drift.source.sqlserver.connection import Connection
+from drift.source.sqlserver.locks import around_locks, being_changed
 from drift.source.sqlserver.tsql import bracket
 from drift.state.ledger import Ledger
 
@@ -38,6 +41,8 @@ class SchemaCache:
         self._peeked: dict[Table, Definition] = {}
         self._fresh: set[Table] = set()
         self._outdated: list[Table] = []
+        self._locked: set[Table] = set()
+        self.left_out: list[Entry] = []  # of those that only a pattern finds
         self._is_listed, self._now = False, datetime.now(UTC)
         stored = ledger.document("source_tables", settings.name)
         self._stored = _LISTING.validate_json(stored) if stored else None
@@ -54,7 +59,7 @@ class SchemaCache:
             resolution = self._resolve(self._stored.entries)
             if not resolution.unmatched:
                 return resolution
-        entries = tuple(list_tables(self._connection))
+        entries = tuple(self._list())
         self._is_listed = True
         refreshed = self._stored.refreshed if self._stored else None
         if self._is_due:
@@ -70,8 +75,10 @@ class SchemaCache:
             entry = self._entries[table]
             if cached and self._settings.schema_refresh_mode == "table_changed":
                 is_same = replace(cached.entry, size=entry.size, has_cdc=entry.has_cdc) == entry
-                is_whole = not any(c.is_computed and c.is_volatile is None for c in cached.columns)
+                is_whole = cached.clustered is not None
                 cached = replace(cached, entry=entry) if is_same and is_whole else None
+            if table in self._locked:
+                continue
             if cached and not (self._is_due or table in force):
                 self._definitions[table] = cached
             else:
@@ -81,17 +88,17 @@ class SchemaCache:
 
     def load(self) -> None:
         """Have a definition for each wanted table that still exists."""
-        if self._is_listed:
-            self._keep(self._entries[table] for table in self._outdated)
-        elif len(self._outdated) == 1:
-            self._keep(list_tables(self._connection, self._outdated[0]))
-        elif wanted := set(self._outdated):
-            entries = list_tables(self._connection)
-            self._keep(entry for entry in entries if (entry.schema, entry.name) in wanted)
+        entries = self._entries
+        if self._outdated and not self._is_listed:
+            entries = {entry.table: entry for entry in self._list()}
+        free = [entries[t] for t in self._outdated if t in entries and t not in self._locked]
+        found, locked = around_locks(free, partial(define, self._connection))
+        self._locked |= {entry.table for entry in locked}
+        self._keep(found)
 
     def save_listing(self, *, is_whole_run: bool) -> None:
         """A run of some tables must not restart the interval of the others."""
-        if self._is_listed:
+        if self._is_listed and not self._locked:
             listing = self._listing
             if self._is_due and not is_whole_run:
                 listing = replace(listing, refreshed=None)
@@ -100,8 +107,12 @@ class SchemaCache:
 
     def definition(self, table: Table) -> Definition:
         if table not in self._definitions:
-            raise gone(table, self._connection.login)
+            raise being_changed() if table in self._locked else gone(table, self._connection.login)
         return self._definitions[table]
+
+    def entry(self, table: Table) -> Entry:
+        known = self._definitions.get(table)
+        return known.entry if known else self._entries[table]
 
     def lists(self, table: Table) -> bool:
         return table in self._entries
@@ -118,7 +129,8 @@ class SchemaCache:
                 yield table, known
             else:
                 lacking.append(self._entries[table])
-        found = {(d.entry.schema, d.entry.name): d for d in define(self._connection, lacking)}
+        free, _ = around_locks(lacking, partial(define, self._connection))
+        found = {definition.entry.table: definition for definition in free}
         self._peeked |= found
         yield from found.items()
 
@@ -128,15 +140,35 @@ class SchemaCache:
     def refresh(self, table: Table) -> None:
         self._definitions.pop(table, None)
         self._fresh.add(table)
-        self._keep(list_tables(self._connection, table))
+        self._keep(define(self._connection, find_table(self._connection, table)))
+        self._locked.discard(table)
+
+    def _list(self) -> list[Entry]:
+        known = self._stored.entries if self._stored else ()
+        free, locked = list_around_locks(self._connection, known)
+        self._locked = {entry.table for entry in locked}
+        return sorted(free + locked, key=lambda entry: entry.table)
 
     def _resolve(self, entries: Iterable[Entry]) -> Resolution:
-        self._entries = {(entry.schema, entry.name): entry for entry in entries}
-        return self._settings.resolve(list(self._entries))
+        self._entries = {entry.table: entry for entry in entries}
+        resolution = self._settings.resolve(list(self._entries))
+        self.left_out = [
+            entry
+            for table, settings in resolution.tables.items()
+            if settings.patterns and (entry := self._entries[table]).kind
+        ]
+        if self.left_out:
+            known = {state.origin for state in self._ledger.states().values() if state.revision}
+            database = self._settings.name
+            self.left_out = [e for e in self.left_out if (database, *e.table) not in known]
+        out = {entry.table for entry in self.left_out}
+        return replace(
+            resolution, tables={t: s for t, s in resolution.tables.items() if t not in out}
+        )
 
-    def _keep(self, entries: Iterable[Entry]) -> None:
-        for definition in define(self._connection, list(entries)):
-            table = definition.entry.schema, definition.entry.name
+    def _keep(self, definitions: Iterable[Definition]) -> None:
+        for definition in definitions:
+            table = definition.entry.table
             self._definitions[table] = definition
             self._fresh.add(table)
             stored = _DEFINITION.dump_json(definition).decode()

@@ -2,16 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
+from drift.config.names import Table
 from drift.schema.declared import DECIMALS, MAX, WITH_FRACTION, SqlType
 from drift.source.sqlserver.connection import Connection
+from drift.source.sqlserver.failures import Locked
+from drift.source.sqlserver.locks import SHARED_PATIENCE, around_locks
 from drift.source.sqlserver.tsql import all_of, bracket, text
 
 _SIZED = {"char": 1, "varchar": 1, "binary": 1, "varbinary": 1, "nchar": 2, "nvarchar": 2}
 # Past this many ids, the whole catalog is cheaper to send than the list is to compile.
 _LONGEST_LIST = 500
+_OWN_COLLATION = "CONVERT(nvarchar(128), DATABASEPROPERTYEX(DB_NAME(), 'Collation'))"
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,12 @@ class Entry:
     modified: str
     has_cdc: bool
     size: int  # roughly, so that the entry does not change with every insert
+    kind: str = ""  # in words, if it is one that patterns leave out
+    is_in_memory: bool = False
+
+    @property
+    def table(self) -> Table:
+        return self.schema, self.name
 
     @property
     def sql_name(self) -> str:
@@ -56,33 +67,84 @@ class Definition:
     columns: tuple[SourceColumn, ...]
     primary_key: tuple[int, ...]
     unique_indexes: tuple[tuple[int, ...], ...]
+    # Both are None in a cache that was written without asking.
+    clustered: tuple[int, ...] | None = None  # the key by which the rows are stored
+    seekable: tuple[int, ...] | None = None  # the columns that some index begins with
+    recoded: tuple[int, ...] = ()  # char and varchar in another code page than the database's
 
 
 def column_list(columns: Iterable[SourceColumn]) -> str:
     return ", ".join(bracket(column.name) for column in columns)
 
 
-def listing_query(only: tuple[str, str] | None = None) -> str:
-    named = only and f"s.name = {text(only[0])} AND t.name = {text(only[1])}"
+def listing_query(condition: str | None = None) -> str:
     return (
         "SELECT s.name AS schema_name, t.name AS table_name, t.object_id, "
         "CONVERT(nvarchar(30), t.create_date, 121) AS created, "
-        "CONVERT(nvarchar(30), t.modify_date, 121) AS modified, t.is_tracked_by_cdc, p.size "
+        "CONVERT(nvarchar(30), t.modify_date, 121) AS modified, t.is_tracked_by_cdc, "
+        f"{row_count('t.object_id')} AS size, t.is_memory_optimized, "
+        "CASE WHEN t.temporal_type = 1 THEN N'the history of a temporal table' "
+        "WHEN t.is_external = 1 THEN N'an external table' ELSE "
+        "(SELECT CASE WHEN ledger_type = 1 THEN N'the history of a ledger table' "
+        "WHEN is_dropped_ledger_table = 1 THEN N'a dropped ledger table' ELSE N'' END "
+        "FROM sys.tables AS l WHERE l.object_id = t.object_id) END AS kind "
         "FROM sys.tables AS t JOIN sys.schemas AS s ON s.schema_id = t.schema_id "
-        "LEFT JOIN (SELECT object_id, SUM(rows) AS size FROM sys.partitions "
-        "WHERE index_id IN (0, 1) GROUP BY object_id) AS p ON p.object_id = t.object_id"
-        + all_of("t.is_ms_shipped = 0", named)
+        # Before SQL Server 2022, sys.tables lacks these names, and they are found here instead.
+        "CROSS JOIN (SELECT 0 AS ledger_type, 0 AS is_dropped_ledger_table) AS older"
+        + all_of("t.is_ms_shipped = 0", condition)
     )
 
 
-def list_tables(connection: Connection, only: tuple[str, str] | None = None) -> list[Entry]:
-    rows = connection.rows(listing_query(only))
-    entries = (Entry(*row[:6], size=1 << int(row.size or 0).bit_length()) for row in rows)  # type: ignore[misc]
-    return sorted(entries, key=lambda entry: (entry.schema, entry.name))
+def row_count(object_id: object) -> str:
+    """T-SQL for the catalog's count of a table's rows, which takes no scan."""
+    return (
+        "(SELECT SUM(p.rows) FROM sys.partitions AS p "
+        f"WHERE p.object_id = {object_id} AND p.index_id IN (0, 1))"
+    )
+
+
+def among(column: str, entries: Sequence[Entry]) -> str:
+    return f"{column} IN ({', '.join(str(entry.object_id) for entry in entries)})"
+
+
+def list_tables(
+    connection: Connection, condition: str | None = None, patience: int | None = None
+) -> list[Entry]:
+    rows = connection.rows(listing_query(condition), patience=patience)
+    entries = (
+        Entry(*row[:6], size, row.kind, bool(row.is_memory_optimized))  # type: ignore[call-arg]
+        for row in rows
+        for size in [1 << int(row.size or 0).bit_length()]
+    )
+    return sorted(entries, key=lambda entry: entry.table)
+
+
+def find_table(connection: Connection, table: Table) -> list[Entry]:
+    return list_tables(connection, f"s.name = {text(table[0])} AND t.name = {text(table[1])}")
+
+
+def list_around_locks(
+    connection: Connection, known: Sequence[Entry]
+) -> tuple[list[Entry], list[Entry]]:
+    """The tables that are free, and as far as their names go, those that are locked."""
+    with suppress(Locked):
+        return list_tables(connection, patience=SHARED_PATIENCE), []
+    # What was never committed may be among these, so they only say what to ask about.
+    rows = connection.rows(
+        "SELECT s.name AS schema_name, t.name AS table_name, t.object_id "
+        "FROM sys.tables AS t WITH (NOLOCK) JOIN sys.schemas AS s WITH (NOLOCK) "
+        "ON s.schema_id = t.schema_id WHERE t.is_ms_shipped = 0"
+    )
+    seen = (Entry(row.schema_name, row.table_name, row.object_id, "", "", False, 1) for row in rows)
+
+    def ask(some: Sequence[Entry], patience: int) -> list[Entry]:
+        return list_tables(connection, among("t.object_id", some), patience)
+
+    return around_locks(list({e.object_id: e for e in (*seen, *known)}.values()), ask, 0)
 
 
 def definition_queries(entries: Sequence[Entry]) -> list[str]:
-    """For the columns, and for the unique indexes."""
+    """For the columns, and for the indexes."""
     if not entries:
         return []
     ids = ", ".join(str(entry.object_id) for entry in entries)
@@ -96,7 +158,9 @@ def definition_queries(entries: Sequence[Entry]) -> list[str]:
         "c.encryption_type, CASE WHEN c.is_computed = 0 THEN 0 "
         "WHEN COLUMNPROPERTY(c.object_id, c.name, 'IsDeterministic') = 0 "
         "OR COLUMNPROPERTY(c.object_id, c.name, 'UserDataAccess') = 1 THEN 1 ELSE 0 END "
-        "AS is_volatile FROM sys.columns AS c "
+        "AS is_volatile, CASE WHEN CONVERT(int, COLLATIONPROPERTY(c.collation_name, 'CodePage')) "
+        f"<> CONVERT(int, COLLATIONPROPERTY({_OWN_COLLATION}, 'CodePage')) THEN 1 ELSE 0 END "
+        "AS is_recoded FROM sys.columns AS c "
         "LEFT JOIN sys.types AS u ON u.user_type_id = c.user_type_id "
         "LEFT JOIN sys.types AS b ON b.user_type_id = c.system_type_id "
         f"WHERE c.object_id IN ({ids}) AND c.is_column_set = 0 "
@@ -104,40 +168,48 @@ def definition_queries(entries: Sequence[Entry]) -> list[str]:
         "AND (c.is_hidden = 0 OR c.generated_always_type <> 0)"
     )
     indexes = (
-        "SELECT i.object_id, i.index_id, i.is_primary_key, k.key_ordinal, k.column_id "
-        "FROM sys.indexes AS i JOIN sys.index_columns AS k "
+        "SELECT i.object_id, i.index_id, i.is_primary_key, i.is_unique, k.key_ordinal, "
+        "k.column_id FROM sys.indexes AS i JOIN sys.index_columns AS k "
         "ON k.object_id = i.object_id AND k.index_id = i.index_id "
-        f"WHERE i.object_id IN ({ids}) AND i.is_unique = 1 AND i.has_filter = 0 "
+        f"WHERE i.object_id IN ({ids}) AND i.is_hypothetical = 0 AND i.has_filter = 0 "
         "AND i.is_disabled = 0 AND k.key_ordinal > 0"
     )
     return [columns, indexes]
 
 
-def define(connection: Connection, entries: Sequence[Entry]) -> list[Definition]:
+def define(
+    connection: Connection, entries: Sequence[Entry], patience: int | None = None
+) -> list[Definition]:
     """Tables that have gone since they were listed are left out."""
-    if not entries:
-        return []
-    found, parts = map(connection.rows, definition_queries(entries))
-    columns: dict[int, list[SourceColumn]] = defaultdict(list)
-    for row in found:
-        flags = bool(row.is_computed), bool(row.is_masked), row.encryption_type is not None
-        columns[row.object_id].append(
-            SourceColumn(row.name, row.column_id, _declared(row), *flags, bool(row.is_volatile))
-        )
-    indexes: dict[int, dict[tuple[bool, int], list[int]]] = defaultdict(lambda: defaultdict(list))
-    for row in sorted(parts, key=lambda row: (row.index_id, row.key_ordinal)):
-        indexes[row.object_id][bool(row.is_primary_key), row.index_id].append(row.column_id)
-    return [
-        Definition(
-            entry,
-            tuple(sorted(columns[entry.object_id], key=lambda column: column.column_id)),
-            next((tuple(ids) for (primary, _), ids in keys.items() if primary), ()),
-            tuple(tuple(ids) for (primary, _), ids in keys.items() if not primary),
-        )
-        for entry in entries
-        if entry.object_id in columns
-        for keys in [indexes[entry.object_id]]
+    columns: dict[int, list[Any]] = defaultdict(list)
+    parts: dict[int, list[Any]] = defaultdict(list)
+    for sql, by_table in zip(definition_queries(entries), (columns, parts), strict=False):
+        for row in connection.rows(sql, patience=patience):
+            by_table[row.object_id].append(row)
+    found = (entry for entry in entries if entry.object_id in columns)
+    return [_definition(e, columns[e.object_id], parts[e.object_id]) for e in found]
+
+
+def _definition(entry: Entry, rows: Sequence[Any], parts: Sequence[Any]) -> Definition:
+    columns = [
+        SourceColumn(row.name, row.column_id, _declared(row), *flags, bool(row.is_volatile))
+        for row in sorted(rows, key=lambda row: row.column_id)
+        for flags in [(bool(row.is_computed), bool(row.is_masked), row.encryption_type is not None)]
     ]
+    keys: dict[int, tuple[int, ...]] = defaultdict(tuple)
+    for part in sorted(parts, key=lambda part: (part.index_id, part.key_ordinal)):
+        keys[part.index_id] += (part.column_id,)
+    primary = {part.index_id for part in parts if part.is_primary_key}
+    unique = {part.index_id for part in parts if part.is_unique} - primary
+    return Definition(
+        entry,
+        tuple(columns),
+        keys[min(primary)] if primary else (),
+        tuple(keys[number] for number in sorted(unique)),
+        clustered=keys.get(1, ()),
+        seekable=tuple(key[0] for key in keys.values()),
+        recoded=tuple(r.column_id for r in rows if r.is_recoded and r.type in ("char", "varchar")),
+    )
 
 
 def _declared(row: Any) -> SqlType:

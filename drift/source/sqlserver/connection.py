@@ -14,10 +14,19 @@ from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_at
 from drift.config import Source
 from drift.config.secrets import redact
 from drift.errors import DriftError, StartError, TableError
-from drift.source.sqlserver.error_numbers import TRANSLATIONS
-from drift.source.sqlserver.failures import NoDatabase, Outage, Transient, Unreachable, explain
+from drift.source.sqlserver.error_numbers import OTHER_REPLICA, TRANSLATIONS
+from drift.source.sqlserver.failures import (
+    Locked,
+    NoDatabase,
+    Outage,
+    Transient,
+    Unreachable,
+    explain,
+)
 from drift.source.sqlserver.gate import Gate
+from drift.source.sqlserver.logins import login_defaults
 from drift.source.sqlserver.options import unknown_options
+from drift.source.sqlserver.tsql import text
 
 APPLICATION = "lakedrift"
 log = logging.getLogger("drift")
@@ -50,6 +59,7 @@ class Server:
             "lockTimeout": source.lock_timeout * 1000 or -1,
             "queryTimeout": source.query_timeout,
             "socketTimeout": source.query_timeout and (source.query_timeout + 60) * 1000,
+            **login_defaults(source),
         }
         theirs = {key.lower() for key in source.options}
         return (
@@ -73,24 +83,51 @@ class Connection:
         self._has_answered = False
         self._is_down = False  # An outage has outlasted one query's retries.
         self._translations: list[tuple[int, str]] | None = None
+        self._guard = ""
 
     @property
     def login(self) -> str:
         return self.server.source.user or "your login"
 
-    def frame(self, sql: str, predicates: Sequence[str] = ()) -> DataFrame:
-        """Lazy rows, one partition per predicate. Use them only inside `attempt`."""
+    def keep_to(self, replica: str) -> None:
+        """A listener may send each connection to another, and a position is true of one alone."""
+        self.ready.clear()
+        self._guard = (
+            f"IF @@SERVERNAME <> {text(replica)} "
+            f"THROW {OTHER_REPLICA}, 'Another replica answered.', 1; "
+        )
+
+    def frame(
+        self,
+        sql: str,
+        predicates: Sequence[str] = (),
+        *,
+        snapshot: bool = False,
+        patience: int | None = None,
+    ) -> DataFrame:
+        """Lazy rows, one partition per predicate. Use them only inside `attempt`.
+
+        `patience` is the milliseconds to wait for a lock, in place of the settings' time.
+        """
+        ours = {} if patience is None else {"locktimeout": str(patience)}
+        # Not in sessionInitStatement, whose SET ends with that statement.
+        if first := self._guard + "SET TRANSACTION ISOLATION LEVEL SNAPSHOT; " * snapshot:
+            ours["preparequery"] = first + self.server.source.option("prepareQuery")
+        options = {key: value for key, value in self._options.items() if key.lower() not in ours}
         return self.server.spark.read.jdbc(
             "jdbc:sqlserver://",
             f"({sql}) AS q",
             predicates=list(predicates) or None,  # type: ignore[arg-type]
-            properties=self._options,
+            properties=options | ours,
         )
 
-    def rows(self, sql: str) -> list[Any]:
+    def rows(self, sql: str, *, snapshot: bool = False, patience: int | None = None) -> list[Any]:
         """A small answer, such as a catalog's or a position. Never a table's rows."""
         if (rows := self.ready.pop(sql, None)) is None:
-            rows = self.attempt(lambda: self.frame(sql).collect())
+            rows = self.attempt(
+                lambda: self.frame(sql, snapshot=snapshot, patience=patience).collect(),
+                outlasts_locks=patience is None,
+            )
         if isinstance(rows, TableError):
             raise rows
         # Spark's rows search for a column's name at each access, and a catalog has many.
@@ -101,18 +138,26 @@ class Connection:
         """The result's metadata, with no row read."""
         return self.described(sql).schema
 
-    def described(self, sql: str) -> DataFrame:
+    def described(self, sql: str, *, patience: int | None = None) -> DataFrame:
         """Lazy rows, of which the server has told the columns."""
 
         def describe() -> DataFrame:
-            rows = self.frame(sql)
+            rows = self.frame(sql, patience=patience)
             _ = rows.schema  # Spark Connect asks only now.
             return rows
 
-        return self.attempt(describe)
+        return self.attempt(describe, outlasts_locks=patience is None)
 
-    def attempt(self, work: Callable[[], _T], *, connections: int = 1) -> _T:
+    def attempt(
+        self, work: Callable[[], _T], *, connections: int = 1, outlasts_locks: bool = True
+    ) -> _T:
         server = self.server
+
+        def may_pass(error: BaseException) -> bool:
+            # Hundreds of tables must not each wait a minute for a database that stays away.
+            if isinstance(error, Outage):
+                return not self._is_down
+            return outlasts_locks if isinstance(error, Locked) else isinstance(error, Transient)
 
         def once() -> _T:
             try:
@@ -127,7 +172,7 @@ class Connection:
             return answer
 
         retrying = Retrying(
-            retry=retry_if_exception(self._may_pass),
+            retry=retry_if_exception(may_pass),
             stop=stop_after_attempt(server.source.retries + 1),
             wait=_wait,
             before_sleep=lambda tried: log.warning(
@@ -143,10 +188,6 @@ class Connection:
         except Outage:
             self._is_down = True
             raise
-
-    def _may_pass(self, error: BaseException) -> bool:
-        """Hundreds of tables must not each wait a minute for a database that stays away."""
-        return isinstance(error, Transient) and not (isinstance(error, Outage) and self._is_down)
 
     def _translated(self) -> list[tuple[int, str]]:
         if self._translations is None:

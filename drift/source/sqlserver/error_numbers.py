@@ -10,8 +10,10 @@ from collections.abc import Iterable
 NO_DATABASE, NO_SNAPSHOTS = {916, 4060}, {3952}
 LOGIN_FAILED = {18452, 18456, 18470, 18486, 18487, 18488}
 DENIED, MOVED, MISWRITTEN = {229, 230, 262, 297}, {207, 208, 22105}, {102, 156, 195, 4145}
+LOCKED, NO_TRACKING_HERE = {1222}, {22117}
 # A matter of one query, which may succeed at once.
-CONFLICTS = {601, 1205, 1222, 3956, 3957, 3961}
+CONFLICTS = {601, 1205, 3956, 3957, 3961}
+OTHER_REPLICA = 54321  # thrown by us
 # A failover, a restart, a paused database or throttling.
 OUTAGES = {922, 976, 983, 4221, 6005, 10928, 10929, 17142, 40197, 40501, 40613}
 OUTAGES |= {10936, 18401, 40020, 40143, 40166, 40540, 42108, 42109, 49918, 49919, 49920}
@@ -45,6 +47,7 @@ _BEGINNINGS = {
     17142: "SQL Server service has been paused",
     18456: "Login failed",
     22105: "Change tracking is not enabled on table",
+    22117: "For databases that are members of a secondary",
     40197: "The service has encountered an error processing your request",
     40501: "The service is currently busy",
     40613: "Database .* on server .* is not currently available",
@@ -53,6 +56,7 @@ _BEGINNINGS = {
     49918: r"Cannot process request\. Not enough resources",
     49919: "Cannot process create or update request",
     49920: r"Cannot process request\. Too many operations",
+    OTHER_REPLICA: "Another replica answered",
 }
 TRANSLATIONS = (
     "SELECT message_id, text FROM sys.messages WHERE language_id <> 1033 AND message_id IN "

@@ -12,11 +12,16 @@ from drift.config import Source
 from drift.engine.failures import full_text, summarise, vendor_code, without_values
 from drift.errors import DriftError, SchemaMoved, StartError, TableError
 from drift.source.sqlserver import error_numbers as numbers
+from drift.source.sqlserver.logins import NO_ENTRA_JARS, NO_NATIVE_LOGIN, NO_TICKET, if_refused
 from drift.source.sqlserver.tsql import bracket
 
 
 class Transient(TableError):
     """The same query may well succeed a moment later."""
+
+
+class Locked(Transient):
+    """Another session held a lock for longer than the query would wait."""
 
 
 class Outage(Transient):
@@ -35,6 +40,10 @@ class NoDatabase(Denied):
     """The database cannot be opened. A failover gives this answer too."""
 
 
+ON_A_SECONDARY = (
+    "Change Tracking cannot be read on a secondary replica. Connect to the primary, or choose "
+    "another read."
+)
 _LOST = (
     r"Connection reset|connection is (closed|broken)|Broken pipe|Socket closed|forcibly closed"
     r"|connection has been closed|TDS protocol stream is not valid|Unexpected end of"
@@ -70,6 +79,8 @@ def explain(
     if not found:
         if "UNRECOGNIZED_SQL_TYPE" in everything:
             return SchemaMoved("A column has a type that Spark cannot read. Exclude it.")
+        if re.search("NoClassDefFoundError: com/(azure|microsoft/aad)/", everything):
+            return StartError(NO_ENTRA_JARS)
         if "ClassNotFoundException" in everything and "SQLServerDriver" in everything:
             return StartError(
                 "Spark lacks SQL Server's driver. Add the jar com.microsoft.sqlserver:mssql-jdbc."
@@ -100,10 +111,8 @@ def _of_the_server(number: int, message: str, source: Source, database: str) -> 
             f"name, or run there: CREATE USER {login} FOR LOGIN {login}"
         )
     if number in numbers.LOGIN_FAILED:
-        return StartError(
-            f"SQL Server at {_place(source)} refused the login {source.user or ''}. Check "
-            "source.user and source.password."
-        )
+        who = f"the login {source.user or ''}".strip()
+        return StartError(f"SQL Server at {_place(source)} refused {who}. {if_refused(source)}")
     if number in numbers.DENIED:
         grant = "VIEW CHANGE TRACKING" if "VIEW CHANGE TRACKING" in message else "SELECT"
         what = _denied_object(message, database)
@@ -114,6 +123,18 @@ def _of_the_server(number: int, message: str, source: Source, database: str) -> 
         return TableError(
             "The database does not allow snapshot isolation. Run there: ALTER DATABASE "
             f"{bracket(database)} SET ALLOW_SNAPSHOT_ISOLATION ON"
+        )
+    if number in numbers.LOCKED:
+        return Locked(
+            f"SQL Server says: {message} Another session, perhaps with DDL in an open transaction, "
+            "held its lock for longer than source.lock_timeout. The next run tries again."
+        )
+    if number in numbers.NO_TRACKING_HERE:
+        return SchemaMoved(ON_A_SECONDARY)
+    if number == numbers.OTHER_REPLICA:
+        return Transient(
+            "The run's connections reach different replicas, of which one may be behind and lack "
+            "changes. Put the name of one replica in source.host."
         )
     if number in numbers.CONFLICTS | numbers.OUTAGES:
         kind = Outage if number in numbers.OUTAGES else Transient
@@ -129,10 +150,16 @@ def _denied_object(message: str, database: str) -> str:
     names = [found[1] for found in re.findall(r"(['\"])(.+?)\1(?![A-Za-z])", message)][-3:]
     if len(names) < 3 or names[1].lower() != database.lower():
         return "the table"
-    return "SCHEMA::cdc" if names[2] == "cdc" else f"{bracket(names[2])}.{bracket(names[0])}"
+    return f"{bracket(names[2])}.{bracket(names[0])}"
 
 
 def _of_the_driver(report: _Report, source: Source) -> DriftError | None:
+    if "MSAL4J" in report.message:
+        return StartError(NO_ENTRA_JARS)
+    if report.passed("AuthenticationJNI"):
+        return StartError(NO_NATIVE_LOGIN)
+    if report.passed("KerbAuthentication"):
+        return StartError(NO_TICKET)
     is_tls = re.match('"encrypt" property|The driver could not establish a secure', report.message)
     # No translation touches the letters SSL.
     is_refused = report.passed("prelogin") and "SSL" in report.message

@@ -16,7 +16,7 @@ from drift.source.sqlserver.types import TEMPORAL, encode
 _Literals = tuple[str, ...]
 
 SMALLEST_RANGE = 50_000
-_SAMPLES_PER_RANGE = 8
+_SAMPLES_PER_RANGE, _SAMPLED_ROWS = 8, 2**17
 _SPLITTABLE = (
     INTEGERS
     | DECIMALS
@@ -37,7 +37,7 @@ def find_bounds(
     columns = list(takewhile(lambda column: column.declared.name in _SPLITTABLE, key))
     if count < 2 or not columns:
         return []
-    step = max(1, entry.size // (count * _SAMPLES_PER_RANGE))
+    step = max(1, min(entry.size, _SAMPLED_ROWS) // (count * _SAMPLES_PER_RANGE))
     samples = _sample(connection, entry, columns[:1], step)
     # One value, such as a tenant's, fills half a range or more.
     if columns[1:] and max(Counter(samples).values(), default=0) > max(1, len(samples) / count / 2):
@@ -53,12 +53,14 @@ def is_composite(bound: str) -> bool:
 def _sample(
     connection: Connection, entry: Entry, columns: Sequence[SourceColumn], step: int
 ) -> list[_Literals]:
-    """Every so many keys, in order, each up to its first NULL."""
+    """Every so many keys, in order, each up to its first NULL. It reads some pages, not all."""
+    percent = 100 * _SAMPLED_ROWS / entry.size
+    table = entry.sql_name + f" TABLESAMPLE ({percent:.9f} PERCENT)" * (percent < 100)
     names = [bracket(column.name) for column in columns]
     sent = ", ".join(f"{encode(f'k{i}', c.declared)} AS k{i}" for i, c in enumerate(columns))
     rows = connection.rows(
         f"SELECT n, {sent} FROM (SELECT {', '.join(f'{n} AS k{i}' for i, n in enumerate(names))}, "
-        f"ROW_NUMBER() OVER (ORDER BY {', '.join(names)}) AS n FROM {entry.sql_name}) AS r "
+        f"ROW_NUMBER() OVER (ORDER BY {', '.join(names)}) AS n FROM {table}) AS r "
         f"WHERE n % {step} = 0 AND k0 IS NOT NULL"
     )
     keys = (takewhile(lambda v: v is not None, row[1:]) for row in sorted(rows, key=itemgetter(0)))

@@ -19,6 +19,7 @@ from drift.schema.positions import Gap, Position
 from drift.source.exclusions import Hints, Review
 from drift.source.protocol import Batch, Sample
 from drift.source.sqlserver.cache import SchemaCache
+from drift.source.sqlserver.catalog import Definition, column_list
 from drift.source.sqlserver.conditions import columns_in, is_volatile
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.ranges import is_composite, predicates
@@ -42,7 +43,7 @@ class SqlServerSource:
     settings: TableSettings
     state: TableState
     is_newcomer: bool = False  # a pattern found it after that pattern's first run
-    hints: Hints | None = None
+    hints: Callable[[Definition], Hints] | None = None
 
     def at(self, state: TableState) -> Self:
         return replace(self, state=state)
@@ -59,7 +60,7 @@ class SqlServerSource:
             definition,
             self.settings,
             self.state.names,
-            hints=self.hints,
+            hints=self.hints(definition) if self.hints else None,
             approved=self.state.approved,
             synced=self.state.shape,
         )
@@ -140,7 +141,7 @@ class SqlServerSource:
             lag_seconds=table.reader.lag_seconds,
             estimate=table.entry.size,
             is_large=table.entry.size > FEW_ROWS,
-            has_ranges=selection.is_key_indexed,
+            has_ranges=bool(table.range_key),
             needs_no_checks=not needs_checks,
         )
 
@@ -220,11 +221,17 @@ class SqlServerSource:
         return is_volatile(self.settings.where, self.table.reader.definition.columns)
 
     def count(self) -> int:
-        return self.table.count()
+        estimate, settings, state = self.table.estimate(), self.settings, self.state
+        limit = min(settings.hold_above_rows, settings.stage_above_rows)
+        if not settings.where or estimate <= limit:
+            return estimate
+        # Only a scan tells how many rows `where` takes, so a hold goes on with its first number.
+        shown = state.asked.reload if state.held else None
+        return self.table.count() if shown is None else min(shown, estimate)
 
     def read_all(self) -> Batch:
         position = self.now  # It is taken before the first row is read.
-        return self.from_ranges(self.table.read_all(), position)
+        return self._whole(self.table.read_all(), position)
 
     def read_changes(self) -> Batch:
         assert self.last and self.now
@@ -269,6 +276,7 @@ class SqlServerSource:
             # A cached size may be years old.
             size="large" if is_large else "unknown" if is_stale else "small",
             is_newcomer=self.is_newcomer,
+            is_filtered=table.reader.is_filtered,
         )
 
     def _loaded(self, position: Position | None, count: int) -> Progress:
@@ -277,8 +285,14 @@ class SqlServerSource:
 
     # The other ways to read all rows
 
-    def range_form(self) -> tuple[Shape, int]:
-        return self.table.shape(self.table.reader.columns(None)), self.table.widest
+    @property
+    def may_repeat_rows(self) -> bool:
+        return self.table.may_repeat(in_ranges=True)
+
+    def range_form(self) -> tuple[Shape, int, str]:
+        table = self.table
+        split = "" if table.range_key == table.selection.key else column_list(table.range_key)
+        return table.shape(table.reader.columns(None)), table.widest, split
 
     def bounds(self, count: int) -> tuple[tuple[str, ...], str]:
         bounds = tuple(self.table.bounds(count))
@@ -292,6 +306,9 @@ class SqlServerSource:
         return not (self.now and self.table.reader.gap(position, self.now))
 
     def from_ranges(self, extract: Extract, position: Position | None) -> Batch:
+        return self._whole(self.table.without_repeats(extract, in_ranges=True), position)
+
+    def _whole(self, extract: Extract, position: Position | None) -> Batch:
         return self._batch(extract, self._loaded(position, extract.count))
 
     def read_directly(self, write: Callable[[Batch], int]) -> tuple[Progress, int]:

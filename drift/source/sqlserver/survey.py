@@ -1,17 +1,20 @@
 """What the readers must know of a database at the start of a run, each asked at most once."""
 
 import threading
+import time
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
 
 from drift.errors import SchemaMoved, TableError
-from drift.source.sqlserver.catalog import Entry
+from drift.source.sqlserver.catalog import Entry, among, row_count
 from drift.source.sqlserver.connection import Connection
-from drift.source.sqlserver.failures import Denied
+from drift.source.sqlserver.failures import Denied, Locked
+from drift.source.sqlserver.locks import SHARED_PATIENCE, around_locks, being_changed
 from drift.source.sqlserver.tsql import all_of
 
 _T = TypeVar("_T")
@@ -20,6 +23,24 @@ _FORK = (
     "SELECT CONVERT(nvarchar(36), recovery_fork_guid) AS fork "
     "FROM sys.database_recovery_status WHERE database_id = DB_ID()"
 )
+# By name, since in an elastic pool DB_ID() need not be the id that this view has.
+_TRAITS = (
+    "SELECT snapshot_isolation_state, is_read_committed_snapshot_on, is_read_only, "
+    "CONVERT(nvarchar(60), DATABASEPROPERTYEX(name, 'Updateability')) AS access, "
+    "CONVERT(int, SERVERPROPERTY('EngineEdition')) AS edition, @@SERVERNAME AS server "
+    "FROM sys.databases WHERE name = DB_NAME()"
+)
+_AZURE_SQL_DATABASE = 5
+AZURE_CAPTURE_SECONDS = 25  # It looks at the log every twenty.
+_NO_TABLE = Entry("", "", 0, "", "", False, 0)
+
+
+@dataclass(frozen=True)
+class Traits:
+    is_secondary: bool
+    allows_snapshot: bool
+    reads_versions: bool  # a plain query sees the rows of one moment
+    is_azure_database: bool
 
 
 @dataclass(frozen=True)
@@ -29,6 +50,7 @@ class Tracking:
     begin: int
     enabled: str | None  # when; visible to few logins
     retention: timedelta | None
+    size: int | None  # the catalog's count of its rows
 
 
 @dataclass(frozen=True)
@@ -37,6 +59,7 @@ class CaptureInstance:
     created: str
     start: int | None
     columns: dict[int, str]  # by the source's column id
+    ordinals: dict[int, int]  # likewise, each one's bit in the mask of an update
 
     @property
     def identity(self) -> str:
@@ -48,90 +71,131 @@ class Capture:
     instances: tuple[CaptureInstance, ...]  # the oldest first
     newest: int | None
     lag: timedelta | None
+    has_policy: bool  # of row-level security, as far as the login may know
 
 
 def number(lsn: bytes | None) -> int | None:
     return int.from_bytes(lsn or b"") or None
 
 
-def _of_table(column: str, entry: Entry | None) -> str:
-    return all_of(f"{column} = {entry.object_id}", entry.has_its_name) if entry else ""
+def only(column: str, entry: Entry) -> str:
+    """Finds nothing once the table's name is another's."""
+    return f"{column} = {entry.object_id} AND {entry.has_its_name}"
 
 
-def _tracking_query(only: Entry | None = None) -> str:
+def _tracking_query(condition: str | None = None) -> str:
     return (
         "SELECT t.object_id, CHANGE_TRACKING_CURRENT_VERSION() AS version, "
         "CHANGE_TRACKING_MIN_VALID_VERSION(t.object_id) AS oldest, t.begin_version, "
         "CONVERT(nvarchar(30), i.create_date, 121) AS enabled, "
+        f"{row_count('t.object_id')} AS size, "
         "d.retention_period, d.retention_period_units FROM sys.change_tracking_tables AS t "
         "LEFT JOIN sys.internal_tables AS i "
         "ON i.parent_object_id = t.object_id AND i.internal_type = 209 "
         "LEFT JOIN sys.change_tracking_databases AS d ON d.database_id = DB_ID()"
-        + _of_table("t.object_id", only)
+        + all_of(condition)
     )
 
 
-def read_tracking(connection: Connection, only: Entry | None = None) -> dict[int, Tracking]:
-    rows = connection.rows(_tracking_query(only))
+def read_tracking(
+    connection: Connection, condition: str | None = None, patience: int | None = None
+) -> dict[int, Tracking]:
     return {
-        row.object_id: Tracking(row.version, row.oldest, row.begin_version, row.enabled, retention)
-        for row in rows
+        row.object_id: Tracking(
+            row.version, row.oldest, row.begin_version, row.enabled, retention, row.size
+        )
+        for row in connection.rows(_tracking_query(condition), patience=patience)
         for retention in [row.retention_period and row.retention_period * _UNITS[row[-1]]]
     }
 
 
-def _capture_query(only: Entry | None = None) -> str:
+def _capture_query(condition: str | None = None) -> str:
+    """A row for each captured column, and one more, so that the functions are called once."""
     return (
-        "SELECT t.source_object_id, t.capture_instance, t.start_lsn, "
+        "SELECT t.source_object_id, t.capture_instance, t.start_lsn AS lsn, "
         "CONVERT(nvarchar(30), t.create_date, 121) AS created, c.column_id, c.column_name, "
-        "m.newest, "
-        "DATEDIFF(second, sys.fn_cdc_map_lsn_to_time(m.newest), GETDATE()) AS lag_seconds "
-        "FROM cdc.change_tables AS t JOIN cdc.captured_columns AS c ON c.object_id = t.object_id "
-        "CROSS JOIN (SELECT sys.fn_cdc_get_max_lsn() AS newest) AS m"
-        + _of_table("t.source_object_id", only)
+        "c.column_ordinal, CASE WHEN t.source_object_id IN (SELECT f.target_object_id "
+        "FROM sys.security_predicates AS f JOIN sys.security_policies AS p "
+        "ON p.object_id = f.object_id WHERE f.predicate_type = 0 AND p.is_enabled = 1) "
+        "THEN 1 ELSE 0 END AS has_policy, CONVERT(int, NULL) AS lag_seconds "
+        "FROM cdc.change_tables AS t JOIN cdc.captured_columns AS c ON c.object_id = t.object_id"
+        f"{all_of(condition)} UNION ALL "
+        "SELECT NULL, NULL, sys.fn_cdc_get_max_lsn(), NULL, NULL, NULL, NULL, NULL, "
+        "DATEDIFF(second, sys.fn_cdc_map_lsn_to_time(sys.fn_cdc_get_max_lsn()), GETDATE())"
     )
 
 
-def read_capture(connection: Connection, only: Entry | None = None) -> dict[int, Capture]:
-    rows = connection.rows(_capture_query(only))
+def read_capture(
+    connection: Connection, condition: str | None = None, patience: int | None = None
+) -> dict[int, Capture]:
+    rows = connection.rows(_capture_query(condition), patience=patience)
+    (job,), rows = ([r for r in rows if bool(r.created) == wanted] for wanted in (False, True))
     tables: dict[int, dict[str, CaptureInstance]] = defaultdict(dict)
-    for row in sorted(rows, key=lambda row: (row.created, bytes(row.start_lsn or b""))):
-        instance = CaptureInstance(row.capture_instance, row.created, number(row.start_lsn), {})
+    for row in sorted(rows, key=lambda row: (row.created, bytes(row.lsn or b""))):
+        instance = CaptureInstance(row.capture_instance, row.created, number(row.lsn), {}, {})
         instance = tables[row.source_object_id].setdefault(instance.name, instance)
         instance.columns[row.column_id] = row.column_name
+        instance.ordinals[row.column_id] = row.column_ordinal
+    lag = None if job.lag_seconds is None else timedelta(seconds=job.lag_seconds)
+    filtered = {row.source_object_id for row in rows if row.has_policy}
     return {
-        object_id: Capture(
-            tuple(instances.values()),
-            number(rows[0].newest),
-            None if rows[0].lag_seconds is None else timedelta(seconds=rows[0].lag_seconds),
-        )
+        object_id: Capture(tuple(instances.values()), number(job.lsn), lag, object_id in filtered)
         for object_id, instances in tables.items()
     }
 
 
 class Survey:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    """With `tables`, it answers for them all and waits for none. Without, it is for one table."""
+
+    def __init__(
+        self, connection: Connection, tables: Callable[[], Iterable[Entry]] | None = None
+    ) -> None:
+        self._connection, self._tables = connection, tables
         self._answers: dict[str, Any] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def foresee(self, readers: Collection[str | None]) -> dict[str, Callable[[], object]]:
         """The queries that tables with these readers will need, each with the call that asks it."""
-        calls: dict[str, Callable[[], object]] = {}
+        calls: dict[str, Callable[[], object]] = {_TRAITS: self.traits} if readers else {}
         if "change_tracking" in readers or "cdc" in readers:
-            calls |= {_tracking_query(): partial(self.tracking, 0), _FORK: self.fork}
+            calls |= {_tracking_query(): partial(self.tracking, _NO_TABLE), _FORK: self.fork}
         if "cdc" in readers:
-            calls[_capture_query()] = partial(self.capture, 0)
+            calls[_capture_query()] = partial(self.capture, _NO_TABLE)
         return calls
 
-    def tracking(self, object_id: int) -> Tracking | None:
-        return self._once("tracking", lambda: read_tracking(self._connection)).get(object_id)
+    def traits(self) -> Traits:
+        def ask() -> Traits:
+            (row,) = self._connection.rows(_TRAITS)
+            # A snapshot or a standby is read-only too, but by its own setting.
+            if is_secondary := row.access == "READ_ONLY" and not row.is_read_only:
+                self._connection.keep_to(row.server or "")
+            return Traits(
+                is_secondary,
+                allows_snapshot=row.snapshot_isolation_state == 1,
+                reads_versions=bool(row.is_read_committed_snapshot_on or row.access == "READ_ONLY"),
+                is_azure_database=row.edition == _AZURE_SQL_DATABASE,
+            )
 
-    def capture(self, object_id: int) -> Capture | None:
-        try:
-            return self._once("capture", lambda: read_capture(self._connection)).get(object_id)
-        except SchemaMoved:  # The schema cdc exists only while the database has CDC.
+        return self._once("traits", ask)
+
+    def tracking(self, entry: Entry) -> Tracking | None:
+        if self.traits().is_secondary:
             return None
+        return self._of_table(entry, "tracking", read_tracking, "t.object_id")
+
+    def capture(self, entry: Entry, *, may_be_waking: bool = False) -> Capture | None:
+        """Azure captures nothing while a database is paused, and our login may have woken it."""
+
+        def read(*arguments: Any) -> dict[int, Capture]:
+            try:
+                return read_capture(*arguments)
+            except SchemaMoved:  # The schema cdc exists only while the database has CDC.
+                return {}
+
+        if may_be_waking:
+            self._once("woken", lambda: time.sleep(AZURE_CAPTURE_SECONDS))
+        self.traits()  # On a secondary, that keeps the position to one replica.
+        return self._of_table(entry, f"capture {may_be_waking}", read, "t.source_object_id")
 
     def rowversion(self) -> int:
         """Every rowversion below this one is committed."""
@@ -144,6 +208,25 @@ class Survey:
         except (SchemaMoved, Denied):  # Azure SQL Database has no such view.
             return None
         return str(rows[0].fork) if rows and rows[0].fork else None
+
+    def _of_table(
+        self, entry: Entry, question: str, read: Callable[..., dict[int, _T]], column: str
+    ) -> _T | None:
+        def of_some(some: Sequence[Entry], patience: int | None) -> list[tuple[int, _T]]:
+            return list(read(self._connection, among(column, some), patience).items())
+
+        def ask() -> tuple[dict[int, _T], set[int]]:
+            if not self._tables:
+                return dict(of_some([entry], None)), set()
+            with suppress(Locked):
+                return read(self._connection, None, SHARED_PATIENCE), set()
+            found, locked = around_locks(list(self._tables()), of_some, 0)
+            return dict(found), {each.object_id for each in locked}
+
+        found, locked = self._once(question, ask)
+        if entry.object_id in locked:
+            raise being_changed()
+        return found.get(entry.object_id)
 
     def _once(self, question: str, ask: Callable[[], _T]) -> _T:
         with self._lock:

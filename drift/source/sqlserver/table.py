@@ -2,27 +2,37 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cached_property, reduce
+from itertools import takewhile
 from typing import TypeVar
 
 from pyspark.sql import DataFrame
 
+from drift.batch.keys import Key, surplus_rows
 from drift.engine.extract import Coverage, Extract
 from drift.engine.sql import quote
-from drift.engine.staging import DRIVER_ROWS, stage_and_sum
+from drift.engine.staging import DRIVER_ROWS, stage, stage_and_sum
 from drift.errors import SchemaMoved, TableError
 from drift.planning.facts import Reload, ReloadNeeded
 from drift.schema.columns import OP, POSITION, Column, Shape
 from drift.schema.positions import Position
 from drift.source.sqlserver import surrogates
-from drift.source.sqlserver.catalog import SourceColumn, column_list
+from drift.source.sqlserver.catalog import SourceColumn, column_list, row_count
 from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.ranges import SMALLEST_RANGE, find_bounds, predicates, range_column
 from drift.source.sqlserver.readers.base import Query, Reader
 from drift.source.sqlserver.readers.choice import choose
 from drift.source.sqlserver.sampling import SAMPLE_ROWS, sample_from
 from drift.source.sqlserver.tsql import all_of, bracket, text
-from drift.source.sqlserver.types import OPAQUE, decode, encode, lake_type, observe, spark_types
+from drift.source.sqlserver.types import (
+    OPAQUE,
+    decode,
+    encode,
+    lake_type,
+    observe,
+    spark_types,
+    with_own_mask,
+)
 
 _T = TypeVar("_T")
 _OPERATIONS = ("insert", "update", "delete")
@@ -45,6 +55,11 @@ class SourceTable:
         }
         typed = tuple(Column(c.name, types[c], c.declared, c.column_id) for c in columns)
         return Shape(typed, tuple(c.name for c in self.selection.key), self.entry.identity)
+
+    def estimate(self) -> int:
+        return int(
+            self._connection.rows(f"SELECT {row_count(self.entry.object_id)} AS n")[0].n or 0
+        )
 
     def count(self) -> int:
         return int(self._connection.rows(f"SELECT COUNT_BIG(*) AS n {self._from()}")[0].n)
@@ -88,7 +103,10 @@ class SourceTable:
             raise SchemaMoved("The table was replaced while it was read. The next run reloads it.")
         if gap:
             raise ReloadNeeded(Reload.of(gap))
-        return extract
+        # Of the changes that Change Tracking sends, only each key's last is kept anyway.
+        if reader.reports_changes and not reader.keeps_history:
+            return extract
+        return self.without_repeats(extract, in_ranges=False)
 
     def read_sample(self, columns: Sequence[SourceColumn]) -> Extract:
         """It is complete if the table has no more rows than a sample."""
@@ -99,11 +117,44 @@ class SourceTable:
         is_all = not is_spread and extract.count < SAMPLE_ROWS
         return replace(extract, coverage="complete") if is_all else extract
 
+    @cached_property
+    def range_key(self) -> tuple[SourceColumn, ...]:
+        """By any but the clustered columns, each range would be a scan of the whole table.
+
+        It takes a key to find a row that moves from range to range, and so is read twice.
+        """
+        clustered = self.reader.definition.clustered
+        if not self.selection.is_key_indexed or clustered is None:
+            return self.selection.key if self.selection.is_key_indexed else ()
+        # The bounds are values, and are stored.
+        usable = {
+            column.column_id: column
+            for column in self.reader.columns(None)
+            if not (column.is_masked and self._settings.allow_masked)
+        }
+        return tuple(usable[each] for each in takewhile(usable.__contains__, clustered))
+
     def bounds(self, count: int) -> list[str]:
-        """Without an index on the key, each range would be a scan of the whole table."""
-        if not self.selection.is_key_indexed:
-            return []
-        return find_bounds(self._connection, self.entry, self.selection.key, count)
+        return find_bounds(self._connection, self.entry, self.range_key, count)
+
+    def may_repeat(self, *, in_ranges: bool) -> bool:
+        """Ranges are read at different moments, whatever the isolation level."""
+        moves = in_ranges and not set(self.range_key) <= set(self.selection.key)
+        return bool(self.selection.key) and (moves or self.reader.is_locking)
+
+    def without_repeats(self, extract: Extract, *, in_ranges: bool) -> Extract:
+        """Either copy will do: the row changed after the position was taken, so it comes again."""
+        rows = extract.rows
+        names = [*extract.shape.key, *[POSITION] * (POSITION in rows.columns)]
+        if extract.count < 2 or not self.may_repeat(in_ranges=in_ranges):
+            return extract
+        if not surplus_rows(rows, Key(tuple(names), (None,) * len(names))):
+            return extract
+        alike = ", ".join(map(quote, names))
+        copy = f"row_number() OVER (PARTITION BY {alike} ORDER BY 1) AS _drift_copy"
+        rows = rows.selectExpr("*", copy).where("_drift_copy = 1").drop("_drift_copy")
+        rows, count = stage(rows, are_many=extract.count > DRIVER_ROWS)
+        return replace(extract, rows=rows, count=count, reported=None)
 
     def read_ranges(self, ranges: Sequence[str]) -> Extract:
         """The rows in some of the ranges; all rows if there are none."""
@@ -112,7 +163,8 @@ class SourceTable:
 
     def _read_table(self, columns: Sequence[SourceColumn], condition: str = "") -> Extract:
         query = self._query(columns, condition, self._ranges())
-        return self._read(columns, [query], "changes" if condition else "complete")
+        extract = self._read(columns, [query], "changes" if condition else "complete")
+        return self.without_repeats(extract, in_ranges=bool(query.predicates))
 
     def _ranges(self) -> list[str]:
         return predicates(self.bounds(min(self.widest, self.entry.size // SMALLEST_RANGE)))
@@ -120,7 +172,7 @@ class SourceTable:
     def _query(
         self, columns: Sequence[SourceColumn], condition: str, ranges: Sequence[str]
     ) -> Query:
-        key = self.selection.key if ranges else ()
+        key = self.range_key if ranges else ()
         own = {range_column(i): bracket(column.name) for i, column in enumerate(key)}
         return Query({c.name: bracket(c.name) for c in columns}, self._from(condition), own, ranges)
 
@@ -158,6 +210,7 @@ class SourceTable:
             self.selection.confirm(self._connection, self.entry.sql_name)
         self._check_masks()
         self._check_key()
+        self.reader.survey.traits()  # Not within the attempt, which holds its connections.
         columns = self._observe(columns)
         shape = self.shape(columns)
         widest = max(len(query.predicates) or 1 for query in queries)
@@ -180,7 +233,7 @@ class SourceTable:
         ]
         selected += [f"{value} AS {alias}" for alias, value in query.own.items()]
         sql = f"SELECT {', '.join(selected)} {query.rest}"
-        rows = self._connection.frame(sql, query.predicates)
+        rows = self._connection.frame(sql, query.predicates, snapshot=self.reader.uses_snapshot)
         # It is one partition anyway. Told so, Spark counts and sorts it with no shuffle.
         rows = rows if query.predicates else rows.coalesce(1)
         arrived = dict(rows.dtypes)
@@ -195,6 +248,8 @@ class SourceTable:
                     f"{column.name} arrives as {arrived[alias]}, not as its table declares it. "
                     "Under CDC, capture has yet to reach the type change. The next run tries again."
                 )
+            if column.declared and self._settings.allow_masked and self.selection.masked:
+                value = with_own_mask(value, column.declared)
             decoded = decode(value, name=column.name, type_=column.type, is_key=is_key)
             values.append(f"{decoded} AS {quote(column.name)}")
         values += [surrogates.first_broken(in_bytes)] if self._needs_bytes else []
@@ -228,13 +283,19 @@ class SourceTable:
             )
 
     def _check_masks(self) -> None:
-        masked = self.selection.masked
-        if masked and not self._settings.allow_masked and not self._may_unmask(masked):
+        selection, is_allowed = self.selection, self._settings.allow_masked
+        needed = {column.name for column in (*selection.key, selection.watermark) if column}
+        masked = [name for name in selection.masked if name in needed or not is_allowed]
+        if masked and not self._may_unmask(masked):
+            remedy = (
+                ". allow_masked does not go for a key or a watermark"
+                if is_allowed
+                else "; or exclude it with the computed columns, or set allow_masked: true"
+            )
             raise Denied(
                 f"This login sees {', '.join(masked)} masked, so the lake would get false values. "
                 f"Run in {self._connection.database}: GRANT UNMASK TO "
-                f"{bracket(self._connection.login)}; or exclude it with the computed columns, or "
-                "set allow_masked: true."
+                f"{bracket(self._connection.login)}{remedy}."
             )
 
     def _may_unmask(self, names: Sequence[str]) -> bool:

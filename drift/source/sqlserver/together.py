@@ -9,6 +9,7 @@ from pyspark.sql import DataFrame, Row
 
 from drift.errors import TableError
 from drift.source.sqlserver.connection import Answer, Connection
+from drift.source.sqlserver.locks import SHARED_PATIENCE
 
 Question = tuple[Connection, str]
 
@@ -47,7 +48,7 @@ def _ask(questions: Sequence[Question]) -> dict[Question, Answer]:
 def _open(question: Question) -> DataFrame | TableError:
     connection, sql = question
     try:
-        return connection.described(sql)
+        return connection.described(sql, patience=SHARED_PATIENCE)
     except TableError as error:
         return error
 

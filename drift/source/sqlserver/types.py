@@ -66,6 +66,16 @@ def encode(value: str, declared: SqlType) -> str:
     return f"CONVERT(nvarchar(max), {value})" if declared.name in OPAQUE else value
 
 
+def with_own_mask(value: str, declared: SqlType) -> str:
+    """The server masks the text that `encode` makes of a time. This gives the time's own mask."""
+    if declared.name not in TEMPORAL:
+        return value
+    digits = 3 if declared.scale is None else declared.scale
+    day, time = "1900-01-01", "00:00:00" + f".{'0' * digits}" * bool(digits)
+    forms = {"date": day, "time": time, "datetimeoffset": f"{day} {time} +00:00"}
+    return f"IF({value} = 'xxxx', '{forms.get(declared.name, f'{day} {time}')}', {value})"
+
+
 def decode(value: str, *, name: str, type_: str, is_key: bool) -> str:
     """The Spark SQL that gives an encoded value its lake type."""
     if type_ not in ("date", "timestamp_ntz"):

@@ -6,11 +6,13 @@ from datetime import timedelta
 
 from drift.config import TableSettings
 from drift.schema.positions import Gap, Position
-from drift.source.sqlserver.catalog import Definition, SourceColumn
+from drift.source.sqlserver.catalog import Definition, SourceColumn, column_list
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.selection import Selection
 from drift.source.sqlserver.survey import Survey
+from drift.source.sqlserver.tsql import bracket
 
+_CHEAP_SCAN = 10_000
 RESTORED = Gap("the database was restored to an earlier point")
 CLEANED_UP = Gap("SQL Server cleaned up changes that had not been read")
 
@@ -37,7 +39,33 @@ class Reader:
     reports_changes = False  # tells of each change, deletes included
     is_exact = False  # sends only rows that did change
     keeps_history = False  # sends every change, not each key's last
-    lag_seconds = 0  # until a committed change shows
+
+    @property
+    def lag_seconds(self) -> int:
+        """Until a committed change shows."""
+        return 0
+
+    @property
+    def is_filtered(self) -> bool:
+        """Whether a delete may be that of a row which was never sent."""
+        return bool(self.settings.where)
+
+    @property
+    def uses_snapshot(self) -> bool:
+        """A memory-optimized table refuses that level, and has versions of its rows anyway."""
+        return self.survey.traits().allows_snapshot and not self.definition.entry.is_in_memory
+
+    @property
+    def is_locking(self) -> bool:
+        """Whether a query may meet a row that moves twice, or not at all."""
+        has_versions = self.survey.traits().reads_versions or self.definition.entry.is_in_memory
+        return not (has_versions or self.uses_snapshot)
+
+    @property
+    def unindexed(self) -> list[tuple[SourceColumn, ...]]:
+        """The columns for want of whose index each run scans the table."""
+        key = self.selection.key
+        return [key] if key and not self.selection.is_key_indexed and self.name != "full" else []
 
     @property
     def table(self) -> str:
@@ -74,6 +102,15 @@ class Reader:
             caveats.append(
                 f"{', '.join(variants)}: text in a sql_variant key matches without case and with "
                 "accents, whatever its own collation; another primary_key avoids that"
+            )
+        entry = self.definition.entry
+        for columns in self.unindexed if entry.size > _CHEAP_SCAN else ():
+            kind = "UNIQUE INDEX" if columns == selection.key else "INDEX"
+            name = bracket(f"{entry.name[:50]}_{columns[0].name[:50]}_lakedrift")
+            caveats.append(
+                f"{', '.join(column.name for column in columns)}: no index has it, so runs scan "
+                f"the whole table; to end that, CREATE {kind} {name} ON {self.table} "
+                f"({column_list(columns)})"
             )
         return caveats
 

@@ -8,10 +8,16 @@ from functools import cached_property
 from drift.errors import SchemaMoved, TableError
 from drift.schema.columns import OP, POSITION
 from drift.schema.positions import Gap, Position
-from drift.source.sqlserver.catalog import Entry, SourceColumn
+from drift.source.sqlserver.catalog import Entry, SourceColumn, column_list
 from drift.source.sqlserver.conditions import columns_in
 from drift.source.sqlserver.readers.base import CLEANED_UP, RESTORED, Query, Reader, was_restored
-from drift.source.sqlserver.survey import Capture, CaptureInstance, read_capture
+from drift.source.sqlserver.survey import (
+    AZURE_CAPTURE_SECONDS,
+    Capture,
+    CaptureInstance,
+    only,
+    read_capture,
+)
 from drift.source.sqlserver.tsql import all_of, binary, bracket, text
 
 _POSITION = " + ':' + ".join(
@@ -29,26 +35,41 @@ _OPERATION = "CASE [__$operation] WHEN 2 THEN N'insert' WHEN 4 THEN N'update' EL
 class Cdc(Reader):
     name = "cdc"
     reports_changes = is_exact = keeps_history = True
-    lag_seconds = 6  # The capture job looks at the log every five.
     retention = timedelta(days=3)  # The default. The login cannot read the real one, in msdb.
+
+    @property
+    def lag_seconds(self) -> int:
+        # SQL Server's job looks at the log every five.
+        return AZURE_CAPTURE_SECONDS if self.survey.traits().is_azure_database else 6
+
+    @property
+    def is_filtered(self) -> bool:
+        return super().is_filtered or self._capture.has_policy
 
     @cached_property
     def _capture(self) -> Capture:
-        capture = self.survey.capture(self.definition.entry.object_id)
+        entry, limit = self.definition.entry, self.settings.cdc_max_lag
+        capture, is_azure = self.survey.capture(entry), self.survey.traits().is_azure_database
+        if capture and is_azure and _is_stale(capture, limit):
+            capture = self.survey.capture(entry, may_be_waking=True)
         if capture is None:
             raise SchemaMoved(
-                "CDC is off for this table. Choose another read, or run: "
-                f"EXEC sys.sp_cdc_enable_db; {enabling_sql(self.definition.entry)}"
+                "CDC is off for this table. Choose another read, or run drift doctor, which "
+                "prints the SQL that switches it on."
             )
         if not self.selection.key:
             raise TableError("CDC needs a key to apply changes by. Set primary_key or read: full.")
-        limit = self.settings.cdc_max_lag
-        if capture.lag is None or capture.lag > limit or not _started(capture):
+        if _is_stale(capture, limit):
             since = f"for {capture.lag}" if capture.lag and capture.lag > limit else "yet"
+            remedy = (
+                "Azure runs the job itself, and sys.dm_cdc_errors tells what stops it"
+                if is_azure
+                else "Start SQL Server Agent and the job: EXEC sys.sp_cdc_start_job @job_type = "
+                "N'capture'"
+            )
             raise TableError(
                 f"CDC is stale: the capture job has recorded nothing {since}, so changes cannot be "
-                f"seen (cdc_max_lag is {limit}). Start SQL Server Agent and the job: EXEC "
-                "sys.sp_cdc_start_job @job_type = N'capture'. The position is kept."
+                f"seen (cdc_max_lag is {limit}). {remedy}. The position is kept."
             )
         return capture
 
@@ -93,7 +114,12 @@ class Cdc(Reader):
     def _lacks_key(self, instance: CaptureInstance) -> str | None:
         key = self.selection.key
         lacking = [c.name for c in key if c.is_computed or c.column_id not in instance.columns]
-        return f"CDC does not capture the key column {', '.join(lacking)}" if lacking else None
+        if lacking:
+            return f"CDC does not capture the key column {', '.join(lacking)}"
+        if recoded := [c.name for c in key if c.column_id in self.definition.recoded]:
+            names = ", ".join(recoded)
+            return f"CDC may garble the key column {names}, whose code page is not the database's"
+        return None
 
     def caveats(self, last: Position | None) -> list[str]:
         columns, instance = self.columns(last), self._instance(last)
@@ -104,13 +130,26 @@ class Cdc(Reader):
             second = next(name for name in names if name != instance.name)
             caveats.append(
                 f"{', '.join(lacking)}: not synced, since the capture instance {instance.name} "
-                f"lacks it. A second instance brings it, backfilled: {enabling_sql(entry, second)}"
+                f"lacks it. A second instance brings it, backfilled: "
+                f"{enabling_sql(entry, second)}; {granting_sql(second, self.connection.login)}"
             )
         computed = [column.name for column in columns if column.is_computed]
         if computed and self.settings.appends:
             caveats.append(
                 f"{', '.join(computed)}: CDC keeps no computed values, so the log has those that "
                 "the row had when it was read"
+            )
+        recoded = [c.name for c in columns if c.column_id in self.definition.recoded]
+        if recoded and (self.settings.appends or self.settings.on_delete != "delete"):
+            caveats.append(
+                f"{', '.join(recoded)}: CDC may garble text in another code page than the "
+                "database's, so values are taken from the table when it is read, and from CDC "
+                "only for a row that is gone by then; nvarchar avoids that"
+            )
+        if self._capture.has_policy:
+            caveats.append(
+                "row-level security does not apply to CDC, so only changes of rows that the login "
+                "sees in the table are taken, and none of a row that is gone by then"
             )
         return [*caveats, *super().caveats(last)]
 
@@ -128,7 +167,7 @@ class Cdc(Reader):
 
     def resume(self, last: Position | None, label: str) -> Position | None:
         lsn = self.label(last) if last else label
-        capture = self.survey.capture(self.definition.entry.object_id)
+        capture = self.survey.capture(self.definition.entry)
         if not (capture and re.fullmatch("[0-9A-F]{20}", lsn)):
             return None
         if obstacle := self.obstacle(capture):
@@ -148,7 +187,7 @@ class Cdc(Reader):
         return " OR ".join(f"EXISTS (SELECT 1 FROM {rows} WHERE {span})" for _, rows, span in spans)
 
     def changes(self, last: Position, now: Position) -> list[Query]:
-        columns, where = self.columns(last), self.settings.where
+        columns, where = self.columns(last), self._condition()
         own = {OP: _OPERATION, POSITION: _POSITION}
         queries = []
         for instance, table, span in self._spans(last, now):
@@ -170,10 +209,22 @@ class Cdc(Reader):
 
     def confirm(self, last: Position) -> Gap | None:
         entry = self.definition.entry
-        return _gap(last, read_capture(self.connection, entry).get(entry.object_id))
+        return _gap(
+            last,
+            read_capture(self.connection, only("t.source_object_id", entry)).get(entry.object_id),
+        )
 
     def label(self, position: Position) -> str:
         return str(position["lsn"])
+
+    def _condition(self) -> str | None:
+        """Which changes are of rows that a load would bring."""
+        where = self.settings.where
+        if not self._capture.has_policy:
+            return where
+        same = self._same_key("_drift_seen", bracket(self.definition.entry.name))
+        is_seen = f"EXISTS (SELECT 1 FROM {self.table} AS _drift_seen WHERE {same})"
+        return f"({where}) AND {is_seen}" if where else is_seen
 
     def _spans(self, last: Position, now: Position) -> Iterator[tuple[CaptureInstance, str, str]]:
         """The old instance below the new one's start, and the new one from there."""
@@ -189,31 +240,57 @@ class Cdc(Reader):
     def _rows(self, instance: CaptureInstance, table: str, span: str) -> str:
         """The changes under the table's own name and column names, as `where` expects them."""
         values = [f"ct.[__${name}]" for name in ("start_lsn", "command_id", "seqval", "operation")]
+        recoded = self.definition.recoded
         for column in self.definition.columns:
+            name = bracket(column.name)
             if column.is_computed:  # CDC gives these as NULL.
-                values.append(f"t.{bracket(column.name)}")
+                values.append(f"t.{name}")
             elif captured := instance.columns.get(column.column_id):
-                values.append(f"ct.{bracket(captured)} AS {bracket(column.name)}")
-        if any(column.is_computed for column in self.definition.columns):
-            table += f" LEFT JOIN {self.table} AS t ON {self._same_key('t')}"
-        wanted = "ct.[__$operation] <> 3"
-        if not self.has_primary_key:
-            # CDC splits a change of the primary key alone into a delete and an insert. Of any
-            # other key, the before-image is the only sign that its old value has gone.
-            wanted += (
-                f" OR (NOT EXISTS (SELECT 1 FROM {self.table} AS b WHERE {self._same_key('b')}) "
-                f"AND NOT EXISTS (SELECT 1 FROM {_change_table(instance)} AS a WHERE "
-                "a.[__$start_lsn] = ct.[__$start_lsn] AND a.[__$seqval] = ct.[__$seqval] "
-                f"AND a.[__$operation] = 4 AND {self._same_key('a')}))"
-            )
+                value = f"ct.{bracket(captured)}"
+                if column.column_id in recoded:
+                    value = f"CASE WHEN t._drift_found = 1 THEN t.{name} ELSE {value} END"
+                values.append(f"{value} AS {name}")
+        if joined := [
+            c for c in self.definition.columns if c.is_computed or c.column_id in recoded
+        ]:
+            names = column_list(dict.fromkeys((*self.selection.key, *joined)))
+            now = f"SELECT 1 AS _drift_found, {names} FROM {self.table}"
+            table += f" LEFT JOIN ({now}) AS t ON {self._same_key('t')}"
+        wanted = f"ct.[__$operation] <> 3 OR ({self._has_lost_its_key(instance)})"
         rows = f"SELECT {', '.join(values)} FROM {table}{all_of(span, wanted)}"
         return f"({rows}) AS {bracket(self.definition.entry.name)}"
 
-    def _same_key(self, other: str) -> str:
+    def _has_lost_its_key(self, instance: CaptureInstance) -> str:
+        """Of an update's before-image, which is then the only sign that the old key has gone.
+
+        CDC splits a change of the primary key alone into a delete and an insert, and under trace
+        flag 8207 not even that.
+        """
+        # The mask spares all other updates the lookups. Its last byte has the first eight columns.
+        mask = "ct.[__$update_mask]"
+        is_marked = " OR ".join(
+            f"CONVERT(int, SUBSTRING({mask}, DATALENGTH({mask}) - {byte}, 1)) & {1 << bit} <> 0"
+            for column in self.selection.key
+            for byte, bit in [divmod(instance.ordinals.get(column.column_id, 1) - 1, 8)]
+        )
+        tests = [
+            f"({is_marked})",
+            f"NOT EXISTS (SELECT 1 FROM {_change_table(instance)} AS a WHERE "
+            "a.[__$start_lsn] = ct.[__$start_lsn] AND a.[__$seqval] = ct.[__$seqval] "
+            f"AND a.[__$operation] = 4 AND {self._same_key('a')})",
+        ]
+        if not self.has_primary_key:  # One statement may pass such a key from row to row.
+            tests.append(
+                f"NOT EXISTS (SELECT 1 FROM {self.table} AS b WHERE {self._same_key('b')})"
+            )
+        return " AND ".join(tests)
+
+    def _same_key(self, one: str, other: str = "ct") -> str:
         return " AND ".join(
-            f"{other}.{name} = ct.{name}"
+            f"{one}.{name} = {other}.{name}"
             if self.has_primary_key
-            else f"({other}.{name} = ct.{name} OR ({other}.{name} IS NULL AND ct.{name} IS NULL))"
+            else f"({one}.{name} = {other}.{name} "
+            f"OR ({one}.{name} IS NULL AND {other}.{name} IS NULL))"
             for name in (bracket(column.name) for column in self.selection.key)
         )
 
@@ -224,6 +301,15 @@ def enabling_sql(entry: Entry, instance: str | None = None) -> str:
         f"@source_name = {text(entry.name)}, @role_name = NULL"
         + (f", @capture_instance = {text(instance)}" if instance else "")
     )
+
+
+def granting_sql(instance: str, login: str) -> str:
+    """A grant on the whole schema would open the changes of every table."""
+    return f"GRANT SELECT ON cdc.{bracket(instance + '_CT')} TO {bracket(login)}"
+
+
+def _is_stale(capture: Capture, limit: timedelta) -> bool:
+    return capture.lag is None or capture.lag > limit or not _started(capture)
 
 
 def _started(capture: Capture) -> list[CaptureInstance]:

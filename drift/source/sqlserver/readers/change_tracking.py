@@ -7,11 +7,12 @@ from drift.errors import SchemaMoved, TableError
 from drift.schema.columns import OP, POSITION
 from drift.schema.positions import Gap, Position
 from drift.source.sqlserver.catalog import column_list
-from drift.source.sqlserver.failures import Denied
+from drift.source.sqlserver.failures import ON_A_SECONDARY, Denied
 from drift.source.sqlserver.readers.base import CLEANED_UP, RESTORED, Query, Reader, was_restored
-from drift.source.sqlserver.survey import Tracking, read_tracking
+from drift.source.sqlserver.survey import Tracking, only, read_tracking
 from drift.source.sqlserver.tsql import all_of, bracket
 
+_AUDITS = 3
 _RESET = Gap("the table was truncated, or its Change Tracking was switched off and on")
 
 
@@ -21,7 +22,9 @@ class ChangeTracking(Reader):
 
     @cached_property
     def _tracking(self) -> Tracking:
-        tracking = self.survey.tracking(self.definition.entry.object_id)
+        if self.survey.traits().is_secondary:
+            raise TableError(ON_A_SECONDARY)
+        tracking = self.survey.tracking(self.definition.entry)
         if tracking is None or tracking.version is None:
             raise SchemaMoved(
                 "Change Tracking is off for this table. Choose another read, or run: ALTER "
@@ -52,6 +55,8 @@ class ChangeTracking(Reader):
             "enabled": tracking.enabled,
             "fork": self.survey.fork(),
         }
+        if tracking.begin == tracking.version:
+            now["size"] = tracking.size
         if last and "rows" in last and last["version"] == now["version"]:
             now["rows"] = last["rows"]
         return now
@@ -64,11 +69,9 @@ class ChangeTracking(Reader):
         return RESTORED if was_restored(last, now) else _gap(last, self._tracking)
 
     def wake_condition(self, last: Position) -> str:
-        changed = f"EXISTS (SELECT 1 FROM {self._changes_since(last)})"
-        if "rows" not in last:
-            return changed
-        count = f"SELECT COUNT_BIG(*) FROM {self.table}{all_of(self.settings.where)}"
-        return f"{changed} OR ({count}) <> {int(last['rows'] or 0)}"
+        if "rows" in last and last.get("size") != self._tracking.size:
+            return "1 = 1"
+        return f"EXISTS (SELECT 1 FROM {self._changes_since(last)})"
 
     def changes(self, last: Position, now: Position) -> list[Query]:
         key = [bracket(column.name) for column in self.selection.key]
@@ -85,10 +88,22 @@ class ChangeTracking(Reader):
         return [Query(values, rest, own)]
 
     def confirm(self, last: Position) -> Gap | None:
-        entry = self.definition.entry
-        tracking = read_tracking(self.connection, entry).get(entry.object_id)
-        gap = _gap(last, tracking) if tracking else _RESET
-        return gap or (self._audit(last) if "rows" in last else None)
+        for _ in range(_AUDITS):
+            entry = self.definition.entry
+            found = read_tracking(self.connection, only("t.object_id", entry))
+            if not (tracking := found.get(entry.object_id)):
+                return _RESET
+            is_as_loaded = (tracking.version, tracking.size) == (last["version"], last.get("size"))
+            if (gap := _gap(last, tracking)) or "rows" not in last or is_as_loaded:
+                return gap
+            gap = self._audit(last)
+            # Under locks, the counts are of different moments if anything was committed meanwhile.
+            if not (gap and self.is_locking) or self._version() == tracking.version:
+                return gap
+        return Gap("its rows could not be counted for a truncate, as writers went on", False)
+
+    def _version(self) -> int:
+        return int(self.connection.rows("SELECT CHANGE_TRACKING_CURRENT_VERSION() AS v")[0].v or 0)
 
     def label(self, position: Position) -> str:
         return f"{int(position['version'] or 0):019d}"
@@ -100,7 +115,8 @@ class ChangeTracking(Reader):
             f"(SELECT 1 FROM {self._changes_since(last)} WHERE {self._on})) AS untouched, "
             f"(SELECT COUNT_BIG(*) FROM {self._changes_since(last)}) AS changed, "
             f"(SELECT COUNT_BIG(*) FROM {self._changes_since(last)} "
-            "WHERE ct.SYS_CHANGE_OPERATION = N'U') AS updated"
+            "WHERE ct.SYS_CHANGE_OPERATION = N'U') AS updated",
+            snapshot=self.uses_snapshot,
         )[0]
         loaded = int(last["rows"] or 0)
         if not untouched <= loaded <= untouched + changed:

@@ -21,18 +21,19 @@ def choose(full: Reader) -> tuple[Reader, str]:
         return named[settings.read](*parts), "named in the settings"
     if not selection.key:
         return full, "the table has no primary key and no unique index"
-    tracking = ChangeTracking(*parts)
-    is_tracked = full.survey.tracking(entry.object_id) is not None
+    tracking, is_secondary = ChangeTracking(*parts), full.survey.traits().is_secondary
+    is_tracked = full.survey.tracking(entry) is not None
     if is_tracked and tracking.has_primary_key:
         return tracking, "Change Tracking is on"
     why = "Change Tracking has another key" if is_tracked else "Change Tracking is off"
+    why = "Change Tracking cannot be read on a secondary replica" if is_secondary else why
     obstacle: str | None = "CDC is off"
-    if capture := entry.has_cdc and full.survey.capture(entry.object_id):
+    if capture := entry.has_cdc and full.survey.capture(entry):
         cdc = Cdc(*parts)
         if not (obstacle := cdc.obstacle(capture)):
             return cdc, f"{why}, and CDC is on"
     why = f"{why} and {obstacle}"
     has_rowversion = any(column.declared.name == "rowversion" for column in selection.columns)
-    if has_rowversion and settings.on_delete == "ignore":
+    if has_rowversion and settings.on_delete == "ignore" and not is_secondary:
         return Rowversion(*parts), f"{why}; it has a rowversion, and ignores deletes"
     return full, why

@@ -1,9 +1,11 @@
 """Readers that go by a column whose value rises whenever its row changes."""
 
 from datetime import datetime, timedelta
+from functools import cache, lru_cache
+from zoneinfo import ZoneInfo, available_timezones
 
 from drift.errors import TableError
-from drift.schema.declared import DECIMALS, INTEGERS
+from drift.schema.declared import DATE_AND_TIME, DECIMALS, INTEGERS
 from drift.schema.positions import Gap, Position
 from drift.source.sqlserver.catalog import SourceColumn
 from drift.source.sqlserver.readers.base import RESTORED, Query, Reader, was_restored
@@ -22,10 +24,16 @@ class Watermark(Reader):
         rowversions = (c for c in self.selection.columns if c.declared.name == "rowversion")
         return self.selection.watermark or next(rowversions)
 
+    @property
+    def unindexed(self) -> list[tuple[SourceColumn, ...]]:
+        seekable = self.definition.seekable
+        is_scanned = seekable is not None and self.column.column_id not in seekable
+        return [*super().unindexed, *[(self.column,)] * is_scanned]
+
     def caveats(self, last: Position | None) -> list[str]:
         return [
-            "a watermark cannot see deletes, a truncate or the old row of a changed key; "
-            "drift verify --repair finds them",
+            "a watermark cannot see deletes, a truncate, a switched partition or the old row of a "
+            "changed key; drift verify --repair finds them",
             *super().caveats(last),
         ]
 
@@ -55,6 +63,11 @@ class Rowversion(Watermark):
     is_exact = True
 
     def next_position(self, last: Position | None) -> Position:
+        if self.survey.traits().is_secondary:
+            raise TableError(
+                "A secondary replica cannot tell which rowversions are still to be committed. "
+                "Connect to the primary, or choose another read."
+            )
         return self._position(self.survey.rowversion())
 
     def gap(self, last: Position, now: Position) -> Gap | None:
@@ -101,6 +114,7 @@ class RisingValue(Watermark):
 
     def next_position(self, last: Position | None) -> Position:
         name = bracket(self.column.name)
+        self.survey.traits()  # On a secondary, that keeps the position to one replica.
         # One row dated in the future must not carry the watermark past all others. The column's
         # zone is not known, so the earlier clock counts.
         past = self._is_time and f"{name} <= SYSDATETIME() AND {name} <= SYSUTCDATETIME()"
@@ -112,7 +126,8 @@ class RisingValue(Watermark):
 
     def gap(self, last: Position, now: Position) -> Gap | None:
         gap = super().gap(last, now)
-        if gap or last["value"] is None:
+        # After a clock is put back, the last rows are dated in the future for a while.
+        if gap or last["value"] is None or self._repeated(last["value"]):
             return gap
         if now["value"] is None or _ordinal(now["value"]) < _ordinal(last["value"]):
             return Gap("the watermark's highest value has fallen", certain=False)
@@ -122,6 +137,11 @@ class RisingValue(Watermark):
         bound, name = self._bound(last["value"]), bracket(self.column.name)
         return self._rows(bound and f"{name} >= {bound} OR {name} IS NULL")
 
+    def _repeated(self, value: str | int) -> timedelta:
+        if self.column.declared.name not in DATE_AND_TIME:
+            return timedelta(0)
+        return repeated_span(datetime.fromisoformat(str(value)[:19]))
+
     def _bound(self, value: str | int | None) -> str | None:
         lookback, declared = self._lookback, self.column.declared
         if value is None:
@@ -130,11 +150,27 @@ class RisingValue(Watermark):
             return str(int(value) - lookback)
         # Cut to what every type holds exactly, so that no rounding lifts the bound past a row.
         moment = datetime.fromisoformat(str(value)[:19])
+        lookback += self._repeated(value)
         if moment - _EARLIEST < lookback:
             return None
         length = {"date": 10, "smalldatetime": 16}.get(declared.name, 19)
         zone = str(value)[-7:] if declared.name == "datetimeoffset" else ""
         return f"CONVERT({declared}, {text(str(moment - lookback)[:length] + zone)}, 121)"
+
+
+@lru_cache
+def repeated_span(moment: datetime) -> timedelta:
+    """How far a clock that shows this is soon put back, in any zone: the column's is unknown."""
+    spans = [timedelta(0)]
+    for zone in _zones():
+        first, second = (zone.utcoffset(moment.replace(fold=fold)) for fold in (0, 1))
+        spans.append((first or timedelta(0)) - (second or timedelta(0)))
+    return max(spans)
+
+
+@cache
+def _zones() -> list[ZoneInfo]:
+    return [ZoneInfo(name) for name in available_timezones()]
 
 
 def _ordinal(value: str | int) -> float:

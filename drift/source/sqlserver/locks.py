@@ -1,0 +1,31 @@
+"""A query about many tables must not wait for one of them, which open DDL may lock for hours."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from drift.errors import SchemaMoved
+from drift.source.sqlserver.failures import Locked
+
+SHARED_PATIENCE = 2_000  # milliseconds, which most DDL is done in
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+
+def around_locks(
+    tables: Sequence[_T],
+    ask: Callable[[Sequence[_T], int], Sequence[_R]],
+    patience: int = SHARED_PATIENCE,
+) -> tuple[list[_R], list[_T]]:
+    """The answers for the tables that are free, and the tables that are locked."""
+    try:
+        return list(ask(tables, patience)) if tables else [], []
+    except Locked:
+        if not (half := len(tables) // 2):
+            return [], list(tables)
+    first, second = (around_locks(each, ask, 0) for each in (tables[:half], tables[half:]))
+    return first[0] + second[0], first[1] + second[1]
+
+
+def being_changed() -> SchemaMoved:
+    """The table's own work answers this by looking the table up again, and then it does wait."""
+    return SchemaMoved("Another session has locked its definition. Run again once that has ended.")
