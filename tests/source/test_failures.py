@@ -9,6 +9,7 @@ from drift.reporting.table_result import TableResult
 from drift.source.sqlserver.connection import Connection, Server
 from drift.source.sqlserver.failures import (
     Denied,
+    Locked,
     NoDatabase,
     Outage,
     Transient,
@@ -77,7 +78,7 @@ CASES = {
         "has been chosen as the deadlock victim. Rerun the transaction.",
         *(Transient, "tries again"),
     ),
-    "1222": ("Lock request time out period exceeded.", Transient, "tries again"),
+    "1222": ("Lock request time out period exceeded.", Locked, "tries again"),
     "3952": (
         "Snapshot isolation transaction failed accessing database 'Shop' because snapshot "
         "isolation is not allowed in this database.",
