@@ -32,9 +32,10 @@ def packages_of(arguments: list[str]) -> tuple[str, ...]:
     parser.add_argument("--config", "-c", nargs="?")
     path = parser.parse_known_args(arguments)[0].config
     try:
-        return packages_for(load_settings(path).source) if path else ()
+        settings = load_settings(path) if path else None
     except DriftError:  # The job itself says what is wrong, if it needs the settings at all.
         return ()
+    return packages_for(settings.source, settings.output) if settings else ()
 
 
 def with_our_options(

@@ -3,9 +3,11 @@ from contextlib import nullcontext
 
 import pytest
 
+from drift.engine.jars import POSTGRES_JDBC
 from drift.engine.session import build_local
 from tests.support.catalogs import CATALOGS, add_sqlite_catalog
 from tests.support.cluster import as_cluster
+from tests.support.postgres import postgres  # noqa: F401
 from tests.support.sqlserver import sqlserver  # noqa: F401
 
 SQLITE_JDBC = "org.xerial:sqlite-jdbc:3.54.1.0"
@@ -37,7 +39,7 @@ def spark(tmp_path_factory):
     )
     return build_local(
         iceberg=True,
-        packages=[SQLITE_JDBC],
+        packages=[SQLITE_JDBC, POSTGRES_JDBC],
         conf={
             "spark.master": "local[2]",
             "spark.driver.memory": "3g",

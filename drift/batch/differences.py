@@ -7,6 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from drift.batch.keys import Key
+from drift.engine.extract import without_deletes
 from drift.engine.sql import literal, quote
 from drift.engine.staging import stage_and_sum
 from drift.schema.columns import DELETED_AT, OP, POSITION
@@ -36,10 +37,11 @@ class Differences:
         return Differences(rows, {op: sums[op] for op in operations if sums[op]}, sums.get("size"))
 
     @staticmethod
-    def unchecked(rows: DataFrame, *, upserts: int, deletes: int) -> "Differences":
-        """From a feed's fixed rows."""
-        rows = rows.withColumn(OP, F.expr(f"IF({OP} = 'delete', 'delete', 'upsert')"))
-        return Differences(rows, {"upsert": upserts} | ({"delete": deletes} if deletes else {}))
+    def unchecked(rows: DataFrame, *, upserts: int, removals: dict[str, int]) -> "Differences":
+        """From a feed's fixed rows. `removals` counts its deletes, as a delete or as a mark."""
+        rows, removal = rows if removals else without_deletes(rows), next(iter(removals), "delete")
+        rows = rows.withColumn(OP, F.expr(f"IF({OP} = 'delete', '{removal}', 'upsert')"))
+        return Differences(rows, {"upsert": upserts} | removals)
 
     @property
     def for_joining(self) -> DataFrame:

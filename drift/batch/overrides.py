@@ -4,12 +4,19 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from drift.batch.casts import align, measure
+from drift.config.postgres import FORMS
 from drift.engine.extract import Extract
 from drift.errors import TableError
 from drift.schema.columns import Shape
 from drift.schema.plan import Cast
 from drift.schema.policy import Policy
 from drift.schema.types import holds
+
+
+def split_overrides(overrides: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
+    """The lake's types, and the forms: those that only the target tells from text."""
+    types = {name: "string" if type_ in FORMS else type_ for name, type_ in overrides.items()}
+    return types, {name: type_ for name, type_ in overrides.items() if type_ in FORMS}
 
 
 def overridden_shape(shape: Shape, overrides: Mapping[str, str]) -> Shape:

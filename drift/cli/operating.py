@@ -88,8 +88,13 @@ def init(
         list[str] | None, typer.Option(help="By default all. May be repeated.")
     ] = None,
     tables: Tables = None,
-    lake: Annotated[str, typer.Option(metavar="PATH", help="Where the tables go.")] = "./lake",
-    format_: Annotated[str, typer.Option("--format", help="delta or iceberg.")] = "delta",
+    lake: Annotated[
+        str,
+        typer.Option(
+            metavar="PATH", help="Where the tables go, or postgresql://USER@HOST/DATABASE."
+        ),
+    ] = "./lake",
+    format_: Annotated[str, typer.Option("--format", help="delta, iceberg or postgres.")] = "delta",
     force: Annotated[bool, typer.Option("--force", help="Replace the file.")] = False,
     as_json: Json = False,
     verbose: Verbose = False,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -15,10 +15,11 @@ from drift.config.names import Origin, bracketed
 from drift.config.section import nearest
 from drift.engine.jars import packages_for
 from drift.engine.session import any_session, open_session
-from drift.errors import SettingsError
+from drift.errors import SettingsError, TableError
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
 from drift.state.opening import new_run_id, open_ledger
+from drift.target.access import check_server
 
 if TYPE_CHECKING:
     from pyspark.sql import SparkSession
@@ -45,7 +46,9 @@ def open_run(
     from drift.replication.table import Run
 
     run_id, executor, started = new_run_id(), Preview if dry_run else Executor, time.monotonic()
-    iceberg, packages = output.format == "iceberg", packages_for(source) if source else ()
+    iceberg, packages = output.format == "iceberg", packages_for(source, output)
+    with suppress(TableError):  # What stops only a new table is that table's failure.
+        check_server(output)
     start = partial(any_session, packages=packages)
     with (
         open_ledger(

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from drift.alerts.routes import routes, unusable
 from drift.commands.context import GivenSettings, GivenSpark, Patterns
-from drift.config import Settings, Source, load_settings
+from drift.config import Output, Settings, Source, load_settings
 from drift.config.locations import local_folder
 from drift.engine import jars
 from drift.engine.catalogs import delta_name, look_into, table_exists
@@ -26,6 +26,7 @@ from drift.reporting.summary import state_block
 from drift.state.ledger import Ledger
 from drift.state.opening import control_folder, needs_no_spark, open_ledger
 from drift.state.stores import Store
+from drift.target.access import check_server
 
 
 def doctor(
@@ -41,7 +42,7 @@ def doctor(
     """
     settings = load_settings(settings)
     output, state = settings.output, settings.state.place
-    iceberg, packages = output.format == "iceberg", jars.packages_for(settings.source)
+    iceberg, packages = output.format == "iceberg", jars.packages_for(settings.source, output)
     findings = [] if spark or _has_a_host() else list(_machine(packages, iceberg=iceberg))
     session = None
     with ExitStack() as stack:
@@ -67,9 +68,7 @@ def doctor(
         elif are_fine(findings):
             findings.append(Finding("state", "ok", f"{state} can be read, by deltalake"))
         can_start = are_fine(findings)
-        a_target = output.path or f"{output.catalog}.{output.schema_name}.t"
-        folder = shared_folder(session, a_target) if session else local_folder(a_target)
-        findings += _place("output", a_target, folder, output.location, session)
+        findings += _output(output, session)
         findings += _alerts(settings)
         if session:
             # They import pyspark, whose absence is one of the things to diagnose.
@@ -119,6 +118,20 @@ def _machine(packages: Sequence[str], *, iceberg: bool) -> Iterator[Finding]:
         yield Finding("jars", "ok", ", ".join(each.partition(":")[2] for each in wanted))
     except StartError as error:
         yield Finding("jars", "problem", str(error))
+
+
+def _output(output: Output, spark: GivenSpark) -> Iterator[Finding]:
+    try:
+        found = check_server(output)
+    except DriftError as error:
+        yield Finding("output", "problem", str(error))
+        return
+    if found:
+        yield Finding("output", "ok", found)
+        return
+    a_target = output.path or f"{output.catalog}.{output.schema_name}.t"
+    folder = shared_folder(spark, a_target) if spark else local_folder(a_target)
+    yield from _place("output", a_target, folder, output.location, spark)
 
 
 def _place(

@@ -191,7 +191,6 @@ class _Examination:
             if reader.name == "cdc" and source.now:
                 condition = reader.wake_condition(source.now)
                 self._connection.rows(f"SELECT CASE WHEN {condition} THEN 1 ELSE 0 END AS woken")
-                yield from self._policies()
         except Denied:
             yield self._cdc_denied()
             return
@@ -232,15 +231,6 @@ class _Examination:
             ):
                 message = f"primary_key ({names}) is not unique. Name columns that are."
                 yield self._finding("keys", "problem", message)
-
-    def _policies(self) -> Iterator[Finding]:
-        may_see = "HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION')"
-        if not self._connection.rows(f"SELECT {may_see} AS allowed")[0].allowed:
-            message = (
-                "The login may not see security policies. If one hides rows of this table, CDC "
-                "brings them all the same. In that case grant it VIEW DEFINITION on the policy."
-            )
-            yield self._finding("grants", "warning", message)
 
     def _cdc_denied(self) -> Finding:
         message = "The login may not read CDC's tables."

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
 from pyspark.sql import SparkSession
 
@@ -25,6 +26,7 @@ from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.survey import Survey, read_tracking
 from drift.source.sqlserver.tsql import bracket
 
+_PLACES = "a URI, or a folder from this file; or catalog: and schema:"
 _POLICY = """\
 # notifications:
 #   - url: ${env:SLACK_URL}  # any Apprise URL; or webhook: for JSON
@@ -69,10 +71,11 @@ def init(
         raise SettingsError([f"{file} exists. Name another file, or add --force."])
     password = password or ("${env:SQL_PASSWORD}" if user else None)
     login = {"host": host, "port": port, "user": user, "password": password}
-    output = {"format": format, "path": lake}
+    output, state = _output(format, lake)
     anything = {"databases": [{"name": "master", "tables": "*"}]}
     source = load_settings(
         {"source": login | {"options": options}, "output": output, "data_retrieval": anything}
+        | ({"state": state} if state else {})
     ).source
     names = list(dict.fromkeys(as_list(databases)))
     with open_session(spark, iceberg=False, packages=packages_for(source)) as session:
@@ -94,8 +97,8 @@ def init(
         *_pairs(login | {"password": password and _kept_out(password, "PASSWORD")}, "  "),
         *(["  options:", *_pairs(_without_secrets(options), "    ")] if options else []),
         "output:",
-        f"  format: {format.lower()}  # delta or iceberg",
-        f"  path: {_scalar(lake)}  # a URI, or a folder from this file; or catalog: and schema:",
+        f"  format: {format.lower()}  # delta, iceberg or postgres",
+        *(_server_lines(output, state) if state else [f"  path: {_scalar(lake)}  # {_PLACES}"]),
         _POLICY,
     ]
     for name, (entries, tracked) in found.items():
@@ -107,6 +110,23 @@ def init(
     except OSError as error:
         raise SettingsError([f"Cannot write {file}: {error.strerror}."]) from error
     return Initialised(str(file), {name: len(entries) for name, (entries, _) in found.items()})
+
+
+def _output(format_: str, lake: str) -> tuple[dict[str, Any], dict[str, str]]:
+    """The output, and the state if it cannot be beside that."""
+    url = urlsplit(lake)
+    if not (url.scheme.startswith("postgres") or format_.lower() == "postgres"):
+        return {"format": format_, "path": lake}, {}
+    if url.password or not (format_.lower() == "postgres" and url.username and url.path[1:]):
+        form = "--format postgres --lake postgresql://USER@HOST/DATABASE"
+        raise SettingsError([f"For PostgreSQL, give {form}, with no password."])
+    server = {"host": url.hostname, "port": url.port, "database": unquote(url.path[1:])}
+    return {"format": format_, **server, "user": unquote(url.username)}, {"path": "./state"}
+
+
+def _server_lines(output: Mapping[str, Any], state: Mapping[str, str]) -> list[str]:
+    login = {**output, "format": None, "password": "${env:PG_PASSWORD}", "schema": "public"}
+    return [*_pairs(login, "  "), "state:", *_pairs(state, "  ")]
 
 
 def _look(

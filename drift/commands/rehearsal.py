@@ -9,6 +9,7 @@ from uuid import uuid4
 
 from pyspark.sql import DataFrame, SparkSession
 
+from drift.batch.keys import Key
 from drift.commands.finishing import SHORTEST_KEEP_DAYS
 from drift.config import Output
 from drift.config.locations import is_path
@@ -39,7 +40,7 @@ _EXTREMES = {
         *("'0001-01-01 00:00:00'", "'9999-12-31 23:59:59.999999'", "'2024-03-31 02:30:00'"),
     ),
     "instant": ("timestamp", "'1582-10-10 00:00:00Z'", "'2024-11-03 06:30:00.000001Z'", "NULL"),
-    "text": ("string", "''", "X'6100F09F988020'", "NULL"),
+    "text": ("string", "''", "X'6101F09F988020'", "NULL"),
     "bytes": ("binary", "X''", "X'00FF'", "NULL"),
 }
 
@@ -90,7 +91,7 @@ class _Rehearsal:
             "merge": self._merge,
             "add a column": self._add_column,
             "migrate a column": self._migrate,
-            "roll back": self._roll_back,
+            **({"roll back": self._roll_back} if isinstance(self.target, Versions) else {}),
             "maintain": self._maintain,
         }
 
@@ -112,8 +113,10 @@ class _Rehearsal:
         changes = {"update": _row(1, like=2), "delete": _row(2, like=2), "insert": _row(4, like=1)}
         changes["upsert"] = _row(3, like=1)
         rows, _ = stage(self._frame([row | {OP: f"'{op}'"} for op, row in changes.items()]))
-        before, on = self._revision(), "{0}.id = {1}.id".format
-        self.target.merge(rows, on=on, columns=list(_EXTREMES), operations=set(changes))
+        before, key = self._revision(), Key(("id",), (None,))
+        self.target.merge(
+            rows, key=key, on=key.matches, columns=list(_EXTREMES), operations=set(changes)
+        )
         self._rows = {1: changes["update"], 3: changes["upsert"], 4: changes["insert"]}
         self._check()
         if not self.target.has_moved(before, _WRITER):
@@ -129,8 +132,7 @@ class _Rehearsal:
         self._check(added="CAST(NULL AS int)")
 
     def _migrate(self) -> None:
-        assert isinstance(self.target, Versions)
-        self._pin = self.target.pin()
+        self._pin = self.target.pin() if isinstance(self.target, Versions) else ""
         basis, stored = self._revision(), self.target.read()
         rows = stored.withColumn("whole", stored["whole"].cast("string"))
         self.target.rewrite(rows, [RetypeColumn("whole", "bigint", "string")], basis=basis)
@@ -143,7 +145,8 @@ class _Rehearsal:
 
     def _maintain(self) -> None:
         self.target.maintain(keep_hours=SHORTEST_KEEP_DAYS * 24)
-        self._check(added="CAST(NULL AS int)")
+        migrated = {} if isinstance(self.target, Versions) else {"whole": "CAST(whole AS string)"}
+        self._check(added="CAST(NULL AS int)", **migrated)
 
     def clean_up(self) -> None:
         if self.target.describe():

@@ -30,7 +30,7 @@ def rollback(
 ) -> Decision:
     """`confirm` is shown what will be done, and may decline. A refusal raises a TableError."""
     settings = load_settings(settings)
-    with open_run(settings.output, settings.state, spark=spark) as run:
+    with open_run(settings.output, settings.state, spark=spark, source=settings.source) as run:
         name, state = find_table(run.ledger, table)
         found = discover(run, settings, bracketed(state.origin), refresh=False)
         job = next((each for each in found.jobs if each.table.result.table == name), None)
@@ -59,7 +59,9 @@ def _checked(table: Table, source: SqlServerSource) -> Migration:
     def refusal(reason: str) -> TableError:
         return TableError(f"Cannot roll back {table.result.table}: {reason}. Nothing was changed.")
 
-    if not (migration and state.revision and isinstance(target, Versions)):
+    if not isinstance(target, Versions):
+        raise refusal("its target keeps no earlier versions of a table")
+    if not (migration and state.revision):
         raise refusal("it has no migration to undo")
     table.require_own()
     if migration.blocked_by:

@@ -34,6 +34,7 @@ def write(
     state: str | os.PathLike[str] | Mapping[str, Any] | None = None,
     features: Sequence[str] = (),
     location: str | None = None,
+    server: Mapping[str, Any] | None = None,
     complete: bool = False,
     batch_id: int | str | None = None,
     replay: bool = False,
@@ -46,6 +47,7 @@ def write(
 
     `complete` says that they are the whole table. A batch that is retried under the same
     `batch_id` is appended once. `replay` first brings in what the contract now allows.
+    `server` has the host and the login for PostgreSQL, as the settings have them under output.
     A failure is in the result: call `raise_for_failures`, above all in `foreachBatch`.
     """
     if df.isStreaming:
@@ -53,7 +55,7 @@ def write(
     name = normalised(os.fspath(target) if isinstance(target, str) else os.path.abspath(target))
     output, place, settings = load_write_settings(
         name,
-        output={"format": format, "features": features, "location": location},
+        output={"format": format, "features": features, "location": location, **(server or {})},
         state=state,
         complete=complete,
         table=table_settings,

@@ -156,6 +156,14 @@ class DataRetrieval(DatabaseOptions):
             raise Conflicts(problems)
         return self
 
+    def levels(self) -> Iterator[tuple[Place, TableOptions]]:
+        """Every place at which table settings may stand."""
+        yield (), self
+        for index, database in enumerate(self.databases):
+            yield ("databases", index), database
+            for number, entry in enumerate(database.tables):
+                yield ("databases", index, "tables", number), entry
+
     def _problems(self) -> Iterator[Problem]:
         if not self.databases:
             yield Problem(("databases",), "list at least one database.")

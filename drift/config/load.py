@@ -55,6 +55,8 @@ def load_settings(
     document = from_mapping(source) if isinstance(source, Mapping) else from_file(source)
     if offline and isinstance(document.data, dict):
         document.data |= {"source": {"host": "offline.invalid"}, "notifications": None}
+        if isinstance(output := document.data.get("output"), dict):
+            document.data["output"] = output | {"password": None}
         _drop_checks(document.data.get("data_retrieval"))
     references = References(document.folder)
     problems = list(_expand_references(document.data, references))
@@ -88,7 +90,8 @@ def _expand_references(data: Any, references: References) -> Iterator[Problem]:
                 yield from walk(value, inner, (*place, inner))
         elif isinstance(value, str):
             try:
-                holder[key] = references.expand(value, _REFERENCE_KINDS[str(place[0])])
+                section = "source" if place == ("output", "password") else str(place[0])
+                holder[key] = references.expand(value, _REFERENCE_KINDS[section])
             except ValueError as error:
                 yield Problem(place, str(error))
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     PrivateAttr,
     SecretStr,
@@ -19,12 +20,15 @@ from pydantic import (
 from drift.config.databases import Database, DataRetrieval
 from drift.config.locations import URI
 from drift.config.notifications import Notification
+from drift.config.postgres import FORMS, as_jdbc_names, schema_problems
 from drift.config.secrets import MASK, References, looks_secret, redact
 from drift.config.section import Conflicts, Problem, Section
 from drift.config.values import AnyCase, CatalogName, Count, DistinctKeys, OneOrMany, Text
 
 Feature = Literal["column_mapping", "type_widening", "deletion_vectors"]
 
+_OF_A_LAKE = ("path", "catalog", "location", "features")
+_OF_A_SERVER = ("host", "port", "database", "user", "password", "options")
 _SET_BY_US = ("database", "databasename", "url", "driver", "dbtable", "query")
 _BOOLEANS = dict.fromkeys(("true", "yes", "on"), "true") | dict.fromkeys(
     ("false", "no", "off"), "false"
@@ -42,14 +46,33 @@ def _location(text: str, info: ValidationInfo) -> str:
     return os.path.abspath(os.path.join(folder, os.path.expanduser(text)))
 
 
+def _host_alone(host: str) -> str:
+    if re.fullmatch(r"[^:,]+[:,]\s*\d+", host):
+        raise ValueError("give the port as a setting of its own, as in port: 1433.")
+    is_ipv6 = re.fullmatch(r"\[?[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:.]*(%\w+)?\]?", host)
+    if not is_ipv6 and not re.fullmatch(r"[\w.-]+(\\[\w$#-]+)?", host):
+        raise ValueError(r"expected a name, an address or host\instance, and nothing else.")
+    return host
+
+
+def _password_as_written(value: Any) -> Any:
+    if value == "":
+        raise ValueError("the value is empty. Put quotes around one that starts with # or &.")
+    if not isinstance(value, str | SecretStr):
+        raise ValueError("expected text. Put quotes around it.")
+    return value
+
+
 Location = Annotated[Text, AfterValidator(_location)]
+Port = Annotated[Count, Field(ge=1, le=65535)]
+Password = Annotated[SecretStr, BeforeValidator(_password_as_written)]
 
 
 class Source(Section):
-    host: Text
-    port: Annotated[Count, Field(ge=1, le=65535)] | None = None
+    host: Annotated[Text, AfterValidator(_host_alone)]
+    port: Port | None = None
     user: Text | None = None
-    password: SecretStr | None = None
+    password: Password | None = None
     options: Annotated[dict[str, str], DistinctKeys] = Field(default_factory=dict)
     max_connections: Annotated[Count, Field(ge=1)] = 8
     login_timeout: Count = 30
@@ -58,25 +81,6 @@ class Source(Section):
     retries: Count = 3
 
     _vaulted: frozenset[str] = PrivateAttr(default=frozenset())
-
-    @field_validator("host")
-    @classmethod
-    def _host_alone(cls, host: str) -> str:
-        if re.fullmatch(r"[^:,]+[:,]\s*\d+", host):
-            raise ValueError("give the port as a setting of its own, as in port: 1433.")
-        is_ipv6 = re.fullmatch(r"\[?[\da-fA-F]*:[\da-fA-F]*:[\da-fA-F:.]*(%\w+)?\]?", host)
-        if not is_ipv6 and not re.fullmatch(r"[\w.-]+(\\[\w$#-]+)?", host):
-            raise ValueError(r"expected a name, an address or host\instance, and nothing else.")
-        return host
-
-    @field_validator("password", mode="before")
-    @classmethod
-    def _password_as_written(cls, value: Any) -> Any:
-        if value == "":
-            raise ValueError("the value is empty. Put quotes around one that starts with # or &.")
-        if not isinstance(value, str | SecretStr):
-            raise ValueError("expected text. Put quotes around it.")
-        return value
 
     @field_validator("options", mode="before")
     @classmethod
@@ -141,15 +145,47 @@ class Source(Section):
 
 
 class Output(Section):
-    format: Annotated[Literal["delta", "iceberg"], AnyCase] = "delta"
+    format: Annotated[Literal["delta", "iceberg", "postgres"], AnyCase] = "delta"
     path: Location | None = None
     catalog: CatalogName | None = None
     schema_name: CatalogName | None = Field(default=None, alias="schema")
     location: Location | None = None
     features: Annotated[frozenset[Annotated[Feature, AnyCase]], OneOrMany] = frozenset()
+    host: Annotated[Text, AfterValidator(_host_alone)] | None = None
+    port: Port | None = None
+    database: Text | None = None
+    user: Text | None = None
+    password: Password | None = None
+    options: Annotated[dict[str, str], BeforeValidator(as_jdbc_names)] = Field(default_factory=dict)
+
+    _state_place: str = PrivateAttr(default="")
+
+    @property
+    def state_place(self) -> str:
+        return self._state_place
+
+    @model_validator(mode="before")
+    @classmethod
+    def _public_by_default(cls, data: Any) -> Any:
+        is_server = isinstance(data, dict) and str(data.get("format")).strip().lower() == "postgres"
+        return data | {"schema": data.get("schema") or "public"} if is_server else data
 
     @model_validator(mode="after")
     def _one_place(self) -> Self:
+        is_server = self.format == "postgres"
+        problems = [
+            Problem((name,), f"this is {'not' if is_server else 'only'} for format: postgres.")
+            for name in (_OF_A_LAKE if is_server else _OF_A_SERVER)
+            if getattr(self, name)
+        ]
+        if is_server:
+            lacking = (name for name in ("host", "database", "user") if not getattr(self, name))
+            problems += (Problem((name,), "format: postgres needs this.") for name in lacking)
+            problems += schema_problems(self.schema_name or "", ("schema",))
+        if problems:
+            raise Conflicts(problems)
+        if is_server:
+            return self
         if self.path and (self.catalog or self.schema_name):
             raise ValueError("give either path, or catalog and schema, not both.")
         if not self.path and not (self.catalog and self.schema_name):
@@ -206,10 +242,31 @@ class Settings(Section):
             return state.beside(output)
         if output.path is None:
             raise ValueError(
-                "with a catalog, give state a table (such as main.ops.drift_control) or a path: "
-                "a driver's disk does not last."
+                f"with {'a catalog' if output.catalog else 'PostgreSQL'}, give state a table (such "
+                "as main.ops.drift_control) or a path: a driver's disk does not last."
             )
         return State(path=f"{output.path.removesuffix('/')}/_drift")
+
+    @model_validator(mode="after")
+    def _tables_suit_the_output(self) -> Self:
+        self.output._state_place, is_server = self.state.place, self.output.format == "postgres"
+        problems = []
+        for place, level in self.data_retrieval.levels():
+            place = ("data_retrieval", *place)
+            forms = [type_ for type_ in level.type_overrides.values() if type_ in FORMS]
+            if forms and not is_server:
+                message = f"{forms[0]} is only for format: postgres. Use string."
+                problems.append(Problem((*place, "type_overrides"), message))
+            if level.partition_by and is_server:
+                message = "this is not for format: postgres. Remove it."
+                problems.append(Problem((*place, "partition_by"), message))
+            schema, dot, _ = (getattr(level, "destination", None) or "").partition(".")
+            problems += (
+                schema_problems(schema, (*place, "destination")) if dot and is_server else ()
+            )
+        if problems:
+            raise Conflicts(problems)
+        return self
 
     @property
     def databases(self) -> tuple[Database, ...]:
@@ -218,4 +275,5 @@ class Settings(Section):
     def redact(self, text: str) -> str:
         """The text with every secret masked."""
         addresses = (value for each in self.notifications for value in each.secret_values())
-        return redact(text, {*self.source.secret_values(), *addresses})
+        password = [self.output.password.get_secret_value()] if self.output.password else []
+        return redact(text, {*self.source.secret_values(), *addresses, *password})

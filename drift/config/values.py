@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
 
 from drift.config.names import parse_table, unbracket
+from drift.config.postgres import FORMS
 from drift.config.section import offer
 
 _SPARK_TYPES = (
@@ -24,6 +25,17 @@ _TYPE_ALIASES = {
     "text": "string",
     "varchar": "string",
     "timestamp_ltz": "timestamp",
+    # PostgreSQL's
+    "int2": "smallint",
+    "int4": "int",
+    "int8": "bigint",
+    "float4": "float",
+    "float8": "double",
+    "double precision": "double",
+    "bytea": "binary",
+    "timestamptz": "timestamp",
+    "timestamp with time zone": "timestamp",
+    "timestamp without time zone": "timestamp_ntz",
 }
 _SECONDS = {
     **dict.fromkeys(("s", "sec", "second", "seconds"), 1),
@@ -140,7 +152,7 @@ def _spark_type(text: str) -> str:
     if word.startswith(("dec", "numeric")):
         raise ValueError('write a decimal like "decimal(18,2)", with the quotes inside { }.')
     word = _TYPE_ALIASES.get(word, word)
-    if word not in _SPARK_TYPES:
+    if word not in (*_SPARK_TYPES, *FORMS):
         raise ValueError(f"{text} is not a type. {offer(text, _SPARK_TYPES)}")
     return word
 

@@ -27,7 +27,11 @@ def load_write_settings(
         raise SettingsError(
             [f"{name}: this applies to SQL Server's tables only." for name in unfit]
         )
-    if "/" in target:
+    if str(output["format"]).lower() == "postgres":
+        if target.count(".") != 1 or "/" in target:
+            raise SettingsError([f"Name {target} as schema.table."])
+        place = {"schema": target.partition(".")[0]}
+    elif "/" in target:
         place = {"path": target.rpartition("/")[0] or "/"}
     elif target.count(".") >= 2:
         catalog, _, schema = target.rpartition(".")[0].partition(".")

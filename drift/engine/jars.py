@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.sax.saxutils import quoteattr
 
-from drift.config import Source
+from drift.config import Output, Source
 from drift.engine.java import find_java
 from drift.errors import StartError
 
 log = logging.getLogger(__name__)
 
 MSSQL_JDBC = "com.microsoft.sqlserver:mssql-jdbc:13.6.2.jre11"
+POSTGRES_JDBC = "org.postgresql:postgresql:42.7.15"
 _ICEBERG = "org.apache.iceberg:iceberg-spark-runtime-{release}_{scala}:1.12.0"
 _DELTA = {
     "4.1": "io.delta:delta-spark_4.1_{scala}:4.4.1",
@@ -75,9 +76,10 @@ def coordinates_for(spark: Spark, *, iceberg: bool) -> tuple[str, ...]:
     return tuple(each.format(release=release, scala=spark.scala) for each in wanted)
 
 
-def packages_for(source: Source) -> tuple[str, ...]:
+def packages_for(source: Source | None, output: Output | None = None) -> tuple[str, ...]:
     """The jars that only some settings need."""
-    return ENTRA if source.uses_entra else ()
+    for_login = ENTRA if source and source.uses_entra else ()
+    return (*for_login, POSTGRES_JDBC) if output and output.format == "postgres" else for_login
 
 
 def cache_folder() -> Path:

@@ -23,6 +23,7 @@ class Read:
     may_remove_most: bool = False
     is_replay: bool = False
     reload_due: str | None = None  # once this read is written
+    counted: int | None = field(default=None, compare=False)  # the source's rows, if asked for
 
 
 @dataclass(frozen=True)
@@ -172,15 +173,17 @@ def _obstacle(facts: Facts, reload: Reload) -> Hold | Refuse | Ask | None:
         return None
     if facts.rows is None:
         return Ask("count")
-    state, remaining = facts.state, facts.state.asked.remaining
-    if state.held and remaining is not None and abs(facts.rows - remaining) <= remaining // 10:
+    state, digest = facts.state, facts.source.progress.digest
+    if state.held and (state.asked.digest, state.asked.counted) == (digest, facts.rows):
         return Hold(state.held, state.asked)  # Another read of all rows would end the same way.
     earlier = len(facts.state.recent_reloads) if reload.cause == "lost" else 0
     limit, rows, permit = facts.settings.hold_above_rows, facts.rows, facts.state.permit
     reason = holds.against_reload(
         reload.reason, rows=rows, limit=limit, earlier=earlier, permit=permit
     )
-    return Hold(reason, replace(permit, reload=rows)) if reason else None
+    return (
+        Hold(reason, replace(permit, reload=rows, digest=digest, counted=None)) if reason else None
+    )
 
 
 def _all_rows(facts: Facts, reload: Reload | None) -> AllRows | Ask:
@@ -202,6 +205,7 @@ def _all_rows(facts: Facts, reload: Reload | None) -> AllRows | Ask:
         reload=reload,
         may_remove_most=cause == "asked" and (facts.request.reload or facts.request.adopt),
         is_replay=cause == "replay",
+        counted=facts.rows,
     )
 
 

@@ -13,6 +13,7 @@ from pyspark.sql import DataFrame
 from drift.batch.casts import align
 from drift.batch.differences import Differences, data_columns
 from drift.batch.discards import WAITING, count_rows
+from drift.batch.keys import Key
 from drift.batch.reshape import as_fields
 from drift.engine.extract import FEW_ROWS
 from drift.engine.failures import summarise
@@ -53,6 +54,10 @@ class Executor:
     @property
     def counts_merges(self) -> bool:
         return self._target.counts_merges
+
+    @property
+    def finds_keys(self) -> bool:
+        return self._target.finds_keys
 
     def view(self, name: str) -> Target:
         return self._writer(name)
@@ -133,7 +138,7 @@ class Executor:
             self._store.ledger.require_sole_use()
             columns, operations = data_columns(write.rows), differences.counts
             made = self._target.merge(
-                write.rows, on=write.on, columns=columns, operations=operations
+                write.rows, key=prepared.key, on=write.on, columns=columns, operations=operations
             )
             return differences if made is None else replace(differences, counts=made)
         self._target.append(write.rows, tag=self._store.begin_append(outcome))
@@ -163,6 +168,8 @@ class Executor:
     def recover(self) -> None:
         """Settle a dead run's intent. One that never reached the target is planned anew."""
         store, target, intent = self._store, self._target, self._store.state.intent
+        if self.can_load:
+            target.clear_scratch()
         if not intent:
             return
         if not (found := target.describe()):
@@ -204,8 +211,10 @@ class Executor:
             source = f"quarantine of {self._result.table}"
             target.create(rows, {KEY_PROPERTY: "[]", SOURCE_PROPERTY: source}, (), uuid4().hex)
         else:
-            same = "{0}.entry_id = {1}.entry_id AND {0}.quarantined_at = {1}.quarantined_at"
-            target.merge(changes, on=same.format, columns=rows.columns, operations=operations)
+            key = Key(("entry_id", "quarantined_at"), (None, None), has_nulls=False)
+            target.merge(
+                changes, key=key, on=key.matches, columns=rows.columns, operations=operations
+            )
         store.count_quarantined(count_rows(target.read().where(WAITING)))
 
     def begin_staging(self, load: Load) -> None:

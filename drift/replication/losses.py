@@ -1,7 +1,5 @@
 """What a batch would take from the lake, and whether a person must allow that first."""
 
-from dataclasses import replace
-
 from drift.batch.differences import live
 from drift.planning import holds
 from drift.replication.prepared import Prepared
@@ -11,6 +9,4 @@ from drift.state.model import Permit
 def check_removal(prepared: Prepared, permit: Permit) -> None:
     if prepared.differences:
         removed = prepared.mode.removed(prepared.differences, prepared.key)
-        extract = prepared.batch.extract
-        permit = replace(permit, remaining=extract.count if extract.is_complete else None)
         holds.check_removal(removed, lambda: live(prepared.stored).count(), permit)

@@ -115,7 +115,13 @@ class Preparer:
             is_filled=extract.is_complete or can_fetch,
             withheld=tuple(drift.column for drift in withheld),
         )
-        if not is_replaced and plan.retypes and (evidence.unconvertible or wanted):
+        # A change in place takes no values from the source, so they must show as differences.
+        is_rewritten = bool(plan.folds) or not all(map(self.target.supports, plan.changes))
+        if (
+            not is_replaced
+            and plan.retypes
+            and (evidence.unconvertible or (wanted and is_rewritten))
+        ):
             prepared = self._migrated(prepared, reshaped, has_losses=bool(evidence.unconvertible))
         return (
             prepared if mode.can_backfill else with_late_columns(prepared, matching, state.permit)

@@ -103,7 +103,9 @@ def _write(table: Table, mode: WriteMode, read: Read, batch: Batch) -> None:
     parts = rekeyed(table, parts, batch)
     parts = [replace(part, prepared=part.table.compared(part.prepared)) for part in parts]
     if not read.may_remove_most:
-        check_removal(parts[0].prepared, table.state.permit)
+        digest = batch.progress.digest if batch.progress and read.counted is not None else None
+        permit = replace(table.state.permit, digest=digest, counted=read.counted)
+        check_removal(parts[0].prepared, permit)
 
     quarantine = Quarantine(table, arrived, parts, is_replay=read.is_replay)
     outcome = Outcome(

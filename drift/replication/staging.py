@@ -6,12 +6,15 @@ from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from uuid import uuid4
 
+from pyspark.sql import functions as F
+
 from drift.engine.extract import Extract
 from drift.engine.sql import quote
 from drift.engine.staging import staging_briefly
 from drift.errors import SchemaMoved
 from drift.replication.table import Table
 from drift.reporting.table_result import TableResult
+from drift.schema.columns import SHOWN_AS
 from drift.source.protocol import Batch, LargeSource
 from drift.state.model import Load, Progress
 from drift.target.locate import digest, related_name
@@ -27,7 +30,9 @@ def read_staged(table: Table, source: LargeSource, now: Progress) -> tuple[Batch
     staging = table.executor.view(load.target)
     # Numbered, so that no name calls for column mapping.
     stored = [
-        f"CAST({quote(column.name)} AS {staging.stored_type(column.type)}) AS c{i}"
+        F.expr(f"CAST({quote(column.name)} AS {staging.stored_type(column.type)})").alias(
+            f"c{i}", metadata={SHOWN_AS: column.name}
+        )
         for i, column in enumerate(shape.columns)
     ]
     starts = range(0, len(load.bounds) + 1, load.width)
@@ -40,7 +45,7 @@ def read_staged(table: Table, source: LargeSource, now: Progress) -> tuple[Batch
             extract = source.read_ranges(load.bounds, rounds[tag])
             if extract.shape != shape:
                 raise SchemaMoved("A column changed its type during the load, which starts anew.")
-            rows = extract.rows.selectExpr(*stored)
+            rows = extract.rows.select(*stored)
             table.executor.stage(load, rows, tag=tag, is_first=done == 1 and not exists)
         left = timedelta(seconds=round((time.monotonic() - started) / done * (len(todo) - done)))
         parts = f"{len(rounds) - len(todo) + done} of {len(rounds)}"

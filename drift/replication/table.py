@@ -160,11 +160,14 @@ class Table:
     def compared(self, prepared: Prepared) -> Prepared:
         """Only a comparison finds a key that is stored twice, as after a change of collation."""
         is_steady = prepared.batch.extract.shape == self.state.shape and not self.state.former_key
-        return prepared.compared(may_skip=is_steady and self.executor.counts_merges)
+        may_skip = is_steady and self.executor.counts_merges
+        return prepared.compared(may_skip=may_skip, finds_keys=self.executor.finds_keys)
 
     def plan(self, prepared: Prepared, outcome: Outcome) -> list[Step]:
+        shape, forms = prepared.batch.extract.shape, prepared.batch.forms
         properties = {
-            KEY_PROPERTY: json.dumps(list(prepared.batch.extract.shape.key), ensure_ascii=False),
+            **self.target.own_properties(shape, forms, has_unique_key=prepared.mode.overwrites),
+            KEY_PROPERTY: json.dumps(list(shape.key), ensure_ascii=False),
             SOURCE_PROPERTY: self.result.table,
             WRITER_PROPERTY: self.store.writer_id,
         }

@@ -12,6 +12,7 @@ POSITION = "_drift_position"
 DELETED_AT = "_drift_deleted_at"
 INDEX = "_drift_index"
 ORIGINAL = "_drift_original"  # rides along in a batch, and is never written
+SHOWN_AS = "drift.name"  # the metadata with the name of a column that is stored under a number
 OWN_PREFIX = "_drift_"
 
 

@@ -9,7 +9,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.types import CharType, VarcharType
 
 from drift.batch.keys import Key, surplus_rows
-from drift.batch.overrides import override
+from drift.batch.overrides import override, split_overrides
 from drift.config import TableSettings
 from drift.engine.extract import Coverage, Extract
 from drift.engine.sql import quote
@@ -86,12 +86,14 @@ class DataFrameSource:
             for name, type_ in settings.type_overrides.items()
             if (column := named(shape.columns, name))
         }
+        overrides, forms = split_overrides(overrides)
         documents = (named(shape.columns, name) for name in settings.json_columns)
         return Batch(
             override(Extract(rows, shape, count, coverage), overrides, settings),
             self._progress,
             partition_by=_spelt(settings.partition_by, shape.columns, "partition_by"),
             json_columns=tuple(column.name for column in documents if column),
+            forms=forms,
             size="large",
         )
 

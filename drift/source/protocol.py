@@ -1,7 +1,7 @@
 """What replication asks of a source."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Literal, Protocol, Self, runtime_checkable
 
 from drift.engine.extract import Extract
@@ -29,6 +29,7 @@ class Batch:
     read_columns: ReadColumns | None = None
     partition_by: tuple[str, ...] = ()
     json_columns: tuple[str, ...] = ()
+    forms: Mapping[str, str] = field(default_factory=dict)  # overrides that are text to the checks
     size: Size = "unknown"  # of the whole table
     is_newcomer: bool = False  # the table turned up later, so the contract for tables applies
     is_filtered: bool = False  # a delete may be that of a row which was never sent

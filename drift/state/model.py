@@ -62,10 +62,12 @@ class Permit:
 
     reload: int | None = None  # of so many rows
     removal: int = 0  # of so many rows
-    remaining: int | None = None  # the rows that the source had then, if all were read
     key: tuple[str, ...] | None = None  # to go on by, whatever becomes of rows that lack it
     repeat: tuple[str, ...] = ()  # columns for whose new values rows are appended again
     skip: str | None = None  # the error of the changes that a log is to go without
+    # As they were when it was held, so that the next run need not count or read the rows again.
+    digest: str | None = field(default=None, compare=False)
+    counted: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from pyspark.sql import SparkSession
 
 from drift.config.locations import normalised
 from drift.config.settings import Output
+from drift.target.access import needing_psycopg
 from drift.target.delta.table import DeltaTarget
 from drift.target.iceberg.table import IcebergTarget
 from drift.target.protocol import Writer
@@ -16,3 +17,7 @@ def open_target(spark: SparkSession, output: Output, name: str) -> Writer:
             return DeltaTarget(spark, normalised(name), output.location, allowed=output.features)
         case "iceberg":
             return IcebergTarget(spark, normalised(name), output.location)
+        case "postgres":
+            with needing_psycopg():
+                from drift.target.postgres.table import PostgresTarget
+            return PostgresTarget(spark, name, output)

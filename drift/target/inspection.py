@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,11 @@ from drift.config.settings import Output
 from drift.errors import DriftError, first_line
 from drift.schema.columns import Field
 from drift.schema.types import spelled
+from drift.target.access import needing_psycopg
+from drift.target.findings import Inspection, SchemaVersion, missing
 from drift.target.iceberg.folder import metadata_files
+
+__all__ = ["Inspection", "SchemaVersion", "inspect_target"]
 
 if TYPE_CHECKING:
     from pyiceberg.table import Table
@@ -22,26 +25,12 @@ _Columns = Mapping[object, Field]
 _ICEBERG_SPELLINGS = {"long": "bigint", "timestamp": "timestamp_ntz", "timestamptz": "timestamp"}
 
 
-@dataclass(frozen=True)
-class SchemaVersion:
-    version: int  # Delta's table version, or Iceberg's schema id
-    time: datetime | None  # None where the table no longer says
-    changes: tuple[str, ...]
-
-
-@dataclass(frozen=True)
-class Inspection:
-    name: str
-    format: str
-    fields: tuple[Field, ...]
-    properties: Mapping[str, str]
-    history: tuple[SchemaVersion, ...]  # oldest first
-    rows: tuple[dict[str, Any], ...]
-    notes: tuple[str, ...] = ()
-
-
 def inspect_target(output: Output, name: str, *, rows: int) -> Inspection:
     """A table's columns, how they came about, and up to `rows` of its rows."""
+    if output.format == "postgres":
+        with needing_psycopg():
+            from drift.target.postgres.inspection import inspect_postgres
+        return inspect_postgres(output, name, rows)
     try:
         inspect = {"delta": _inspect_delta, "iceberg": _inspect_iceberg}[output.format]
         return inspect(normalised(name), rows)
@@ -67,7 +56,7 @@ def _inspect_delta(name: str, count: int) -> Inspection:
         files, path = FileSystem.from_uri(re.sub(r"^s3[an]:", "s3:", name).replace(" ", "%20"))
         log = FileLog(path, files)
     if (state := log.state()) is None:
-        raise _missing(name)
+        raise missing(name)
 
     def identified(columns: Iterable[Mapping[str, Any]]) -> _Columns:
         # When column mapping is switched on, each column's physical name is its name.
@@ -143,7 +132,7 @@ def _open_iceberg(name: str) -> "Table":
     if folder := local_folder(name):
         # Not by the version hint, which a crash may have left behind.
         if not (files := metadata_files(folder)):
-            raise _missing(name)
+            raise missing(name)
         return StaticTable.from_metadata(str(files[max(files)]))
     if is_path(name):
         return StaticTable.from_metadata(name)
@@ -158,7 +147,7 @@ def _open_iceberg(name: str) -> "Table":
     try:
         return load_catalog(catalog, **properties).load_table(identifier)
     except (NoSuchTableError, NoSuchNamespaceError) as error:
-        raise _missing(name) from error
+        raise missing(name) from error
 
 
 def _history(schemas: Iterable[tuple[int, int | None, _Columns]]) -> tuple[SchemaVersion, ...]:
@@ -191,7 +180,3 @@ def _changes(before: _Columns, after: _Columns) -> Iterator[str]:
             yield f"retyped {new.name} from {old.type} to {new.type}"
     for name in unmatched:
         yield f"dropped {name}"
-
-
-def _missing(name: str) -> DriftError:
-    return DriftError(f"There is no table {name}. Run the sync to create it.")

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from drift.schema.changes import Change
-from drift.schema.columns import Field
+from drift.schema.columns import Field, Shape
 from drift.schema.positions import Gap, Revision
 from drift.target.partitions import Limit, Partition
 
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
+
+    from drift.batch.keys import Key
 
 KEY_PROPERTY = "drift.primary_key"  # a JSON list
 SOURCE_PROPERTY = "drift.source"
@@ -71,6 +73,15 @@ class Target(Protocol):
     def limits(self, partition: Partition, field: Field, fields: Sequence[Field]) -> list[Limit]:
         """What a partition by `field` cannot keep, once the table has `fields`."""
 
+    def own_properties(
+        self, shape: Shape, forms: Mapping[str, str], *, has_unique_key: bool
+    ) -> dict[str, str]:
+        """Properties by which the format makes more of the table than its fields say.
+
+        `forms` are the type_overrides, such as jsonb, that are text to everything else.
+        """
+        return {}
+
     def revision_of(self, tag: str) -> Revision | None:
         """The revision that a create or an append with this tag made, or None if it made none."""
 
@@ -84,6 +95,11 @@ class Writer(Target, Protocol):
     @property
     def counts_merges(self) -> bool:
         """Whether `merge` can tell what upserts have done."""
+
+    @property
+    def finds_keys(self) -> bool:
+        """Whether a merge costs no more than its rows, however large the table is."""
+        return False
 
     def create(
         self,
@@ -112,14 +128,15 @@ class Writer(Target, Protocol):
         self,
         differences: DataFrame,
         *,
+        key: Key,
         on: Callable[[str, str], str],
         columns: Sequence[str],
         operations: Collection[str],
     ) -> dict[str, int] | None:
         """Apply each row's `_drift_op`; `operations` are those that occur.
 
-        `on` writes the match for two aliases. An insert never matches, and leaves all but
-        `columns` NULL. An update sets `columns` and clears `_drift_deleted_at` if that is among
+        `on` writes the match of `key` for two aliases. An insert never matches, and sets only
+        `columns`. An update sets `columns` and clears `_drift_deleted_at` if that is among
         the table's fields. A mark sets it alone. A delete or purge removes every match.
 
         An upsert is an insert, an update, or nothing if the stored row equals it. Where upserts
@@ -137,6 +154,10 @@ class Writer(Target, Protocol):
 
     def discard(self) -> None:
         """Drop a scratch table. At a remote path, Delta's is only emptied."""
+
+    def clear_scratch(self) -> None:
+        """Remove what a write that was killed has left, where `maintain` is too late for that."""
+        return
 
     def maintain(self, *, keep_hours: int) -> str:
         """Compact, expire what was replaced longer ago than `keep_hours`, and say what was done."""

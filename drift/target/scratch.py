@@ -1,6 +1,5 @@
 """Where a table's large batches are staged: a folder beside its target, or tables in its schema."""
 
-import hashlib
 import shutil
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -12,13 +11,13 @@ from pyspark.sql import DataFrame, SparkSession
 
 from drift.config.locations import glob_escaped, is_path
 from drift.config.settings import Output
+from drift.engine.catalogs import is_iceberg_catalog
 from drift.engine.failures import summarise
 from drift.engine.file_systems import shared_folder
 from drift.engine.sql import literal, qualified
 from drift.engine.staging import Scratch
 from drift.target.formats import open_target
-
-_NAME = "lakedrift_scratch"
+from drift.target.locate import SCRATCH, scratch_id, scratch_prefix
 
 
 def open_scratch(
@@ -29,7 +28,14 @@ def open_scratch(
     has_claim: Callable[[], bool] = lambda: True,
 ) -> Scratch:
     """Nothing is touched until it is used. Only with a claim on `target` is all data removed."""
-    return (_Files if is_path(target) else _Tables)(spark, output, target, warn, has_claim)
+    if output.format != "postgres":
+        return (_Files if is_path(target) else _Tables)(spark, output, target, warn, has_claim)
+    # A batch has values and types that PostgreSQL cannot hold, so it goes beside the state.
+    place, name = output.state_place, scratch_id(f"{output.host} {output.database} {target}")
+    is_iceberg = not is_path(place) and is_iceberg_catalog(spark, place)
+    lake = Output.model_construct(format="iceberg" if is_iceberg else "delta")
+    beside = f"{place}/{name}" if is_path(place) else f"{place.rpartition('.')[0]}.{name}"
+    return open_scratch(spark, lake, beside, warn, has_claim)
 
 
 class _Scratch(ABC):
@@ -44,8 +50,7 @@ class _Scratch(ABC):
         has_claim: Callable[[], bool],
     ) -> None:
         self._spark, self._output, self._warn, self._has_claim = spark, output, warn, has_claim
-        own = hashlib.sha256(target.encode()).hexdigest()[:20]
-        self._prefix = self._prefix_beside(target, own)
+        self._prefix = self._prefix_beside(target)
         self._own: list[str] = []
         self._outer: _Scratch | None = None
         self.is_used = False
@@ -75,7 +80,7 @@ class _Scratch(ABC):
             )
 
     @abstractmethod
-    def _prefix_beside(self, target: str, own: str) -> str: ...
+    def _prefix_beside(self, target: str) -> str: ...
 
     @abstractmethod
     def _keep(self, rows: DataFrame, name: str) -> DataFrame: ...
@@ -88,8 +93,8 @@ class _Scratch(ABC):
 
 
 class _Files(_Scratch):
-    def _prefix_beside(self, target: str, own: str) -> str:
-        return f"{target.rpartition('/')[0]}/_{_NAME}/{own}/"
+    def _prefix_beside(self, target: str) -> str:
+        return f"{target.rpartition('/')[0]}/_{SCRATCH}/{scratch_id(target)}/"
 
     def _keep(self, rows: DataFrame, name: str) -> DataFrame:
         rows.write.parquet(name)
@@ -109,8 +114,8 @@ class _Files(_Scratch):
 
 
 class _Tables(_Scratch):
-    def _prefix_beside(self, target: str, own: str) -> str:
-        return f"{target.rpartition('.')[0]}.{_NAME}_{own}_".lstrip(".")
+    def _prefix_beside(self, target: str) -> str:
+        return f"{target.rpartition('.')[0]}.{scratch_prefix(target)}".lstrip(".")
 
     def _keep(self, rows: DataFrame, name: str) -> DataFrame:
         table = open_target(self._spark, self._output, name)

@@ -11,6 +11,7 @@ from pyspark.sql import Column, DataFrame, DataFrameWriterV2, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
+from drift.batch.keys import Key
 from drift.config.locations import glob_escaped, is_path
 from drift.engine.file_systems import shared_folder
 from drift.engine.namespaces import check_namespace, create_namespace
@@ -190,6 +191,7 @@ class SparkTable(Writer, Generic[_Described]):
         self,
         differences: DataFrame,
         *,
+        key: Key,
         on: Callable[[str, str], str],
         columns: Sequence[str],
         operations: Collection[str],

@@ -8,12 +8,15 @@ import tempfile
 import time
 import traceback
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 
+from drift.engine.jars import POSTGRES_JDBC
 from drift.engine.session import build_local
 from drift.sandbox import Sandbox
 from tests.histories.drawing import draw
 from tests.histories.playing import Stage
+from tests.support.postgres import open_postgres
 from tests.support.sqlserver import SqlServer
 
 JAVA = "-Duser.timezone=America/New_York -XX:+UseSerialGC -XX:ReservedCodeCacheSize=512m -Xms3g"
@@ -45,7 +48,7 @@ def main():
     is_short = len(numbers) < 500
     flags = [JAVA, *["-XX:TieredStopAtLevel=1"] * is_short, options.java]
     java = {"spark.driver.extraJavaOptions": " ".join(flags)}
-    spark = build_local(iceberg=True, conf=CONF | java)
+    spark = build_local(iceberg=True, packages=[POSTGRES_JDBC], conf=CONF | java)
     total = Counter()
 
     def tell(text):
@@ -75,6 +78,7 @@ def _play(spark, options, numbers, tell):
     with (
         Sandbox(password="Pw1-histories", log_queries=False) as box,
         tempfile.TemporaryDirectory() as path,
+        open_postgres() if options.format == "postgres" else nullcontext(),
     ):
         server = SqlServer(box.host, box.port, box.user, "Pw1-histories", box)
         stage = Stage(spark, server, options.format, path, tell)
@@ -94,7 +98,7 @@ def _outcomes(counts):
 def _options():
     parser = argparse.ArgumentParser(prog="python -m tests.histories", description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--format", choices=["iceberg", "delta"], default="iceberg")
+    parser.add_argument("--format", choices=["iceberg", "delta", "postgres"], default="iceberg")
     parser.add_argument("--histories", type=int, default=100, help="how many")
     parser.add_argument("--first", type=int, default=0, help="the first one's number")
     parser.add_argument("--only", type=int, nargs="+", help="just the histories of these numbers")

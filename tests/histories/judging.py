@@ -2,7 +2,6 @@
 
 import re
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import drift
 from tests.histories.drawing import BY_HAND
@@ -166,8 +165,8 @@ class Judge:
         numbers = {row["n"] for row in self.stored} & {row[N] for row in self.past.now.wanted}
         if numbers and (what == "add a column" or isinstance(self.mode, Mirror)):
             number = len(self.past.rounds) if what == "add a column" else min(numbers)
-            target = self.stage.sql_name(self.target)
-            self.stage.spark.sql(BY_HAND[what].format(target=target, n=number))
+            if not self.stage.by_hand(BY_HAND[what].format(target="{t}", n=number), self.target):
+                return
             self.past.tampered |= {number} if what != "add a column" else set()
             self.told.append(f"by hand: {what}, n = {number}")
             self._look()
@@ -185,9 +184,7 @@ class Judge:
             self.stored = [{name.lower(): value for name, value in row.items()} for row in rows]
             self.mode = self.mode or self._first_mode()(past)
             self._require_none(self.mode.kept(self.stored))
-            aside = f"{self.target}__quarantine"
-            if Path(aside).exists():
-                rows += lake.read_newest_rows(fmt, aside)
+            rows += lake.read_newest_rows(fmt, f"{self.target}__quarantine")
             leaked = set(re.findall(r"secret-\d+", str(rows))) - self.public
             self._require(not leaked, f"values of an excluded column have landed: {leaked}")
         elif self.mode:

@@ -1,15 +1,19 @@
 """Plays many histories side by side, so that one sync carries all their tables."""
 
 import os
+import re
 import traceback
 from collections import Counter, defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from uuid import uuid4
+
+import psycopg
 
 import drift
 from tests.histories.history import Hook
 from tests.histories.judging import Fault, Judge
+from tests.support import lake
 from tests.support.kills import Fate, Point, killing
 
 THREADS = int(os.environ.get("DRIFT_THREADS", 4))
@@ -73,11 +77,11 @@ class Stage:
         tables = defaultdict(list)
         for judge in judges:
             name = f"dbo.[{judge.history.table}]"
-            tables[judge.database].append({"name": name, **judge.past.settings})
+            unfit = {"partition_by": None} if self.format == "postgres" else {}
+            tables[judge.database].append({"name": name, **judge.past.settings, **unfit})
         return {
             "source": self.server.source_settings() | {"retries": 1, "max_connections": THREADS},
-            "output": {"format": self.format, "path": str(self.path / "lake")},
-            "state": {"path": str(self.path / control)},
+            **lake.places(self.format, self.path / "lake", self.path / control),
             "data_retrieval": {"databases": [{"name": n, "tables": t} for n, t in tables.items()]},
         }
 
@@ -86,7 +90,21 @@ class Stage:
             self._connections[database] = self._closing.enter_context(self.server.connect(database))
         return self._connections[database]
 
-    def sql_name(self, target):
+    def by_hand(self, statement, target):
+        """Returns whether it was done: a primary key refuses a second copy of a row."""
+        if self.format != "postgres":
+            self.spark.sql(statement.replace("{t}", self._sql_name(target)))
+            return True
+        # Its names keep their case, and a history's may have any.
+        n = next(
+            (name for name in lake.read_types(self.format, target) if name.lower() == "n"), "n"
+        )
+        with suppress(psycopg.errors.UniqueViolation):
+            lake.run_in_postgres(re.sub(r"\bn\b", f"`{n}`", statement), target)
+            return True
+        return False
+
+    def _sql_name(self, target):
         """As somebody else's Spark job would name it."""
         if self.format == "delta":
             return f"delta.`{target}`"

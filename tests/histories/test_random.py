@@ -11,11 +11,17 @@ SEED = 1
 
 @pytest.mark.parametrize(
     ("fmt", "numbers"),
-    [("iceberg", range(8)), pytest.param("delta", range(8, 11), marks=pytest.mark.ci)],
+    [
+        ("iceberg", range(8)),
+        pytest.param("delta", range(8, 11), marks=pytest.mark.ci),
+        pytest.param("postgres", range(11, 17), marks=pytest.mark.ci),
+    ],
 )
 def test_after_each_run_a_table_is_right_or_has_stopped_for_a_reason(
-    spark, sqlserver, tmp_path, fmt, numbers
+    request, spark, sqlserver, tmp_path, fmt, numbers
 ):
+    if fmt == "postgres":
+        request.getfixturevalue("postgres")
     stage = Stage(spark, sqlserver, fmt, tmp_path)
     stage.play([draw(SEED, number) for number in numbers])
     if stage.faults:

@@ -1,10 +1,12 @@
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
 from drift.source.sqlserver.gate import Gate
+from drift.source.sqlserver.survey import Survey
 
 
 @pytest.mark.parametrize(("capacity", "widest"), [(1, 1), (2, 1), (4, 3), (8, 6)])
@@ -69,3 +71,24 @@ def test_a_second_wide_read_does_not_block_small_queries():
         assert order == [1]
     wide.join(10)
     assert order == [1, 6]
+
+
+def test_a_known_answer_of_the_survey_waits_for_no_other_question():
+    asking, may_answer = threading.Event(), threading.Event()
+
+    def rows(sql):
+        if "ROWVERSION" in sql:
+            asking.set()
+            may_answer.wait(30)
+            return [[bytes(8)]]
+        return []
+
+    survey = Survey(SimpleNamespace(rows=rows))
+    survey.fork()
+    with ThreadPoolExecutor(2) as pool:
+        pool.submit(survey.rowversion)
+        asking.wait(30)
+        try:
+            assert pool.submit(survey.fork).result(10) is None
+        finally:
+            may_answer.set()

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from unittest.mock import patch
 
+import psycopg
 from pyspark.sql import DataFrameWriter, DataFrameWriterV2, SparkSession
 
 from drift.commands import sync as command
@@ -83,6 +84,7 @@ def around_commits(wrap):
     writers = {
         DataFrameWriterV2: ("create", "createOrReplace", "replace", "append"),
         DataFrameWriter: ("save", "saveAsTable"),
+        psycopg.Connection: ("commit",),
     }
     with ExitStack() as stack:
         for owner, names in writers.items():

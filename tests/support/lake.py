@@ -1,10 +1,15 @@
 """Reads tables by path with `deltalake` and pyiceberg, so that Spark never checks its own work."""
 
+import hashlib
 import json
+import re
+import shutil
 from pathlib import Path
 
 import pyarrow as pa
 from deltalake import DeltaTable, QueryBuilder
+
+from tests.support.postgres import running, sql_name
 
 _SPELLINGS = {
     "delta": {"byte": "tinyint", "short": "smallint", "integer": "int", "long": "bigint"},
@@ -20,6 +25,8 @@ def iceberg_table(name):
 
 def read_rows(format, name) -> list[dict]:
     """In no particular order. `deltalake` cannot read a table with type widening."""
+    if format == "postgres":
+        return running[0].rows(name)
     if format == "iceberg":
         return iceberg_table(name).scan().to_arrow().to_pylist()
     reader = QueryBuilder().register("t", DeltaTable(name)).execute("SELECT * FROM t")
@@ -28,6 +35,8 @@ def read_rows(format, name) -> list[dict]:
 
 def read_types(format, name) -> dict[str, str]:
     """In the table's order, spelled as Spark spells them."""
+    if format == "postgres":
+        return running[0].types(name)
     if format == "iceberg":
         types = {field.name: str(field.field_type) for field in iceberg_table(name).schema().fields}
     else:
@@ -41,7 +50,9 @@ def read_types(format, name) -> dict[str, str]:
 
 
 def version(format, name) -> int:
-    """A number that rises with every commit, of rows or of metadata."""
+    """A number that changes with every commit, of rows or of metadata."""
+    if format == "postgres":
+        return running[0].version(name)
     if format == "iceberg":
         return int(Path(name, "metadata", "version-hint.text").read_text())
     return int(_delta_commits(name)[-1].stem)
@@ -49,6 +60,8 @@ def version(format, name) -> int:
 
 def newest_version(format, name) -> int | None:
     """Also after a kill, which can leave Iceberg's hint behind. None if there is no table."""
+    if format == "postgres":
+        return running[0].version(name)
     if format == "iceberg":
         files = Path(name, "metadata").glob("v*.metadata.json")
         return max((int(file.name[1:].split(".")[0]) for file in files), default=None)
@@ -63,7 +76,9 @@ def read_newest_rows(format, name) -> list[dict]:
 
 
 def data_files(format, name) -> set[str]:
-    """The files that hold the current rows."""
+    """The files that hold the current rows. In PostgreSQL, each row counts as one."""
+    if format == "postgres":
+        return running[0].row_versions(name)
     if format == "iceberg":
         return {task.file.file_path for task in iceberg_table(name).scan().plan_files()}
     files = {}
@@ -72,6 +87,30 @@ def data_files(format, name) -> set[str]:
             vector = json.dumps(action[kind].get("deletionVector"), sort_keys=True)
             files[action[kind]["path"], vector] = kind
     return {path for (path, _), kind in files.items() if kind == "add"}
+
+
+def remove(format, name):
+    if format == "postgres":
+        running[0].sql(f"DROP TABLE {sql_name(name)}")
+    else:
+        shutil.rmtree(name)
+
+
+def places(format, folder, state=None) -> dict:
+    """The output and state sections. In PostgreSQL, the folder stands for a schema of its own."""
+    if format != "postgres":
+        return {
+            "output": {"format": format, "path": str(folder)},
+            "state": state and {"path": str(state)},
+        }
+    output = running[0].output(f"s{hashlib.sha256(str(folder).encode()).hexdigest()[:10]}")
+    return {"output": output, "state": {"path": str(state or Path(folder, "_drift"))}}
+
+
+def run_in_postgres(statement, name):
+    """Spark's SQL for `{t}`, as far as the tests use it."""
+    statement = re.sub(r"ADD COLUMNS \((.*)\)", r"ADD \1", statement).replace(" string", " text")
+    running[0].sql(statement.replace("`", '"').replace("{t}", sql_name(name)))
 
 
 def _delta_commits(name):

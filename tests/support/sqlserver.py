@@ -58,7 +58,7 @@ class SqlServer(Client):
         return name
 
 
-def _docker_runs() -> bool:
+def docker_runs() -> bool:
     if not shutil.which("docker"):
         return False
     return subprocess.run(["docker", "info"], capture_output=True, timeout=60).returncode == 0
@@ -95,7 +95,7 @@ def sqlserver() -> Iterator[SqlServer]:
         yield SqlServer(
             url.hostname, url.port or 1433, unquote(url.username), unquote(url.password)
         )
-    elif _docker_runs():
+    elif docker_runs():
         with _container(password) as server:
             yield server
     else:

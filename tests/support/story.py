@@ -35,17 +35,24 @@ class Script:
     database: dict | None
 
 
-def story(*, quick=False, delta_only=False, database=None, cases=None, **settings):
+def story(
+    *, quick=False, delta_only=False, lakes_only=False, database=None, cases=None, **settings
+):
     """`database`, with its settings, gives the story one of its own. `cases` maps ids to arguments.
 
     Plain `pytest` plays a story on Iceberg, which takes less time, and on Delta only if it is
-    `quick`. CI plays the others on Delta, unless their module's ON_DELTA is another mark.
+    `quick`. CI plays the others on Delta, unless their module's ON_DELTA is another mark. The same
+    goes for PostgreSQL, but CI plays only the quick ones there.
     """
 
     def decorate(steps):
         later = steps.__globals__.get("ON_DELTA", pytest.mark.ci)
         delta = pytest.param("delta", marks=[] if quick else [later])
         formats = [delta] if delta_only else [delta, "iceberg"]
+        if not (delta_only or lakes_only or "partition_by" in settings):
+            formats.append(
+                pytest.param("postgres", marks=pytest.mark.ci if quick else pytest.mark.slow)
+            )
 
         def test(stories, fmt, case):
             if error := stories(fmt)[steps.__name__, case]:
@@ -77,9 +84,11 @@ class Lake:
             entry = {"name": f"[{table.database}]", "tables": [], **table.database_settings}
             entries = databases.setdefault(table.database, entry)["tables"]
             entries.append({"name": table.sql_name, **table.settings})
+        places = lake.places(self.format, self.path)
+        places["output"] |= self.output
         return {
             "source": self.server.source_settings(),
-            "output": {"format": self.format, "path": self.path, **self.output},
+            **{name: section for name, section in places.items() if section},
             "data_retrieval": {"databases": list(databases.values())},
         }
 
@@ -102,7 +111,11 @@ class Table:
 
     @property
     def path(self):
-        return target_name(Output(path=self.lake.path), (self.database, "dbo", self.name), None)
+        return target_name(self._output, (self.database, "dbo", self.name), None)
+
+    @property
+    def _output(self):
+        return Output(**lake.places(self.format, self.lake.path)["output"])
 
     @property
     def box(self):
@@ -146,13 +159,15 @@ class Table:
 
     def by_hand(self, statement):
         """Spark SQL on the target, as somebody else would run it."""
+        if self.format == "postgres":
+            return lake.run_in_postgres(statement, self.path)
         self.spark.sql(statement.replace("{t}", self._target()._table))
 
     def read_by_spark(self):
         return self._target().read()
 
     def _target(self):
-        target = open_target(self.spark, Output(format=self.format, path=self.lake.path), self.path)
+        target = open_target(self.spark, self._output, self.path)
         target.describe()
         return target
 
@@ -213,11 +228,13 @@ def new_database(server, name=None, **features):
 
 
 @pytest.fixture
-def table(spark, sqlserver, tmp_path):
+def table(request, spark, sqlserver, tmp_path):
     """Makes tables in a database of their own, for a test that runs its syncs itself."""
     database = new_database(sqlserver)
 
     def make(fmt="delta", name="T", **settings):
+        if fmt == "postgres":
+            request.getfixturevalue("postgres")
         return Table(Lake(spark, sqlserver, fmt, str(tmp_path / "lake")), database, name, settings)
 
     return make
@@ -228,6 +245,8 @@ def stories(request, spark, sqlserver, tmp_path_factory):
     outcomes = {}
 
     def play(fmt):
+        if fmt == "postgres":
+            request.getfixturevalue("postgres")
         if fmt not in outcomes:
             scripts = {
                 (item.function.story_name, case): item.function.scripts[case]
@@ -237,7 +256,7 @@ def stories(request, spark, sqlserver, tmp_path_factory):
                 for case in [item.callspec.params["case"]]
             }
             path = str(tmp_path_factory.mktemp("lake"))
-            output = getattr(request.module, "OUTPUT", {})
+            output = getattr(request.module, "OUTPUT", {}) if fmt != "postgres" else {}
             outcomes[fmt] = _play(Lake(spark, sqlserver, fmt, path, output), scripts)
         return outcomes[fmt]
 

@@ -134,15 +134,17 @@ def test_no_routine_run_counts_a_table(table):
     assert [result.status for result in results] == ["unchanged", "held", "held"]
     assert ("Its 100 rows" in results[1].error, "Its 60 rows" in results[2].error) == (True, True)
     assert [scans(t) for t in tables] == [[], [], []]
+    some.settings["where"] = "n > 95"
+    assert fine(some.run(drift.sync)).rows_deleted == 45
 
 
 def test_a_held_removal_is_read_again_only_once_the_source_has_changed(table, monkeypatch):
     monkeypatch.setattr("drift.planning.holds.SMALL_TABLE", 10)
-    t = table("iceberg")
+    t = table("iceberg", where="n >= 0")
     t.create("id int PRIMARY KEY, n int")
     t.sql(ROWS)
     fine(t.run(drift.sync))
-    t.sql("TRUNCATE TABLE {t}", "INSERT INTO {t} VALUES (0, 0)")
+    t.sql("TRUNCATE TABLE {t}", "INSERT INTO {t} VALUES (0, 0), (-1, -1)")
     assert t.run(drift.sync).status == "held"
     t.forget_queries()
 

@@ -287,3 +287,13 @@ def test_a_plan_foresees_the_migration_and_uses_up_nothing(t):
     assert planned.steps == ["once the drift is let through, rewrite: migrate n from int to string"]
     assert (t.version(), lake.version("delta", control)) == versions
     assert "this run fails" in (yield).error
+
+
+@story(read="full", on_widening="migrate")
+def test_a_value_that_changes_along_with_a_widening_in_place_is_written(t):
+    t.create("id int PRIMARY KEY, n int", "(1, 1)", tracking=None)
+    yield
+    t.sql("ALTER TABLE {t} ALTER COLUMN n bigint", "ALTER TABLE {t} ADD more int")
+    t.sql("UPDATE {t} SET n = 2")
+    fine((yield))
+    assert t.rows() == [(1, 2, None)]

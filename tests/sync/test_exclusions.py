@@ -94,7 +94,7 @@ def test_old_values_are_a_caveat_until_they_are_dropped(t):
     t.settings["drop_extra_columns"] = True
     assert fine((yield)).caveats == [child]
     assert t.rows() == [(1,)]
-    shutil.rmtree(related_name(t.path, "doc__items"))
+    lake.remove(t.format, related_name(t.path, "doc__items"))
     assert fine((yield)).caveats == []
 
 

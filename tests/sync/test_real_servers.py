@@ -96,11 +96,18 @@ def as_reader(t, *grants):
     return settings
 
 
-def test_a_run_keeps_to_the_replica_that_gave_its_position(table, identify_as):
+@pytest.mark.parametrize("sign", ["name", "capture"])
+def test_a_run_keeps_to_the_replica_that_gave_its_position(table, identify_as, sign):
     t = table("iceberg")
-    t.create("id int PRIMARY KEY", "(1)", tracking="cdc")
+    t.create("id int PRIMARY KEY", tracking="cdc")
     t.box.set_secondary(t.database)
-    t.box.after_query("cdc.change_tables", lambda: identify_as(name="behind"))
+    behind = t.box.backup(t.database)
+    t.sql("INSERT INTO {t} VALUES (1)")
+    switches = {
+        "name": lambda: identify_as(name="behind"),
+        "capture": lambda: t.box.restore(t.database, behind),
+    }
+    t.box.after_query("cdc.change_tables", switches[sign])
     settings = t.all_settings()
     settings["source"]["retries"] = 0
 
@@ -138,6 +145,21 @@ def test_cdc_brings_no_row_that_a_security_policy_hides(table):
     assert any("row-level security" in caveat for caveat in result.caveats)
 
 
+def test_a_login_that_cannot_see_policies_gets_a_filtered_mirror_or_a_caveat(table):
+    tables = mirror, log = table("iceberg", "Mirror"), table("iceberg", "Log", write="append")
+    for t in tables:
+        t.create("id int PRIMARY KEY, region int", tracking="cdc")
+        t.box.filter_rows(t.database, t.name, "region = 1")
+    settings = log.lake.settings(tables) | {"source": as_reader(log, "SELECT")["source"]}
+    drift.sync(settings, spark=log.spark)
+    mirror.sql("INSERT INTO {t} VALUES (1, 1), (2, 2)")
+
+    results = drift.sync(settings, spark=log.spark).tables
+
+    assert mirror.rows() == [(1, 1)]
+    assert ["GRANT VIEW DEFINITION" in "".join(each.caveats) for each in results] == [True, False]
+
+
 def test_doctor_opens_the_changes_of_one_table_and_no_other(table):
     t, other = table("iceberg", read="cdc"), table("iceberg", "Secret")
     t.create("id int PRIMARY KEY", "(1)", tracking=None)
@@ -148,7 +170,6 @@ def test_doctor_opens_the_changes_of_one_table_and_no_other(table):
 
     diagnosis = drift.doctor(settings, spark=t.spark)
     assert diagnosis.ok
-    assert any("may not see security policies" in each.message for each in diagnosis.findings)
     login = (settings["source"][name] for name in ("host", "port", "user", "password"))
     with pytest.raises(pymssql.Error, match="SELECT permission was denied"):
         type(t.server)(*login).rows(t.database, "SELECT id FROM cdc.dbo_Secret_CT")

@@ -1,9 +1,9 @@
 """Changes that no reader reports: backfills, renames and rebuilds."""
 
-import shutil
 from decimal import Decimal
 
 import drift
+from tests.support import lake
 from tests.support.story import fine, kinds, story
 
 
@@ -216,7 +216,7 @@ def test_a_target_that_someone_else_changed_is_not_continued(t, statement):
     t.create("id int PRIMARY KEY", "(1)")
     yield
     if statement.startswith("DROP"):
-        shutil.rmtree(t.path)
+        lake.remove(t.format, t.path)
     else:
         t.by_hand(statement)
     fine((yield))

@@ -5,6 +5,7 @@ from uuid import uuid4
 
 import pytest
 
+from drift.batch.keys import Key
 from drift.config.settings import Output
 from drift.engine.sql import literal, quote
 from drift.target.formats import open_target
@@ -52,6 +53,7 @@ class Table:
         frame = self.frame(f"{columns}, _drift_op string", *rows)
         return self.target.merge(
             frame,
+            key=Key((key,), (None,)),
             on=lambda left, right: f"{left}.{quote(key)} <=> {right}.{quote(key)}",
             columns=frame.columns[:-1],
             operations={re.search(r"'(\w+)'$", row)[1] for row in rows},

@@ -72,7 +72,7 @@ class WriteMode(ABC):
         are_few = (self._is_small(batch) or meets_own_keys) and extract.count <= FEW_ROWS
         return staged(self.compare(batch, stored, key), are_few=are_few)
 
-    def unchecked(self, batch: Batch, key: Key) -> Differences | None:
+    def unchecked(self, batch: Batch, key: Key, finds_keys: bool) -> Differences | None:
         """The same with no look at the target, where the write can pass over equal rows itself."""
         return None
 

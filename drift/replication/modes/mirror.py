@@ -5,11 +5,11 @@ from pyspark.sql import DataFrame
 from drift.batch.differences import Differences, by_key, by_value, data_columns, live
 from drift.batch.keys import Key, reach_of
 from drift.batch.screening import disputed
-from drift.engine.extract import FEW_ROWS, Extract, without_deletes
+from drift.engine.extract import FEW_ROWS, Extract
 from drift.planning.facts import Facts
 from drift.planning.holds import may_hold_removal
 from drift.replication.modes.base import Merge, WriteMode, within_reach
-from drift.schema.columns import DELETED_AT, Field, Shape
+from drift.schema.columns import DELETED_AT, OP, Field, Shape
 from drift.source.protocol import Batch
 
 
@@ -31,25 +31,30 @@ class Mirror(WriteMode):
     def replaces_all(self, shape: Shape) -> bool:
         return not shape.key
 
-    def unchecked(self, batch: Batch, key: Key) -> Differences | None:
+    def unchecked(self, batch: Batch, key: Key, finds_keys: bool) -> Differences | None:
         extract, on_delete = batch.extract, self.settings.on_delete
-        reported = extract.reported
+        rows, reported = extract.rows, extract.reported
+        if finds_keys and not extract.is_complete and OP not in rows.columns:
+            rows = rows.selectExpr("*", f"'update' AS {OP}")
+            reported = {"insert": 0, "update": extract.count, "delete": 0}
         if not (key.names and reported) or extract.spared or extract.parents is not None:
             return None
+        deletes = 0 if on_delete == "ignore" else reported["delete"]
+        # A hold must know what it would really remove.
+        if may_hold_removal(deletes):
+            return None
+        if not (finds_keys or self._suits_a_lake(batch, reported["update"], deletes)):
+            return None
+        upserts, removal = reported["insert"] + reported["update"], {str(on_delete): deletes}
+        return Differences.unchecked(rows, upserts=upserts, removals=removal if deletes else {})
+
+    def _suits_a_lake(self, batch: Batch, updates: int, deletes: int) -> bool:
         # A merge that may insert shuffles the stored rows, which costs more than to compare them.
         if batch.size == "large":
-            return None
-        deletes = 0 if on_delete == "ignore" else reported["delete"]
+            return False
         # Inserts alone are compared and appended: a merge would rewrite files for any that are
-        # sent twice, which stops streaming readers.
-        if not (reported["update"] or deletes):
-            return None
-        # A merge counts a mark as an update, and a hold must know what it would really remove.
-        if (deletes and on_delete == "mark") or may_hold_removal(deletes):
-            return None
-        rows = extract.rows if deletes else without_deletes(extract.rows)
-        upserts = reported["insert"] + reported["update"]
-        return Differences.unchecked(rows, upserts=upserts, deletes=deletes)
+        # sent twice, which stops streaming readers. And it counts a mark as an update.
+        return bool(updates or deletes) and not (deletes and self.settings.on_delete == "mark")
 
     def _compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
         extract, rows, is_whole = batch.extract, batch.extract.rows, True

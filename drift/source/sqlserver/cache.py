@@ -72,11 +72,11 @@ class SchemaCache:
         for table in tables:
             stored = self._ledger.document("source_schema", self._name(table))
             cached = _DEFINITION.validate_json(stored) if stored else None
+            cached = cached if cached and cached.clustered is not None else None
             entry = self._entries[table]
             if cached and self._settings.schema_refresh_mode == "table_changed":
                 is_same = replace(cached.entry, size=entry.size, has_cdc=entry.has_cdc) == entry
-                is_whole = cached.clustered is not None
-                cached = replace(cached, entry=entry) if is_same and is_whole else None
+                cached = replace(cached, entry=entry) if is_same else None
             if table in self._locked:
                 continue
             if cached and not (self._is_due or table in force):

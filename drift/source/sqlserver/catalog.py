@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from drift.config.names import Table
@@ -82,16 +82,22 @@ def listing_query(condition: str | None = None) -> str:
         "SELECT s.name AS schema_name, t.name AS table_name, t.object_id, "
         "CONVERT(nvarchar(30), t.create_date, 121) AS created, "
         "CONVERT(nvarchar(30), t.modify_date, 121) AS modified, t.is_tracked_by_cdc, "
-        f"{row_count('t.object_id')} AS size, t.is_memory_optimized, "
+        f"{row_count('t.object_id')} AS size, t.is_memory_optimized, {_kinds()}"
+        + all_of("t.is_ms_shipped = 0", condition)
+    )
+
+
+def _kinds(hint: str = "") -> str:
+    """The last column of a listing, and its FROM."""
+    return (
         "CASE WHEN t.temporal_type = 1 THEN N'the history of a temporal table' "
         "WHEN t.is_external = 1 THEN N'an external table' ELSE "
         "(SELECT CASE WHEN ledger_type = 1 THEN N'the history of a ledger table' "
         "WHEN is_dropped_ledger_table = 1 THEN N'a dropped ledger table' ELSE N'' END "
-        "FROM sys.tables AS l WHERE l.object_id = t.object_id) END AS kind "
-        "FROM sys.tables AS t JOIN sys.schemas AS s ON s.schema_id = t.schema_id "
+        f"FROM sys.tables AS l{hint} WHERE l.object_id = t.object_id) END AS kind "
+        f"FROM sys.tables AS t{hint} JOIN sys.schemas AS s{hint} ON s.schema_id = t.schema_id "
         # Before SQL Server 2022, sys.tables lacks these names, and they are found here instead.
         "CROSS JOIN (SELECT 0 AS ledger_type, 0 AS is_dropped_ledger_table) AS older"
-        + all_of("t.is_ms_shipped = 0", condition)
     )
 
 
@@ -131,16 +137,19 @@ def list_around_locks(
         return list_tables(connection, patience=SHARED_PATIENCE), []
     # What was never committed may be among these, so they only say what to ask about.
     rows = connection.rows(
-        "SELECT s.name AS schema_name, t.name AS table_name, t.object_id "
-        "FROM sys.tables AS t WITH (NOLOCK) JOIN sys.schemas AS s WITH (NOLOCK) "
-        "ON s.schema_id = t.schema_id WHERE t.is_ms_shipped = 0"
+        "SELECT s.name AS schema_name, t.name AS table_name, t.object_id, "
+        f"{_kinds(' WITH (NOLOCK)')} WHERE t.is_ms_shipped = 0"
     )
+    kinds = {row.object_id: row.kind for row in rows}
     seen = (Entry(row.schema_name, row.table_name, row.object_id, "", "", False, 1) for row in rows)
+    entries = {
+        e.object_id: replace(e, kind=kinds.get(e.object_id, e.kind)) for e in (*seen, *known)
+    }
 
     def ask(some: Sequence[Entry], patience: int) -> list[Entry]:
         return list_tables(connection, among("t.object_id", some), patience)
 
-    return around_locks(list({e.object_id: e for e in (*seen, *known)}.values()), ask, 0)
+    return around_locks(list(entries.values()), ask, 0)
 
 
 def definition_queries(entries: Sequence[Entry]) -> list[str]:

@@ -26,7 +26,6 @@ from drift.source.sqlserver.failures import (
 from drift.source.sqlserver.gate import Gate
 from drift.source.sqlserver.logins import login_defaults
 from drift.source.sqlserver.options import unknown_options
-from drift.source.sqlserver.tsql import text
 
 APPLICATION = "lakedrift"
 log = logging.getLogger("drift")
@@ -83,19 +82,17 @@ class Connection:
         self._has_answered = False
         self._is_down = False  # An outage has outlasted one query's retries.
         self._translations: list[tuple[int, str]] | None = None
-        self._guard = ""
+        self._guards: dict[str, str] = {}
 
     @property
     def login(self) -> str:
         return self.server.source.user or "your login"
 
-    def keep_to(self, replica: str) -> None:
+    def refuse_replica(self, topic: str, condition: str) -> None:
         """A listener may send each connection to another, and a position is true of one alone."""
         self.ready.clear()
-        self._guard = (
-            f"IF @@SERVERNAME <> {text(replica)} "
-            f"THROW {OTHER_REPLICA}, 'Another replica answered.', 1; "
-        )
+        guard = f"IF {condition} THROW {OTHER_REPLICA}, 'Another replica answered.', 1; "
+        self._guards = self._guards | {topic: guard}
 
     def frame(
         self,
@@ -111,7 +108,8 @@ class Connection:
         """
         ours = {} if patience is None else {"locktimeout": str(patience)}
         # Not in sessionInitStatement, whose SET ends with that statement.
-        if first := self._guard + "SET TRANSACTION ISOLATION LEVEL SNAPSHOT; " * snapshot:
+        guards = "".join(self._guards.values())
+        if first := guards + "SET TRANSACTION ISOLATION LEVEL SNAPSHOT; " * snapshot:
             ours["preparequery"] = first + self.server.source.option("prepareQuery")
         options = {key: value for key, value in self._options.items() if key.lower() not in ours}
         return self.server.spark.read.jdbc(

@@ -6,6 +6,7 @@ A refusal is a SchemaMoved, since a cached definition may be its only cause.
 from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass
 
+from drift.batch.overrides import split_overrides
 from drift.config import TableSettings
 from drift.config.section import nearest
 from drift.errors import SchemaMoved
@@ -25,6 +26,7 @@ class Selection:
     masked: tuple[str, ...]  # the masks that selected values may pass through
     is_key_indexed: bool  # so the server keeps it unique
     overrides: dict[str, str]
+    forms: dict[str, str]
     partition_by: tuple[str, ...]
     json_columns: tuple[SourceColumn, ...]
     watermark: SourceColumn | None
@@ -149,6 +151,7 @@ def select(
         for name, type_ in settings.type_overrides.items()
         for column in names.each([name], "type_overrides")
     }
+    overrides, forms = split_overrides(overrides)
     partitions = names.each(settings.partition_by, "partition_by")
     if lacking := [c.name for c in reviewed.excluded if c.name in (p.name for p in partitions)]:
         raise SchemaMoved(f"partition_by needs {lacking[0]}, which exclude_columns matches.")
@@ -164,6 +167,7 @@ def select(
         ),
         is_key_indexed=any(set(index) <= key_ids for index in indexes),
         overrides=overrides,
+        forms=forms,
         partition_by=tuple(column.name for column in partitions if column in columns),
         json_columns=tuple(column for column in documents if column in columns),
         watermark=watermark,

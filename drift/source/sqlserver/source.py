@@ -226,7 +226,8 @@ class SqlServerSource:
         if not settings.where or estimate <= limit:
             return estimate
         # Only a scan tells how many rows `where` takes, so a hold goes on with its first number.
-        shown = state.asked.reload if state.held else None
+        asked, is_same = state.asked, state.held and state.asked.digest == self._progress.digest
+        shown = (asked.reload if asked.counted is None else asked.counted) if is_same else None
         return self.table.count() if shown is None else min(shown, estimate)
 
     def read_all(self) -> Batch:
@@ -273,6 +274,7 @@ class SqlServerSource:
             read_columns=self._read_columns,
             partition_by=selection.partition_by,
             json_columns=tuple(column.name for column in selection.json_columns),
+            forms=selection.forms,
             # A cached size may be years old.
             size="large" if is_large else "unknown" if is_stale else "small",
             is_newcomer=self.is_newcomer,

@@ -4,7 +4,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
@@ -15,7 +15,7 @@ from drift.source.sqlserver.catalog import Entry, among, row_count
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.failures import Denied, Locked
 from drift.source.sqlserver.locks import SHARED_PATIENCE, around_locks, being_changed
-from drift.source.sqlserver.tsql import all_of
+from drift.source.sqlserver.tsql import all_of, binary, text
 
 _T = TypeVar("_T")
 _UNITS = {1: timedelta(minutes=1), 2: timedelta(hours=1), 3: timedelta(days=1)}
@@ -71,7 +71,7 @@ class Capture:
     instances: tuple[CaptureInstance, ...]  # the oldest first
     newest: int | None
     lag: timedelta | None
-    has_policy: bool  # of row-level security, as far as the login may know
+    has_policy: bool | None  # of row-level security; None if the login may not know
 
 
 def number(lsn: bytes | None) -> int | None:
@@ -120,7 +120,8 @@ def _capture_query(condition: str | None = None) -> str:
         "THEN 1 ELSE 0 END AS has_policy, CONVERT(int, NULL) AS lag_seconds "
         "FROM cdc.change_tables AS t JOIN cdc.captured_columns AS c ON c.object_id = t.object_id"
         f"{all_of(condition)} UNION ALL "
-        "SELECT NULL, NULL, sys.fn_cdc_get_max_lsn(), NULL, NULL, NULL, NULL, NULL, "
+        "SELECT NULL, NULL, sys.fn_cdc_get_max_lsn(), NULL, NULL, NULL, NULL, "
+        "1 - HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION'), "
         "DATEDIFF(second, sys.fn_cdc_map_lsn_to_time(sys.fn_cdc_get_max_lsn()), GETDATE())"
     )
 
@@ -137,10 +138,11 @@ def read_capture(
         instance.columns[row.column_id] = row.column_name
         instance.ordinals[row.column_id] = row.column_ordinal
     lag = None if job.lag_seconds is None else timedelta(seconds=job.lag_seconds)
-    filtered = {row.source_object_id for row in rows if row.has_policy}
+    policies: dict[int, bool | None] = {r.source_object_id: True for r in rows if r.has_policy}
+    otherwise = False if job.has_policy == 0 else None
     return {
-        object_id: Capture(tuple(instances.values()), number(job.lsn), lag, object_id in filtered)
-        for object_id, instances in tables.items()
+        id_: Capture(tuple(instances.values()), number(job.lsn), lag, policies.get(id_, otherwise))
+        for id_, instances in tables.items()
     }
 
 
@@ -168,7 +170,7 @@ class Survey:
             (row,) = self._connection.rows(_TRAITS)
             # A snapshot or a standby is read-only too, but by its own setting.
             if is_secondary := row.access == "READ_ONLY" and not row.is_read_only:
-                self._connection.keep_to(row.server or "")
+                self._connection.refuse_replica("name", f"@@SERVERNAME <> {text(row.server or '')}")
             return Traits(
                 is_secondary,
                 allows_snapshot=row.snapshot_isolation_state == 1,
@@ -188,9 +190,14 @@ class Survey:
 
         def read(*arguments: Any) -> dict[int, Capture]:
             try:
-                return read_capture(*arguments)
+                found = read_capture(*arguments)
             except SchemaMoved:  # The schema cdc exists only while the database has CDC.
                 return {}
+            newest = max((each.newest or 0 for each in found.values()), default=0)
+            if self.traits().is_secondary and newest:  # Azure's replicas share one name.
+                is_behind = f"sys.fn_cdc_get_max_lsn() < {binary(newest.to_bytes(10))}"
+                self._connection.refuse_replica("capture", is_behind)
+            return found
 
         if may_be_waking:
             self._once("woken", lambda: time.sleep(AZURE_CAPTURE_SECONDS))
@@ -229,7 +236,8 @@ class Survey:
         return found.get(entry.object_id)
 
     def _once(self, question: str, ask: Callable[[], _T]) -> _T:
-        with self._lock:
+        # Who has the lock may wait for a connection, which the asker of a known answer may hold.
+        with nullcontext() if question in self._answers else self._lock:
             if question not in self._answers:
                 try:
                     self._answers[question] = ask()

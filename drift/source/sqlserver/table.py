@@ -123,16 +123,18 @@ class SourceTable:
 
         It takes a key to find a row that moves from range to range, and so is read twice.
         """
-        clustered = self.reader.definition.clustered
-        if not self.selection.is_key_indexed or clustered is None:
-            return self.selection.key if self.selection.is_key_indexed else ()
+        clustered = self.reader.definition.clustered if self.selection.is_key_indexed else None
         # The bounds are values, and are stored.
         usable = {
             column.column_id: column
             for column in self.reader.columns(None)
             if not (column.is_masked and self._settings.allow_masked)
         }
-        return tuple(usable[each] for each in takewhile(usable.__contains__, clustered))
+        columns = tuple(usable[each] for each in takewhile(usable.__contains__, clustered or ()))
+        # With no position, a row that moves between ranges would be missing after every run.
+        return (
+            columns if self.reader.name != "full" or set(columns) <= set(self.selection.key) else ()
+        )
 
     def bounds(self, count: int) -> list[str]:
         return find_bounds(self._connection, self.entry, self.range_key, count)

@@ -44,7 +44,14 @@ class Cdc(Reader):
 
     @property
     def is_filtered(self) -> bool:
-        return super().is_filtered or self._capture.has_policy
+        return super().is_filtered or self._asks_the_table
+
+    @property
+    def _asks_the_table(self) -> bool:
+        """Whether a change counts only if the login sees its row. To a mirror that is no loss."""
+        is_mirror = not self.settings.appends and self.settings.on_delete == "delete"
+        has_policy = self._capture.has_policy
+        return is_mirror and self.selection.is_key_indexed if has_policy is None else has_policy
 
     @cached_property
     def _capture(self) -> Capture:
@@ -151,6 +158,12 @@ class Cdc(Reader):
                 "row-level security does not apply to CDC, so only changes of rows that the login "
                 "sees in the table are taken, and none of a row that is gone by then"
             )
+        elif self._capture.has_policy is None and not self._asks_the_table:
+            caveats.append(
+                "the login may not see whether row-level security hides rows, which CDC would "
+                f"bring all the same; GRANT VIEW DEFINITION TO {bracket(self.connection.login)} "
+                "lets it see that"
+            )
         return [*caveats, *super().caveats(last)]
 
     def next_position(self, last: Position | None) -> Position:
@@ -220,7 +233,7 @@ class Cdc(Reader):
     def _condition(self) -> str | None:
         """Which changes are of rows that a load would bring."""
         where = self.settings.where
-        if not self._capture.has_policy:
+        if not self._asks_the_table:
             return where
         same = self._same_key("_drift_seen", bracket(self.definition.entry.name))
         is_seen = f"EXISTS (SELECT 1 FROM {self.table} AS _drift_seen WHERE {same})"

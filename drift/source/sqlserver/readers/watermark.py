@@ -118,6 +118,9 @@ class RisingValue(Watermark):
         # One row dated in the future must not carry the watermark past all others. The column's
         # zone is not known, so the earlier clock counts.
         past = self._is_time and f"{name} <= SYSDATETIME() AND {name} <= SYSUTCDATETIME()"
+        value = last["value"] if last and last["column"] == self._position(None)["column"] else None
+        if value and self._repeated(value):  # Once the clock is put back, it is in the future.
+            past = f"({past}) OR {name} <= CONVERT({self.column.declared}, {text(str(value))}, 121)"
         highest = self.connection.rows(
             f"SELECT {encode(f'MAX({name})', self.column.declared)} AS highest FROM {self.table}"
             + all_of(past or None, self.settings.where)
@@ -126,8 +129,7 @@ class RisingValue(Watermark):
 
     def gap(self, last: Position, now: Position) -> Gap | None:
         gap = super().gap(last, now)
-        # After a clock is put back, the last rows are dated in the future for a while.
-        if gap or last["value"] is None or self._repeated(last["value"]):
+        if gap or last["value"] is None:
             return gap
         if now["value"] is None or _ordinal(now["value"]) < _ordinal(last["value"]):
             return Gap("the watermark's highest value has fallen", certain=False)

@@ -1,0 +1,1 @@
+"""PostgreSQL: rows go through Spark's JDBC, and statements through psycopg."""

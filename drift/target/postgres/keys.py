@@ -1,0 +1,72 @@
+"""A target's primary key. A key with a NULL gets a unique constraint, which can have one."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+from uuid import uuid4
+
+from psycopg import errors
+
+from drift.errors import TableError
+from drift.target.postgres.records import Stored
+from drift.target.postgres.server import Connection
+from drift.target.postgres.sql import Place, listed, quoted, text
+
+PREFIX = "lakedrift_key_"
+
+
+class _Index(NamedTuple):
+    name: str
+    is_primary: bool
+    columns: list[str]
+
+    def is_on(self, key: Sequence[str]) -> bool:
+        return {name.lower() for name in self.columns} == {name.lower() for name in key}
+
+
+def _unique_indexes(db: Connection, place: Place) -> list[_Index]:
+    rows = db.execute(
+        "SELECT c.relname, i.indisprimary, ARRAY(SELECT attname::text FROM pg_attribute "
+        "WHERE attrelid = i.indrelid AND attnum = ANY (i.indkey)) "
+        "FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid "
+        f"WHERE i.indrelid = {text(str(place))}::regclass AND i.indisunique AND i.indisvalid "
+        "AND i.indpred IS NULL AND i.indexprs IS NULL"
+    )
+    return [_Index(*row) for row in rows]
+
+
+def release(db: Connection, place: Place, *, keep: Sequence[str], has_nulls: bool = False) -> None:
+    """Drop our own constraint, unless it is on `keep` and can stay."""
+    for index in _unique_indexes(db, place):
+        can_stay = index.is_on(keep) and not (has_nulls and index.is_primary)
+        if index.name.startswith(PREFIX) and not can_stay:
+            nullable = (f", ALTER {quoted(name)} DROP NOT NULL" for name in index.columns)
+            db.execute(f"ALTER TABLE {place} DROP CONSTRAINT {index.name}{''.join(nullable)}")
+
+
+def enforce(
+    db: Connection, place: Place, table: Stored, key: Sequence[str], *, may_be_null: bool = True
+) -> None:
+    """While stored rows lack the key or share it, as before a reload, the table goes without."""
+    names = [column.name for name in key if (column := table.column(name))]
+    indexes = _unique_indexes(db, place)
+    if not key or len(names) < len(key) or any(index.is_on(key) for index in indexes):
+        return
+    kinds = ["PRIMARY KEY"] * (not any(index.is_primary for index in indexes))
+    for kind in kinds + ["UNIQUE"] * (may_be_null or not kinds):
+        constraint = f"CONSTRAINT {PREFIX}{uuid4().hex[:12]} {kind} ({listed(names)})"
+        try:
+            with db.transaction():
+                db.execute(f"ALTER TABLE {place} ADD {constraint}")
+            return
+        except (errors.NotNullViolation, errors.UniqueViolation):
+            continue
+        except errors.ProgramLimitExceeded:
+            raise too_long(key) from None
+
+
+def too_long(key: Sequence[str]) -> TableError:
+    return TableError(
+        f"A value of the key ({', '.join(key)}) is too long for PostgreSQL's index, which takes "
+        "about 2,700 bytes and 32 columns. Nothing was written. Name a shorter primary_key, or "
+        "leave that row out with where."
+    )

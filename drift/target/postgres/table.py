@@ -1,0 +1,350 @@
+"""A table in PostgreSQL. Each write fills a scratch table, and uses it up in one transaction."""
+
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+
+from psycopg import errors
+from pyspark.sql import DataFrame, SparkSession
+from pyspark.sql import functions as F
+
+from drift.batch.keys import Key
+from drift.config import Output
+from drift.config.postgres import LONGEST_NAME
+from drift.engine.sql import quote
+from drift.errors import TableError
+from drift.planning.narration import describe_change
+from drift.schema.changes import Change, RetypeColumn, trace
+from drift.schema.columns import OP, Field, Shape
+from drift.schema.positions import Gap, Revision
+from drift.target.partitions import Limit, Partition
+from drift.target.postgres import columns, keys, records, transfer
+from drift.target.postgres.records import LAYOUT_PROPERTY, Layout, Record, Stored
+from drift.target.postgres.server import Connection, check_schema, connect
+from drift.target.postgres.sql import Place, quoted, text
+from drift.target.postgres.types import TEXT, UUID, converts_alike
+from drift.target.postgres.writing import Incoming
+from drift.target.protocol import Writer
+from drift.target.spark_table import comments_of, fields_of
+
+_SYSTEM_COLUMNS = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
+_MOST_COLUMNS = 1590  # of 1,600, as a scratch table has a few more
+
+
+@dataclass
+class _Work:
+    """A transaction on the table."""
+
+    db: Connection
+    place: Place
+    table_id: str
+    table: Stored  # as the transaction has left it so far
+
+    def save(self, record: Record, *changes: str) -> None:
+        entries = [(record.commits, time.time(), changes)] if changes else []
+        record = replace(record, history=(*record.history, *entries))
+        self.table = records.store(self.db, self.place, self.table_id, record)
+
+    def enforce_key(self, *, may_be_null: bool = True) -> None:
+        key = self.table.record.layout.key
+        keys.enforce(self.db, self.place, self.table, key, may_be_null=may_be_null)
+
+
+class PostgresTarget(Writer):
+    advice_after_migration = "Prepared statements that select the column must be prepared again."
+    counts_merges = finds_keys = True
+
+    def __init__(self, spark: SparkSession, name: str, output: Output) -> None:
+        self._spark, self.name, self._output, self._place = spark, name, output, Place.of(name)
+        self._made: list[tuple[Revision, Revision]] = []  # by each commit since `after_writes`
+
+    # Reading
+
+    def describe(self) -> Stored | None:
+        with connect(self._output, self.name) as db:
+            return records.describe(db, self._place)
+
+    def _existing(self, found: Stored | None) -> Stored:
+        if not found:
+            raise TableError(f"There is no table {self.name}. Run the sync to create it.")
+        return found
+
+    def revision(self) -> Revision | None:
+        now = self.describe()
+        return now.revision if now else None
+
+    def has_moved(self, revision: Revision, writer_id: str | None = None) -> bool:
+        try:
+            return self.revision() != revision
+        except Exception:
+            return True  # A closer look then fails this table, and not the run.
+
+    def interference(self, since: Revision) -> Gap | None:
+        return _between(since, self.revision())
+
+    def after_writes(self, since: Revision | None) -> tuple[Revision | None, Gap | None]:
+        made, self._made, now = self._made, [], self.revision()
+        for before, after in made if since else ():
+            assert since
+            since = since if _between(since, before) else after
+        return now, _between(since, now) if since else None
+
+    def revision_of(self, tag: str) -> Revision | None:
+        now = self.describe()
+        version = now and dict(now.record.tags).get(tag)
+        return Revision(now.revision.table_id, version) if now and version else None
+
+    def read(self, version: str | None = None) -> DataFrame:
+        if version is not None:
+            raise TableError("PostgreSQL keeps no earlier versions of a table.")
+        stored = self._existing(self.describe()).columns
+        return transfer.read(self._spark, self._output, self._place, stored)
+
+    def count_created(self) -> int:
+        with connect(self._output, self.name) as db:
+            return int(db.execute(f"SELECT count(*) FROM {self._place}").fetchall()[0][0])
+
+    # What it can hold
+
+    def check_creatable(self) -> None:
+        if len(self._place.table.encode()) > LONGEST_NAME:
+            raise TableError(
+                f"PostgreSQL cuts a name at {LONGEST_NAME} bytes. Shorten {self.name}."
+            )
+        check_schema(self._output, self._place.schema)
+
+    def stored_type(self, type_: str) -> str:
+        return {"tinyint": "smallint", "void": "string"}.get(type_, type_)
+
+    def supports(self, change: Change) -> bool:
+        return not isinstance(change, RetypeColumn) or converts_alike(change.stored, change.type)
+
+    def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
+        return ()
+
+    def reserved(self, changes: Sequence[Change], *, merges: bool) -> dict[str, str]:
+        if not changes:
+            return {}
+        fields = trace(now.fields if (now := self.describe()) else (), changes)
+        if long := [f.name for f in fields if len(f.name.encode()) > LONGEST_NAME]:
+            raise TableError(
+                f"PostgreSQL cuts a name at {LONGEST_NAME} bytes, and {', '.join(long)} is longer. "
+                "Nothing was written. Rename the column, or leave it out with exclude_columns."
+            )
+        if len(fields) > _MOST_COLUMNS:
+            raise TableError(
+                f"{list(fields)[_MOST_COLUMNS].name} and all after it are more than the "
+                f"{_MOST_COLUMNS:,} columns that a table in PostgreSQL can have. Nothing was "
+                "written. Leave some out with exclude_columns."
+            )
+        for field in fields:
+            transfer.required_type(field.name, field.type)
+        return {f.name: "PostgreSQL's system columns" for f in fields if f.name in _SYSTEM_COLUMNS}
+
+    def partitions(self) -> tuple[Partition, ...]:
+        return ()
+
+    def limits(self, partition: Partition, field: Field, fields: Sequence[Field]) -> list[Limit]:
+        return []
+
+    def own_properties(
+        self, shape: Shape, forms: Mapping[str, str], *, has_unique_key: bool
+    ) -> dict[str, str]:
+        texts = {}
+        for column in (each for each in shape.columns if each.type == "string"):
+            declared, form = column.declared, forms.get(column.name)
+            if declared and (declared.name, form) == ("time", "time"):
+                form = f"time({declared.scale})"
+            is_uuid = declared and declared.name == "uniqueidentifier"
+            texts[column.name] = form or (UUID if is_uuid else TEXT)
+        return {LAYOUT_PROPERTY: str(Layout(shape.key if has_unique_key else (), texts))}
+
+    # Writing
+
+    @contextmanager
+    def _transaction(self, tag: str | None = None, *, first: str = "") -> Iterator[_Work]:
+        """`first` is SQL that puts a new table in its place."""
+        place = self._place
+        with connect(self._output, self.name) as db:
+            db.execute(first or f"LOCK TABLE {place} IN ROW EXCLUSIVE MODE")
+            before = self._existing(records.describe(db, place, lock=True))
+            if not (before.is_attached or first):
+                self._set_up()
+            work = _Work(db, place, records.begin(db, place, before), before)
+            try:
+                yield work
+            except errors.ProgramLimitExceeded as error:
+                # Far above its limit, an index refuses an entry without giving its own name.
+                index = error.diag.constraint_name or ""
+                if index.startswith(keys.PREFIX) or error.diag.source_file == "indextuple.c":
+                    raise keys.too_long(work.table.record.layout.key) from None
+                raise
+            after = records.finish(db, place, work.table_id, work.table.record, tag)
+            transfer.drop_scratch(db, self.name)
+            db.commit()
+        self._made.append((before.revision, after))
+
+    @contextmanager
+    def _receiving(
+        self, rows: DataFrame, tag: str | None = None
+    ) -> Iterator[tuple[_Work, Incoming]]:
+        with (
+            transfer.in_scratch(rows, self._output, self.name, {}) as scratch,
+            self._transaction(tag) as work,
+        ):
+            yield work, Incoming(work.db, self._place, work.table, scratch, fields_of(rows))
+
+    def _set_up(self) -> None:
+        with connect(self._output, self.name) as db:
+            records.set_up(db, self._place)
+            db.commit()
+
+    def create(
+        self,
+        rows: DataFrame,
+        properties: Mapping[str, str],
+        partition_by: Sequence[str],
+        tag: str,
+        *,
+        is_long: bool = False,
+    ) -> None:
+        """The scratch table becomes the target, so that no row is written twice."""
+        self._set_up()
+        place, record = self._place, Record(properties=dict(properties))
+        uuids = {name: form for name, form in record.layout.forms.items() if form == UUID}
+        with transfer.in_scratch(rows, self._output, self.name, uuids) as scratch:
+            clauses = [
+                f"DROP {transfer.TASK}",
+                *(f"RENAME {transfer.sent(i)} TO {quoted(n)}" for i, n in enumerate(rows.columns)),
+                f"RENAME TO {quoted(place.table)}",
+            ]
+            first = "; ".join(f"ALTER TABLE {scratch} {clause}" for clause in clauses)
+            with self._transaction(tag, first=first) as work:
+                columns.give_forms(work.db, place, work.table, record.layout.forms)
+                work.save(record, f"created with {len(rows.columns)} columns")
+                work.enforce_key()
+                for name, comment in comments_of(rows).items():
+                    work.db.execute(f"COMMENT ON COLUMN {place}.{quoted(name)} IS {text(comment)}")
+
+    def set_properties(self, properties: Mapping[str, str]) -> None:
+        with self._transaction() as work:
+            record = work.table.record
+            record = replace(record, properties=record.properties | dict(properties))
+            keys.release(work.db, self._place, keep=record.layout.key)
+            columns.give_forms(work.db, self._place, work.table, record.layout.forms)
+            work.save(record)
+            # A new key's values are still to come, and then it can be the primary key.
+            work.enforce_key(may_be_null=False)
+
+    def alter(self, changes: Sequence[Change]) -> None:
+        with self._transaction() as work:
+            self._alter(work, changes, is_empty=False)
+
+    def _alter(self, work: _Work, changes: Sequence[Change], *, is_empty: bool) -> None:
+        record = columns.alter(work.db, self._place, work.table, changes, is_empty=is_empty)
+        work.save(record, *map(describe_change, changes))
+
+    def rewrite(self, rows: DataFrame, changes: Sequence[Change], *, basis: Revision) -> None:
+        with self._receiving(rows) as (work, incoming):
+            if _between(basis, work.table.revision):
+                raise TableError(
+                    f"Nothing was written to {self.name}: someone else wrote to it while its "
+                    "rewrite was prepared. Stop the other writer and run again."
+                )
+            # DELETE keeps no reader waiting. TRUNCATE fails on a foreign key rather than follow it.
+            work.db.execute(f"{'TRUNCATE' if changes else 'DELETE FROM'} {self._place}")
+            keys.release(work.db, self._place, keep=())
+            self._alter(work, changes, is_empty=True)
+            incoming = replace(incoming, table=work.table)
+            names = [
+                name
+                for name in rows.columns
+                if not incoming.column(name).has_default
+                or incoming.has_any(f"{incoming.value(name)} IS NOT NULL")
+            ]
+            incoming.check(names)
+            incoming.insert(names)
+            work.enforce_key()
+
+    def append(self, rows: DataFrame, *, tag: str) -> None:
+        with self._receiving(rows, tag) as (_, incoming):
+            incoming.check(rows.columns)
+            incoming.insert(rows.columns)
+
+    def merge(
+        self,
+        differences: DataFrame,
+        *,
+        key: Key,
+        on: Callable[[str, str], str],
+        columns: Sequence[str],
+        operations: Collection[str],
+    ) -> dict[str, int] | None:
+        if not operations:
+            return None
+        rows, matched = self._with_stored_keys(differences, key, columns, operations)
+        with self._receiving(rows) as (work, incoming):
+            unique = work.table.record.layout.key
+            incoming.check(columns)
+            is_kept = f"{incoming.value(OP)} IN ('insert', 'update', 'upsert')"
+            nulls = [f"{incoming.value(n)} IS NULL" if n in columns else "false" for n in unique]
+            has_nulls = bool(unique) and incoming.has_any(f"{is_kept} AND ({' OR '.join(nulls)})")
+            # Rows that are matched by another key may pass values of this one among themselves.
+            keep = unique if set(key.names) == set(unique) else ()
+            keys.release(work.db, self._place, keep=keep, has_nulls=has_nulls)
+            if has_nulls or not keep:  # Columns may have lost their NOT NULL.
+                work.save(work.table.record)
+            counts = replace(incoming, table=work.table).merge(columns, matched, operations)
+            work.enforce_key()
+        return counts if "upsert" in operations else None
+
+    def _with_stored_keys(
+        self, differences: DataFrame, key: Key, names: Sequence[str], operations: Collection[str]
+    ) -> tuple[DataFrame, dict[str, str]]:
+        """PostgreSQL compares keys exactly, so Spark finds the stored spelling of any other."""
+        matched = {name: f"_drift_key_{number}" for number, name in enumerate(key.names)}
+        # A deleted row's old values may be the very ones that could not be stored.
+        is_kept = f"s.{OP} IN ('insert', 'update', 'upsert')"
+        values = [f"IF({is_kept}, s.{name}, NULL) AS {name}" for name in map(quote, names)]
+        rows, side, operation = differences.alias("s"), "s", f"s.{OP}"
+        if key.parts() != list(map(quote, key.names)) and set(operations) != {"insert"}:
+            stored = self.read().selectExpr(*map(quote, key.names), "true AS _drift_found")
+            is_same = F.expr(f"{key.matches('s', 't')} AND s.{OP} <> 'insert'")
+            rows, side = rows.join(stored.alias("t"), is_same, "left"), "t"
+            rows = rows.where(f"t._drift_found OR s.{OP} IN ('insert', 'upsert')")
+            operation = f"IF(t._drift_found, s.{OP}, 'insert')"
+        values += (f"{side}.{quote(name)} AS {alias}" for name, alias in matched.items())
+        return rows.selectExpr(*values, f"{operation} AS {OP}"), matched
+
+    def discard(self) -> None:
+        with connect(self._output, self.name) as db:
+            db.execute(f"DROP TABLE {self._place}")
+            transfer.drop_scratch(db, self.name)
+            records.forget_dropped(db, self._place)
+            db.commit()
+
+    def clear_scratch(self) -> None:
+        with connect(self._output, self.name) as db:
+            transfer.drop_scratch(db, self.name)
+            db.commit()
+
+    def maintain(self, *, keep_hours: int) -> str:
+        with connect(self._output, self.name) as db:
+            transfer.drop_scratch(db, self.name)
+            records.forget_dropped(db, self._place)
+            db.commit()
+            db.autocommit = True
+            db.execute(f"VACUUM (ANALYZE) {self._place}")
+        return f"vacuumed and analysed {self.name}"
+
+
+def _between(since: Revision, now: Revision | None) -> Gap | None:
+    if now is None:
+        return Gap("the target was dropped")
+    if now.table_id != since.table_id:
+        return Gap("the target was replaced by another table")
+    (before, _, others), (commits, _, others_now) = (r.version.partition(".") for r in (since, now))
+    if int(commits) < int(before):
+        return Gap("the target was restored to an earlier point")
+    return None if others == others_now else Gap("someone else wrote to the target", certain=False)
