@@ -57,17 +57,21 @@ class Processes:
         }
         return self._time([sys.executable, HERE / "baseline.py", json.dumps(job)])
 
-    def dlt(self, lake: str, database: str, table: str) -> Timing:
+    def dlt(self, lake: str, database: str, query: str, into: str) -> Timing:
         """In an environment of its own, so that its packages stay out of ours."""
         box, venv = self.box, self.box.folder / "dlt"
-        python, packages = venv / "bin/python", ("dlt[deltalake,pyiceberg]", "connectorx", "numpy")
+        python, packages = (
+            venv / "bin/python",
+            ("dlt[deltalake,pyiceberg,postgres]", "connectorx", "numpy"),
+        )
         if not python.exists():
             self._time(["uv", "venv", "-q", "-p", sys.executable, venv])
         self._time(["uv", "pip", "install", "-q", "-p", python, *packages])
-        imports = [python, "-c", "import connectorx, deltalake, dlt, pyiceberg.table"]
+        modules = "psycopg2" if self.format == "postgres" else "deltalake, pyiceberg.table"
+        imports = [python, "-c", f"import connectorx, dlt, pyarrow, {modules}"]
         _, start = self._time(imports), self._time(imports)
         url = f"mssql://sa:{box.password}@{box.host}:{box.port}/{database}"
-        load = self._time([python, HERE / "dlt_load.py", url, table, self.home / lake, self.format])
+        load = self._time([python, HERE / "dlt_load.py", url, query, self.home / lake, into])
         # As ours is timed in a session that is warm.
         seconds, cpu_seconds = load.seconds - start.seconds, load.cpu_seconds - start.cpu_seconds
         return Timing(seconds, cpu_seconds, None, load.server_share)

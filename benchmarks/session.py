@@ -53,7 +53,7 @@ def _catalog(format_: str, home: Path) -> dict[str, str]:
 def warm_session(box: RememberingSandbox, format_: str, home: Path) -> Iterator["Session"]:
     """In a process of its own, so that the server takes none of Python's time."""
     home.mkdir(parents=True, exist_ok=True)
-    confs = plain_confs(format_, [_SQLITE]) | _catalog(format_, home)
+    confs = plain_confs(format_, [_SQLITE, jars.POSTGRES_JDBC]) | _catalog(format_, home)
     confs |= {"spark.sql.warehouse.dir": home.as_uri(), "spark.driver.memory": "4g"}
     spawn = multiprocessing.get_context("spawn")
     with ProcessPoolExecutor(1, spawn, driver.start, (confs,)) as process:

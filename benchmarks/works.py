@@ -8,6 +8,7 @@ from pathlib import Path
 
 from benchmarks import aging, driver
 from benchmarks.fixtures import change, provide
+from benchmarks.postgres import races
 from benchmarks.processes import Processes
 from benchmarks.races import Race, Timing, median
 from benchmarks.rows import require_same
@@ -141,9 +142,8 @@ def large(bench: Bench) -> Iterator[Race]:
             return Race(work, _LOOP, *timings[-1])
 
         yield (load := race(f"First load of {rows:,} rows"))
-        loads = [
-            Processes(box, bench.format, bench.home).dlt(lake, "Large", "T0") for lake in lakes
-        ]
+        dlt = Processes(box, bench.format, bench.home).dlt
+        loads = [dlt(lake, "Large", "SELECT * FROM dbo.T0", bench.format) for lake in lakes]
         ours = session.folder("ours_large_timed", "Large", "T0")
         require_same(ours, bench.home / "timed/raw/t0", bench.format)
         yield replace(load, against="dlt with connectorx", other=loads[-1])
@@ -157,6 +157,12 @@ def large(bench: Bench) -> Iterator[Race]:
         yield race(f"{changed:,} scattered rows changed, deletion vectors or merge-on-read")
         box.sql("Large", f"UPDATE T0 SET quantity = -3 WHERE id > {rows - changed}")
         yield race(f"The newest {changed:,} rows changed, with the same features")
+
+
+def postgres(bench: Bench) -> Iterator[Race]:
+    """The format is that of the control table."""
+    with bench.session() as session:
+        yield from races(bench.box, session, bench.scaled(1_000_000), bench.scaled(10_000))
 
 
 def long(bench: Bench) -> Iterator[Race]:
@@ -187,4 +193,5 @@ def laptop(bench: Bench) -> Iterator[Race]:
     yield replace(idle, work=f"{idle.work}, with no class archive", ours=bare)
 
 
-WORKS = {work.__name__: work for work in (small, databases, many, wide, large, long, laptop)}
+_ALL = (small, databases, many, wide, large, postgres, long, laptop)
+WORKS = {work.__name__: work for work in _ALL}

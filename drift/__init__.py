@@ -1,4 +1,4 @@
-"""lakedrift keeps SQL Server tables in Delta Lake or Apache Iceberg while their schemas change."""
+"""lakedrift keeps SQL Server tables in Delta, Iceberg or PostgreSQL while their schemas change."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -31,7 +31,7 @@ exports:
     - sync(settings, *, spark=..., tables=..., dry_run=..., reload=..., adopt=..., replay=...,
       on_event=...)
     - verify(settings, *, spark=..., tables=..., repair=...)
-    - write(df, target, *, format=..., state=..., features=..., location=..., complete=...,
+    - write(df, target, *, format=..., state=..., features=..., location=..., server=..., complete=...,
       batch_id=..., replay=..., adopt=..., dry_run=..., on_event=..., **table_settings)
   drift.sandbox:
     - Sandbox
@@ -109,7 +109,15 @@ classes:
   Sandbox:
     - __enter__()
     - __exit__(*details)
-    - __init__(*, password, port=..., log_queries=...)
+    - __init__(*, password, port=..., log_queries=..., tls=...)
+    - authority
+    - filter_rows(db, table, condition)
+    - flag_table(db, table, **columns)
+    - identify_as(*, name=..., edition=...)
+    - move_rows(db, table, times_met)
+    - pair_key_updates(db)
+    - set_secondary(db, on=...)
+    - translate(texts)
     - advance_clock(by)
     - after_query(matching, callback, times=...)
     - backup(db)
@@ -185,7 +193,8 @@ settings:
      query_timeout, retries]
   output:
     [format, format=delta, format=iceberg, path, catalog, schema, location, features,
-     features=column_mapping, features=type_widening, features=deletion_vectors]
+     features=column_mapping, features=type_widening, features=deletion_vectors,
+     format=postgres, host, port, database, user, password, options]
   state: [path, table]
   notifications:
     [tables, owner, layer, layer=bronze, layer=silver, layer=gold, kinds, kinds=failed, kinds=held,

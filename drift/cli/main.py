@@ -14,7 +14,7 @@ from drift.errors import DriftError, SettingsError, TableError
 from drift.reporting.words import printable
 
 app = typer.Typer(
-    help="Keep SQL Server tables in Delta Lake or Apache Iceberg while their schemas change.",
+    help="Keep SQL Server tables in Delta, Iceberg or PostgreSQL while their schemas change.",
     epilog="New here? Try: drift demo. Exit codes: 0 all well; 1 a table needs attention; "
     "2 bad settings or usage; 3 could not start.",
     context_settings={"help_option_names": ["-h", "--help"]},

@@ -108,9 +108,6 @@ class Source(Section):
         ]
         if self.password and not self.user:
             problems.append(Problem(("password",), "a password needs a user."))
-        if self.option("accessToken") and (self.user or self.option("authentication")):
-            message = "an accessToken is the whole login. Remove user, password and authentication."
-            problems.append(Problem(("options",), message))
         if problems:
             raise Conflicts(problems)
         return self

@@ -19,6 +19,7 @@ CASES = [
         pytest.param("delta", k, marks=pytest.mark.ci if k in IN_CI else pytest.mark.slow)
         for k in KINDS
     ),
+    *(pytest.param("postgres", k, marks=pytest.mark.slow) for k in KINDS),
 ]
 
 
@@ -48,6 +49,8 @@ def aftermath(request, spark, sqlserver, tmp_path_factory):
     played = {}
 
     def of(fmt):
+        if fmt == "postgres":
+            request.getfixturevalue("postgres")
         if fmt not in played:
             chosen = (
                 i.callspec.params for i in request.session.items if i.module is request.module

@@ -107,10 +107,12 @@ def assert_equal(fmt, target, table):
     assert Counter(tuple(row.values()) for row in lake.read_rows(fmt, target)) == expected, target
 
 
-@pytest.mark.parametrize("fmt", BOTH)
+@pytest.mark.parametrize("fmt", [*BOTH, "postgres"])
 def test_the_samples_load_take_changes_and_equal_their_files_in_any_time_zone(
-    fmt, sqlserver, tmp_path
+    request, fmt, sqlserver, tmp_path
 ):
+    if fmt == "postgres":
+        request.getfixturevalue("postgres")
     loaded = [samples.load(sqlserver, name, f"{name}_{uuid4().hex[:8]}") for name in samples.NAMES]
     tables = {f"{s.database}.{t.name}": (s.database, t) for s in loaded for t in s.tables}
     assert len(tables) == 28
@@ -122,7 +124,8 @@ def test_the_samples_load_take_changes_and_equal_their_files_in_any_time_zone(
         "ALTER TABLE dbo.Moment ENABLE CHANGE_TRACKING",
     )
     databases = [clock, *(sample.database for sample in loaded)]
-    settings = settings_for(sqlserver, databases, {"format": fmt, "path": "lake"})
+    places = lake.places(fmt, tmp_path / "lake")
+    settings = settings_for(sqlserver, databases, places["output"]) | {"state": places["state"]}
     config = saved(settings, tmp_path / "drift.yaml")
     moments = []
 

@@ -1,6 +1,5 @@
 """Rows that the source no longer has: kept deletes, a log's entries and appended rows."""
 
-
 import pytest
 
 import drift

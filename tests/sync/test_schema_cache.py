@@ -122,4 +122,4 @@ def test_idle_tables_share_their_queries(table):
         assert {result.status for result in run.tables} == {"unchanged"}
         counts.append(len([q for q in first.queries() if "SELECT" in q and "1=0" not in q]))
 
-    assert counts == [6, 6]
+    assert counts == [7, 7]

@@ -68,7 +68,7 @@ class Stored(Description):
 
 def describe(db: Connection, place: Place, *, lock: bool = False) -> Stored | None:
     found = db.execute(
-        "SELECT c.oid, encode(g.tgargs, 'escape'), g.xmin::text, g.tgenabled = 'A' FROM pg_class c "
+        "SELECT c.oid, encode(g.tgargs, 'escape'), g.xmin::text FROM pg_class c "
         "JOIN pg_namespace n ON n.oid = c.relnamespace "
         f"LEFT JOIN pg_trigger g ON g.tgrelid = c.oid AND g.tgname = '{_TRIGGER}' "
         f"WHERE n.nspname = {text(place.schema)} AND c.relname = {text(place.table)} "
@@ -76,7 +76,7 @@ def describe(db: Connection, place: Place, *, lock: bool = False) -> Stored | No
     ).fetchone()
     if not found:
         return None
-    oid, arguments, trigger_mark, is_counting = found
+    oid, arguments, trigger_mark = found
     table_id, row = (arguments or "")[:32], None
     if table_id and _has_records(db, place):
         row = db.execute(
@@ -92,15 +92,16 @@ def describe(db: Connection, place: Place, *, lock: bool = False) -> Stored | No
     ).fetchall()
     marks = (*(each[5] for each in rows), f"trigger:{trigger_mark}")
     altered = "" if set(record.marks) <= set(marks) else digest(repr(marks))
-    if row and is_counting:
+    revision = Revision(f"oid {oid}", "0.0.")
+    if row:
         revision = Revision(table_id, f"{record.commits}.{row[0]}.{altered}")
-    elif row:  # Anything may have been written, so it never looks the same twice.
-        revision = Revision(table_id, f"{record.commits}.{row[0]}.{uuid4().hex[:8]}")
-    else:
-        revision = Revision(f"oid {oid}", "0.0.")
+    # It then gets its properties anew, and with that commit a trigger that counts again.
+    properties = {
+        k: v for k, v in record.properties.items() if not (altered and k == LAYOUT_PROPERTY)
+    }
     columns = _columns(rows, record)
     fields = tuple(Field(column.name, column.type) for column in columns)
-    return Stored(revision, fields, record.properties, columns, record, marks, bool(row))
+    return Stored(revision, fields, properties, columns, record, marks, bool(row))
 
 
 def _columns(rows: list[tuple[Any, ...]], record: Record) -> tuple[StoredColumn, ...]:

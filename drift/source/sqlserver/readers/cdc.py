@@ -137,8 +137,8 @@ class Cdc(Reader):
             second = next(name for name in names if name != instance.name)
             caveats.append(
                 f"{', '.join(lacking)}: not synced, since the capture instance {instance.name} "
-                f"lacks it. A second instance brings it, backfilled: "
-                f"{enabling_sql(entry, second)}; {granting_sql(second, self.connection.login)}"
+                f"lacks it. A second instance brings it, backfilled, if the login may read its "
+                f"change table: {enabling_sql(entry, second)}"
             )
         computed = [column.name for column in columns if column.is_computed]
         if computed and self.settings.appends:

@@ -1,0 +1,83 @@
+"""Into PostgreSQL: against Spark's JDBC writer with a staged upsert, and against dlt."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from pyspark.sql import DataFrame, SparkSession
+
+from benchmarks import driver
+from benchmarks.fixtures import provide
+from benchmarks.processes import Processes
+from benchmarks.races import Race, Timing
+from benchmarks.server import RememberingSandbox
+from benchmarks.session import Session
+from tests.support.postgres import Postgres, open_postgres
+
+_OTHERS = ["customer", "quantity", "price", "weight", "paid", "code", "ordered"]
+
+
+def _changes(since: int) -> str:
+    return (
+        f"SELECT c.id, {', '.join(f't.{name}' for name in _OTHERS)}, "
+        "CONVERT(bit, IIF(t.id IS NULL, 1, 0)) AS gone "
+        f"FROM CHANGETABLE(CHANGES dbo.T0, {since}) AS c LEFT JOIN dbo.T0 AS t ON t.id = c.id"
+    )
+
+
+def plain(source: dict[str, str], server: Postgres, table: str, since: int | None) -> None:
+    def read(sql: str) -> DataFrame:
+        reader = SparkSession.active().read.format("jdbc")
+        return reader.options(**source, dbtable=f"({sql}) q").load()
+
+    def write(rows: DataFrame, name: str) -> None:
+        url = f"jdbc:postgresql://{server.host}:{server.port}/{server.database}"
+        login = {"user": server.user, "password": server.password}
+        options = {"reWriteBatchedInserts": "true", "batchsize": "10000", **login}
+        rows.write.jdbc(url, name, "overwrite", options | {"driver": "org.postgresql.Driver"})
+
+    if since is None:
+        write(read("SELECT * FROM dbo.T0"), table)
+        server.sql(f"ALTER TABLE {table} ADD PRIMARY KEY (id)")
+        return
+    write(read(_changes(since)), f"{table}_stage")
+    server.sql(
+        f"DELETE FROM {table} WHERE id IN (SELECT id FROM {table}_stage WHERE gone); "
+        f"INSERT INTO {table} SELECT id, {', '.join(_OTHERS)} FROM {table}_stage WHERE NOT gone "
+        f"ON CONFLICT (id) DO UPDATE SET {', '.join(f'{n} = excluded.{n}' for n in _OTHERS)}"
+    )
+
+
+def races(box: RememberingSandbox, session: Session, rows: int, changed: int) -> Iterator[Race]:
+    """Each step is made in two schemas. The first warms up the JVM and both servers."""
+    provide(box, "Million", rows=rows)
+    processes = Processes(box, "postgres", session.home)
+    with open_postgres("-c TimeZone=UTC") as server:
+
+        def all_three(name: str, since: int | None) -> list[Timing]:
+            settings: dict[str, Any] = box.settings(["Million"])
+            settings |= {"output": server.output(f"ours_{name}")}
+            settings["state"] = {"table": f"{session.catalog}.state.{name}"}
+            query = "SELECT * FROM dbo.T0" if since is None else _changes(since)
+            login = f"{server.user}:{server.password}@{server.host}:{server.port}"
+            timings = [
+                session.timed(driver.ours, settings),
+                session.timed(plain, box.jdbc("Million"), server, f"plain_{name}", since),
+                processes.dlt(name, "Million", query, f"postgresql://{login}/{server.database}"),
+            ]
+            tables = (f"ours_{name}.million_dbo_t0", f"plain_{name}", f"{name}.t0")
+            row = f"concat_ws(',', id, {', '.join(_OTHERS)}::timestamp)"
+            sums = (f"SELECT count(*), sum(hashtextextended({row}, 0)) FROM {t}" for t in tables)
+            if len({server.sql(each)[0] for each in sums}) > 1:
+                raise RuntimeError("The three sides have different rows.")
+            return timings
+
+        def race(work: str, since: int | None) -> Iterator[Race]:
+            ours, *others = [all_three(name, since) for name in ("first", "timed")][-1]
+            for against, other in zip(("Spark's JDBC writer", "dlt"), others, strict=True):
+                yield Race(work, against, ours, other)
+
+        yield from race(f"First load of {rows:,} rows", None)
+        for step in (1, 2):  # The fixture has had one commit.
+            box.sql("Million", f"UPDATE T0 SET quantity = -1 WHERE id % {rows // changed} = {step}")
+            last = list(race(f"{changed:,} scattered rows changed", step))
+        yield from last
