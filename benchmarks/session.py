@@ -95,10 +95,12 @@ class Session:
         *databases: str,
         tables: Sequence[str] = ("*",),
         control: str = "control",
+        **options: Any,
     ) -> Timing:
         output = {"format": self.format, "catalog": self.catalog, "schema": lake}
         settings = self.box.settings(databases, tables) | {"output": output}
         settings["state"] = {"table": f"{self.catalog}.{lake}.{control}"}
+        settings["data_retrieval"] |= options
         return self.timed(driver.ours, settings)
 
     def loop(self, lake: str, database: str, tables: Sequence[str]) -> Timing:

@@ -159,6 +159,36 @@ def large(bench: Bench) -> Iterator[Race]:
         yield race(f"The newest {changed:,} rows changed, with the same features")
 
 
+def history(bench: Bench) -> Iterator[Race]:
+    """Two ended versions of each row are put in by hand, which takes one comparison of all."""
+    rows, changed, box = bench.scaled(10_000_000), bench.scaled(10_000), bench.box
+    provide(box, "Large", rows=rows)
+    with bench.session() as session:
+
+        def both() -> Sequence[Timing]:
+            return [session.ours(write, "Large", write=write) for write in ("history", "merge")]
+
+        both()
+        table, start = session.target("history", "Large", "T0"), "_drift_valid_from"
+        earlier = (
+            f"INSERT INTO {table} SELECT id, customer, quantity - {days}, price, weight, paid, "
+            f"code, ordered, {start} - INTERVAL {days} DAYS, {start} - INTERVAL {days - 1} DAYS, "
+            f"_drift_position FROM {table} WHERE _drift_valid_to IS NULL"
+            for days in (1, 2)
+        )
+        session.call(driver.sql, *earlier)
+        session.ours("history", "Large", write="history")
+        steps = count()
+
+        def scattered() -> Sequence[Timing]:
+            where = f"id % {rows // changed} = {next(steps)}"
+            box.sql("Large", f"UPDATE T0 SET quantity = -1 WHERE {where}")
+            return both()
+
+        work = f"{changed:,} scattered changes in {rows:,} rows of 3 versions"
+        yield Race(work, "write: merge", *bench.medians(scattered, warm_ups=1))
+
+
 def postgres(bench: Bench) -> Iterator[Race]:
     """The format is that of the control table."""
     with bench.session() as session:
@@ -193,5 +223,5 @@ def laptop(bench: Bench) -> Iterator[Race]:
     yield replace(idle, work=f"{idle.work}, with no class archive", ours=bare)
 
 
-_ALL = (small, databases, many, wide, large, postgres, long, laptop)
+_ALL = (small, databases, many, wide, large, history, postgres, long, laptop)
 WORKS = {work.__name__: work for work in _ALL}

@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from drift.alerts.alert import Alert
     from drift.commands.approve import approve
     from drift.commands.doctor import doctor
+    from drift.commands.erase import erase
     from drift.commands.history import history
     from drift.commands.init import init
     from drift.commands.inspect import inspect
@@ -40,7 +41,7 @@ _HOMES = {
 __all__ = ["DataValidationError", "DriftError", "SettingsError", "StartError", "TableError"]
 __all__ += ["Alert", "RunResult", "SchemaEvent", "Settings", "TableResult", "TablesFailed"]
 __all__ += ["doctor", "init", "load_settings", "maintain", "plan", "sync", "verify", "write"]
-__all__ += ["approve", "history", "inspect", "report", "rollback", "status"]
+__all__ += ["approve", "erase", "history", "inspect", "report", "rollback", "status"]
 
 
 def __getattr__(name: str) -> Any:

@@ -18,6 +18,7 @@ exports:
     - TablesFailed
     - approve(settings, table, *, spark=..., reason=..., by=..., confirm=...)
     - doctor(settings, *, spark=..., tables=..., rehearse=...)
+    - erase(settings, table, key, *, spark=..., confirm=...)
     - history(settings, table=..., *, spark=..., tables=...)
     - init(path=..., *, host, port=..., user=..., password=..., options=..., databases=...,
       tables=..., lake=..., format=..., force=..., spark=...)
@@ -128,6 +129,7 @@ classes:
     - connection_type
     - cut_connection(matching, after_rows=..., times=...)
     - fail_query(matching, number, times=...)
+    - set_offset(minutes)
     - host
     - password
     - pause_capture(db)
@@ -148,6 +150,9 @@ commands:
   plan: [--config -c VALUE required, --tables VALUE repeated, --check, --json, --verbose -v]
   verify: [--config -c VALUE required, --tables VALUE repeated, --repair, --json, --verbose -v]
   approve: [TABLE, --config -c VALUE required, --reason VALUE, --yes -y, --json, --verbose -v]
+  erase:
+    [TABLE, --config -c VALUE required, --key VALUE repeated required, --yes -y, --json,
+     --verbose -v]
   rollback: [TABLE, --config -c VALUE required, --yes -y, --json, --verbose -v]
   maintain:
     [--config -c VALUE required, --tables VALUE repeated, --keep-days VALUE, --json, --verbose -v]
@@ -167,7 +172,7 @@ commands:
   sandbox: [--password VALUE required, --port VALUE, --json]
   drift:
     [--version, -h, --help, sync, plan, verify, approve, rollback, maintain, status, history,
-     report, doctor, init, inspect, demo, sandbox, class-archive]
+     report, doctor, init, inspect, demo, sandbox, class-archive, erase]
 
 # By section. name=value is a choice.
 settings:
@@ -186,7 +191,8 @@ settings:
      drop_extra_columns, allow_masked, all_columns, columns, exclude_columns, primary_key,
      partition_by, where, type_overrides, schema_contract, layer, layer=bronze, layer=silver,
      layer=gold, model, expectations, on_expectation_failure, on_expectation_failure=fail,
-     on_expectation_failure=warn, json_columns, max_depth, children, owner]
+     on_expectation_failure=warn, json_columns, max_depth, children, owner,
+     write=history, history_ignore_columns]
   top: [source required, output required, state, notifications, data_retrieval required]
   source:
     [host required, port, user, password, options, max_connections, login_timeout, lock_timeout,
@@ -202,7 +208,7 @@ settings:
      kinds=retired, kinds=dropped, kinds=renamed, kinds=replaced, kinds=folded, kinds=safe,
      kinds=narrower, kinds=widened, kinds=incompatible, kinds=cleared, kinds=backfilled,
      kinds=protocol, kinds=reloaded, kinds=reader, kinds=key, kinds=adopted, kinds=approved,
-     kinds=rolled_back, url, webhook]
+     kinds=rolled_back, kinds=erased, url, webhook]
   data_retrieval: [schema_refresh_mode, databases required]
   databases: [schema_refresh_mode, name required, tables required, exclude_tables]
   tables: [name required, destination]
@@ -241,7 +247,7 @@ json:
      tables.schema_update.source_type, tables.schema_update.target_type,
      tables.schema_update.action, tables.schema_update.note, tables.steps, tables.caveats,
      tables.error, tables.seconds, tables.children, pending_drift, dry_run, warnings, seconds]
-  approve, rollback: [table, done, message]
+  approve, rollback, erase: [table, done, message]
   verify:
     [tables.rows_missing, tables.rows_extra, tables.rows_different, tables.rows_pending,
      tables.differing_columns, tables.differing_keys]

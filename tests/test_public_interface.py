@@ -34,6 +34,7 @@ ARGUMENTS = {
     **{name: [] for name in ("sync", "plan", "verify", "maintain")},
     **{name: [] for name in ("status", "history", "report", "doctor")},
     **{name: ["T"] for name in ("approve", "rollback", "inspect")},
+    "erase": ["T", "--key", "id=1"],
     "init": ["--host", "h"],
 }
 

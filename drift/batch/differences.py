@@ -22,6 +22,7 @@ class Differences:
     """Staged rows, each with an operation: insert, update, delete, mark or purge.
 
     A purge removes every copy of a key that the target holds twice; an insert goes with it.
+    In a history, a version is ended by a delete, and superseded by the next.
     Rows that were not compared are upserts and deletes, and only the merge can count what they do.
     """
 
@@ -31,7 +32,7 @@ class Differences:
 
     @staticmethod
     def staged(rows: DataFrame, *, are_few: bool = False) -> "Differences":
-        operations = ("insert", "update", "delete", "mark", "purge")
+        operations = ("insert", "update", "delete", "mark", "purge", "end", "supersede")
         terms = {op: f"{OP} = '{op}'" for op in operations} | _size(rows)
         rows, _, sums = stage_and_sum(rows, terms, are_few=are_few)
         return Differences(rows, {op: sums[op] for op in operations if sums[op]}, sums.get("size"))
@@ -55,7 +56,7 @@ class Differences:
 
     @property
     def deleted(self) -> int:
-        return self.counts.get("delete", 0) + self.counts.get("mark", 0)
+        return sum(self.counts.get(op, 0) for op in ("delete", "mark", "end"))
 
 
 def _size(rows: DataFrame) -> dict[str, str]:

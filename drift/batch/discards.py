@@ -11,7 +11,7 @@ from drift.batch.keys import Key
 from drift.engine.extract import Extract
 from drift.engine.sql import literal, quote
 from drift.errors import DataValidationError
-from drift.schema.columns import INDEX, OP, ORIGINAL
+from drift.schema.columns import INDEX, OP, ORIGINAL, Shape
 from drift.schema.plan import Cast
 
 WAITING = "status = 'waiting'"  # of an entry in the quarantine
@@ -35,9 +35,7 @@ def with_originals(extract: Extract, *, batch: int | None) -> Extract:
     if ORIGINAL in rows.columns:
         return extract
     row = as_json(f"struct({', '.join(map(quote, shape.names))})")
-    spelt = (f"{literal(c.name)}, {_as_text(c.name, c.type)}" for c in shape.key_columns)
-    key = f"to_json(map({', '.join(spelt)}))" if shape.key else "CAST(NULL AS string)"
-    row_id = key
+    row_id = key = _key_as_json(shape)
     if batch is not None or not shape.key:
         digest = f"sha2({row}, 256)"
         repeat = f"row_number() OVER (PARTITION BY {digest} ORDER BY {digest})"
@@ -49,15 +47,27 @@ def with_originals(extract: Extract, *, batch: int | None) -> Extract:
 
 def entries_of(entries: DataFrame, extract: Extract) -> DataFrame:
     """The quarantine's entries for these rows, however a row's key was spelt at the time."""
-    key = Key.of([replace(column, type="string") for column in extract.shape.key_columns])
+    ids = extract.rows.selectExpr(f"{_identity(f'{ORIGINAL}.id', extract.shape)} AS _drift_id")
+    is_same = F.expr(f"{_identity('row_id', extract.shape)} = _drift_id")
+    return entries.join(ids, is_same, "left_semi")
 
-    def identity(row_id: str) -> str:
-        values = f"map_values(from_json({row_id}, 'map<string,string>'))"
-        parts = [key.folded(name, f"get({values}, {i})") for i, name in enumerate(key.names)]
-        return f"IF(startswith({row_id}, '{{'), array({', '.join(parts)}), array({row_id}))"
 
-    ids = extract.rows.selectExpr(f"{identity(f'{ORIGINAL}.id')} AS _drift_id")
-    return entries.join(ids, F.expr(f"{identity('row_id')} = _drift_id"), "left_semi")
+def entries_with_keys(entries: DataFrame, keys: DataFrame, shape: Shape) -> DataFrame:
+    """Also those of a log, whose rows are not known by their keys."""
+    ids = keys.selectExpr(f"{_identity(_key_as_json(shape), shape)} AS _drift_id")
+    return entries.join(ids, F.expr(f"{_identity('key', shape)} = _drift_id"), "left_semi")
+
+
+def _key_as_json(shape: Shape) -> str:
+    spelt = (f"{literal(c.name)}, {_as_text(c.name, c.type)}" for c in shape.key_columns)
+    return f"to_json(map({', '.join(spelt)}))" if shape.key else "CAST(NULL AS string)"
+
+
+def _identity(row_id: str, shape: Shape) -> str:
+    key = Key.of([replace(column, type="string") for column in shape.key_columns])
+    values = f"map_values(from_json({row_id}, 'map<string,string>'))"
+    parts = [key.folded(name, f"get({values}, {i})") for i, name in enumerate(key.names)]
+    return f"IF(startswith({row_id}, '{{'), array({', '.join(parts)}), array({row_id}))"
 
 
 def enforce(extract: Extract, offences: Sequence[Offence], *, table: str) -> Extract:

@@ -7,6 +7,7 @@ import typer
 import drift
 from drift.cli import operating
 from drift.cli.common import Config, Json, Table, Tables, Verbose, Yes, asking, show
+from drift.errors import SettingsError
 from drift.reporting.results import Decision, RunResult
 from drift.reporting.summary import summary
 
@@ -96,6 +97,25 @@ def rollback(
     decision = drift.rollback(config, table, confirm=asking(yes))
     done = f"Rolled back {decision.table}. It is behind until a sync, which meets the drift again."
     return _decided(decision, done, as_json)
+
+
+@app.command()
+def erase(
+    table: Table,
+    config: Config,
+    key: Annotated[
+        list[str], typer.Option(metavar="COLUMN=VALUE", help="Once for each column of the key.")
+    ],
+    yes: Yes = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Remove all that the lake has of a row which the source has deleted."""
+    if any("=" not in each for each in key):
+        raise SettingsError(["Write --key as COLUMN=VALUE, such as --key ID=7."])
+    values = dict(each.split("=", 1) for each in key)
+    decision = drift.erase(config, table, values, confirm=asking(yes))
+    return _decided(decision, f"Erased. {decision.message.splitlines()[-1]}", as_json)
 
 
 @app.command()

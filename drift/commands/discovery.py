@@ -12,7 +12,7 @@ from drift.commands.context import Patterns, as_list, selected
 from drift.commands.exclusions import Census
 from drift.config import Database, Resolution, Settings, TableSettings, Unmatched
 from drift.config.locations import normalised
-from drift.config.names import Origin, unambiguous
+from drift.config.names import Origin, bracketed, unambiguous
 from drift.errors import SettingsError, StartError, TableError
 from drift.replication.places import Reserved, taken
 from drift.replication.table import Run, Table
@@ -168,6 +168,16 @@ def discover(
         for table, source in found.jobs
     ]
     return found
+
+
+def job_of(run: Run, settings: Settings, name: str) -> Job:
+    """For one table that is on record."""
+    origin = run.ledger.states()[name].origin
+    found = discover(run, settings, bracketed(origin), refresh=False)
+    if job := next((each for each in found.jobs if each.table.result.table == name), None):
+        return job
+    own = (each.error for each in found.failures if each.table in (name, f"{origin[0]}.*"))
+    raise TableError(next(own, None) or f"The settings do not select {name}.")
 
 
 def _list(

@@ -21,6 +21,7 @@ from drift.reporting.table_names import is_group, origin_of
 from drift.reporting.table_result import TableResult
 from drift.reporting.words import counted, span
 from drift.source.sqlserver.catalog import column_list
+from drift.source.sqlserver.clock import COMMITS
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.failures import ON_A_SECONDARY, Denied
 from drift.source.sqlserver.readers.cdc import enabling_sql, granting_sql
@@ -191,6 +192,8 @@ class _Examination:
             if reader.name == "cdc" and source.now:
                 condition = reader.wake_condition(source.now)
                 self._connection.rows(f"SELECT CASE WHEN {condition} THEN 1 ELSE 0 END AS woken")
+                if source.settings.write == "history":
+                    self._connection.columns(f"SELECT start_lsn FROM {COMMITS}")
         except Denied:
             yield self._cdc_denied()
             return
@@ -246,6 +249,7 @@ class _Examination:
         return (
             f"GRANT SELECT ON cdc.change_tables TO {self._login}",
             f"GRANT SELECT ON cdc.captured_columns TO {self._login}",
+            *[f"GRANT SELECT ON {COMMITS} TO {self._login}"] * (source.settings.write == "history"),
             *(
                 f"IF OBJECT_ID({text('cdc.' + bracket(name + '_CT'))}) IS NOT NULL "
                 + granting_sql(name, login)

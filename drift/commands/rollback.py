@@ -5,9 +5,8 @@ from collections.abc import Callable
 from pyspark.sql import SparkSession
 
 from drift.commands.context import GivenSettings, find_table, open_run
-from drift.commands.discovery import discover
+from drift.commands.discovery import job_of
 from drift.config import load_settings
-from drift.config.names import bracketed
 from drift.errors import TableError
 from drift.replication.replicate import with_renewal
 from drift.replication.table import Table
@@ -31,12 +30,8 @@ def rollback(
     """`confirm` is shown what will be done, and may decline. A refusal raises a TableError."""
     settings = load_settings(settings)
     with open_run(settings.output, settings.state, spark=spark, source=settings.source) as run:
-        name, state = find_table(run.ledger, table)
-        found = discover(run, settings, bracketed(state.origin), refresh=False)
-        job = next((each for each in found.jobs if each.table.result.table == name), None)
-        if not job:
-            own = (f.error for f in found.failures if f.table in (name, f"{state.origin[0]}.*"))
-            raise TableError(next(own, None) or f"The settings do not select {name}.")
+        name, _ = find_table(run.ledger, table)
+        job = job_of(run, settings, name)
         migration = _checked(*job)
         events = [
             SchemaEvent("rolled_back", column, after.type, before.type, "rollback")
@@ -91,7 +86,7 @@ def _preview(table: Table, migration: Migration, events: list[SchemaEvent]) -> s
         "The next run meets the drift again, under the settings as they then are (now: "
         f"{settings.on_schema_drift_action}, {settings.on_schema_drift_action_handling}).",
     ]
-    keeps_past = settings.appends or settings.on_delete != "delete"
+    keeps_past = settings.keeps_changes or settings.on_delete != "delete"
     if keeps_past and table.state.reader != "cdc":
         lines.append("Rows and values that came and went in the source since then do not return.")
     return "\n".join(lines)

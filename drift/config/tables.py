@@ -46,8 +46,9 @@ class TableOptions(Section):
     watermark_column: Name | None = None
     lookback: Lookback | None = None
     cdc_max_lag: Duration = timedelta(minutes=15)
-    write: Annotated[Literal["merge", "append"], AnyCase] = "merge"
+    write: Annotated[Literal["merge", "append", "history"], AnyCase] = "merge"
     on_delete: Annotated[Literal["delete", "mark", "ignore"], AnyCase] = "delete"
+    history_ignore_columns: Names = ()
     on_widening: Annotated[Literal["align", "migrate"], AnyCase] = "align"
     on_rename: Annotated[Literal["add_column", "follow", "fail"], AnyCase] = "add_column"
     on_changes_lost: Annotated[Literal["reload", "fail"], AnyCase] = "reload"
@@ -110,6 +111,11 @@ class TableSettings(TableOptions):
         return self.write == "append"
 
     @property
+    def keeps_changes(self) -> bool:
+        """Whether each change matters, and not only their sum."""
+        return self.write != "merge"
+
+    @property
     def exclusions(self) -> tuple[Exclusion, ...]:
         return tuple(
             entry if isinstance(entry, Exclusion) else Exclusion.parse(entry)
@@ -136,7 +142,12 @@ class TableSettings(TableOptions):
         if not self.all_columns and not self.columns:
             yield "all_columns", "false needs a list of columns."
 
-        if self.json_columns and self.appends:
+        if self.write == "history" and self.on_delete != "delete":
+            message = (
+                "under write: history, a delete ends the row's version. Set on_delete: delete."
+            )
+            yield "on_delete", message
+        if self.json_columns and self.keeps_changes:
             yield "json_columns", "this needs write: merge, which keeps child tables right."
 
         excluded = {name.lower() for name in self.exclude_columns}

@@ -58,6 +58,8 @@ def load_write_settings(
             problems = [problem.replace(text, "") for problem in problems]
         raise SettingsError(problems) from None
     (found,) = settings.databases[0].resolve([("dbo", "t")]).tables.values()
+    if found.write == "history" and not has_key:
+        raise SettingsError(["write: history needs a primary_key."])
     if not (found.appends or has_key or complete):
         raise SettingsError(["write: merge needs a primary_key, or complete=True to replace."])
     return settings.output, settings.state, found

@@ -190,7 +190,7 @@ def _all_rows(facts: Facts, reload: Reload | None) -> AllRows | Ask:
     source, target, limit = facts.source, facts.target, facts.settings.stage_above_rows
     way: Literal["plain", "staged", "direct"] = "plain"
     # The reload that is due after an unconfirmed load would skip a stretch of a log's history.
-    is_simple = source.needs_no_checks and not facts.settings.appends
+    is_simple = source.needs_no_checks and not facts.settings.keeps_changes
     if is_simple and target.can_load and not target.exists and source.is_large:
         way = "direct"
     if source.has_ranges and target.can_load and (reload or not target.exists or target.is_free):

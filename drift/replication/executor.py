@@ -11,7 +11,7 @@ from uuid import uuid4
 from pyspark.sql import DataFrame
 
 from drift.batch.casts import align
-from drift.batch.differences import Differences, data_columns
+from drift.batch.differences import Differences
 from drift.batch.discards import WAITING, count_rows
 from drift.batch.keys import Key
 from drift.batch.reshape import as_fields
@@ -25,13 +25,20 @@ from drift.replication.prepared import Prepared
 from drift.replication.preparing import Preparer
 from drift.reporting.table_result import TableResult
 from drift.schema.changes import AddColumn, Change, DropColumn, steps_done, trace
-from drift.schema.columns import OP
+from drift.schema.columns import OP, POSITION, named
 from drift.schema.events import SchemaEvent
 from drift.schema.positions import Revision
-from drift.state.model import Load, Migration, Outcome
+from drift.state.model import Intent, Load, Migration, Outcome
 from drift.state.table_store import TableStore
 from drift.target.locate import quarantine_name
-from drift.target.protocol import KEY_PROPERTY, SOURCE_PROPERTY, Target, Versions, Writer
+from drift.target.protocol import (
+    KEY_PROPERTY,
+    SOURCE_PROPERTY,
+    Description,
+    Target,
+    Versions,
+    Writer,
+)
 
 Write = Create | Alter | Rewrite | SetProperties | Apply
 
@@ -136,9 +143,11 @@ class Executor:
         write = prepared.mode.write(differences, prepared.key, is_large=is_large, number=number)
         if isinstance(write, Merge):
             self._store.ledger.require_sole_use()
-            columns, operations = data_columns(write.rows), differences.counts
+            if write.is_numbered:
+                self._store.begin_append(outcome)
+            columns, operations = write.rows.drop(OP).columns, differences.counts
             made = self._target.merge(
-                write.rows, key=prepared.key, on=write.on, columns=columns, operations=operations
+                write.rows, key=write.key, on=write.on, columns=columns, operations=operations
             )
             return differences if made is None else replace(differences, counts=made)
         self._target.append(write.rows, tag=self._store.begin_append(outcome))
@@ -176,7 +185,7 @@ class Executor:
             return store.abandon()
         # What others have written since must stay ahead of the revision that goes on record.
         if intent.tag:
-            written = target.revision_of(intent.tag)
+            written = target.revision_of(intent.tag) or self._merged(intent, found)
             return store.finish(Outcome(), written) if written else store.abandon()
         done = steps_done(basis=intent.basis, changes=intent.changes, found=found.fields)
         if done is None:
@@ -194,6 +203,15 @@ class Executor:
         if remaining := intent.changes[done:]:
             self._finish_change(remaining)
         store.finish(Outcome(), before if has_gap else target.revision())
+
+    def _merged(self, intent: Intent, found: Description) -> Revision | None:
+        """A merge has no tag, but a numbered one leaves its number in the rows."""
+        before, number = self._store.state.revision, intent.after.appends
+        if not (before and number > self._store.state.appends and named(found.fields, POSITION)):
+            return None
+        if self._target.read().where(f"startswith({POSITION}, '{number:010d}:')").isEmpty():
+            return None
+        return before if self._target.interference(before) else found.revision
 
     def _finish_change(self, remaining: Sequence[Change]) -> None:
         self._target.alter(remaining)
@@ -268,6 +286,22 @@ class Executor:
         self._target.restore(migration.version)
         found = self._target.describe()
         self._store.roll_back(migration, found.revision if found else None, events)
+
+    def erase(self, name: str, keys: DataFrame | None, key: Key) -> None:
+        """`name` is the target's or its quarantine's. With no `keys`, it has no such row now."""
+        store, target = self._store, self._writer(name)
+        revision = store.state.revision
+        # Another writer's trace must stay.
+        is_ours = name == store.state.target and revision and not target.interference(revision)
+        store.ledger.require_sole_use()
+        if keys is not None:
+            rows = keys.selectExpr("*", f"'delete' AS {OP}")
+            target.merge(rows, key=key, on=key.matches, columns=key.names, operations=["delete"])
+        target.purge()
+        if is_ours:
+            store.finish(Outcome(), self._settled())
+        elif name != store.state.target:
+            store.count_quarantined(count_rows(target.read().where(WAITING)))
 
     def maintain(self, name: str, *, keep_hours: int) -> str:
         """`name` is the target's, or that of a table beside it."""

@@ -57,7 +57,7 @@ def prepare_parts(root: Table, mode: WriteMode, batch: Batch) -> tuple[Extract, 
             child = _open_child(root, flat.name, replace(batch, extract=own.extract))
             extract = _under_parents(flat, own.extract, parts, mode)
             is_newcomer = bool(root.found) and flat.name.lower() not in settings.children
-            its_batch = Batch(extract, size=size, is_newcomer=is_newcomer)
+            its_batch = Batch(extract, size=size, is_newcomer=is_newcomer, read_at=batch.read_at)
             its_mode = replace(mode, settings=child.settings)
             parts.append(_prepare(root, child, its_mode, replace(flat, extract=extract), its_batch))
     return arrived, parts
@@ -174,7 +174,7 @@ def _under_parents(flat: Flat, whole: Extract, earlier: Sequence[Part], mode: Wr
         rows = without_spared(extract.rows, spared, Key.of(extract.shape.key_columns))
         extract = replace(extract, rows=rows, count=rows.count(), spared=spared)
     deletes = mode.settings.on_delete == "delete"
-    if not mode.overwrites or not whole.count or (whole.is_complete and deletes):
+    if mode.settings.appends or not whole.count or (whole.is_complete and deletes):
         return extract if deletes or not whole.is_complete else replace(extract, coverage="changes")
     parents = (whole.rows if deletes else without_deletes(whole.rows)).select(*map(quote, key))
     return replace(extract, coverage="changes", parents=parents)

@@ -32,6 +32,7 @@ class Prepared:
     withheld: tuple[str, ...] = ()
     rows_dropped: int = 0  # that the source has deleted, and that a migration leaves out
     filled: tuple[str, ...] = ()  # columns that `stored` has values for, and the target has not
+    is_rewritten: bool = False  # `stored` is not what the plan's changes make of the target
     former_key: tuple[str, ...] | None = None
     differences: Differences | None = None
 
@@ -73,7 +74,7 @@ class Prepared:
         if (plan.changes or self.filled) and self.found:
             means = replace(
                 means,
-                can_alter=all(map(target.supports, plan.changes)),
+                can_alter=not self.is_rewritten and all(map(target.supports, plan.changes)),
                 upgrades_to_alter=target.upgrades(plan.fields, plan.changes),
                 advice=target.advice_after_migration,
             )

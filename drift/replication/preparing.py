@@ -19,10 +19,10 @@ from drift.planning.facts import Reload, ReloadNeeded
 from drift.replication.late_columns import with_late_columns
 from drift.replication.modes.base import WriteMode
 from drift.replication.prepared import Prepared
-from drift.schema.changes import AddColumn
+from drift.schema.changes import AddColumn, DropColumn, trace
 from drift.schema.columns import ORIGINAL, Field, Shape, named
 from drift.schema.contracts import rule_on_columns
-from drift.schema.events import Drift
+from drift.schema.events import Drift, SchemaEvent
 from drift.schema.matching import Matching, match_columns
 from drift.schema.plan import Cast, Evidence, Fit, Plan, make_plan
 from drift.schema.stops import Stop
@@ -52,6 +52,33 @@ class Preparer:
     batch: Batch
 
     def prepare(self) -> Prepared:
+        """A target that another mode has kept is rewritten along with the batch's own changes."""
+        stored, basis = self.target.read(), self.found.fields
+        if (taken := self.mode.taken_over(stored, self.batch)) is None:
+            return self._prepare(stored)
+        gone = [DropColumn(f.name) for f in basis if f.name not in taken.columns]
+        own = self.mode.own_fields(self.batch.extract.shape)
+        new = [
+            AddColumn(f.name, f.type)
+            for f in own
+            if f.name in taken.columns and not named(basis, f.name)
+        ]
+        found = replace(self.found, fields=tuple(trace(basis, (*gone, *new))))
+        prepared = replace(self, found=found)._prepare(taken, is_rewritten=True)
+        plan, note = prepared.plan, f"the target is now {self.mode.contents}"
+        events = (
+            *(
+                SchemaEvent("dropped", each.column, action="drop_column", note=note)
+                for each in gone
+            ),
+            *(SchemaEvent("added", each.column, action="add_column", note=note) for each in new),
+        )
+        plan = replace(
+            plan, basis=basis, changes=(*gone, *new, *plan.changes), events=(*events, *plan.events)
+        )
+        return replace(prepared, found=self.found, plan=plan, is_rewritten=True)
+
+    def _prepare(self, stored: DataFrame, *, is_rewritten: bool = False) -> Prepared:
         """Plan, and plan again as long as a plan calls for values that were not yet measured."""
         extract, matching, withheld = self._admit(self.batch.extract)
         state, shape, mode = self.state, extract.shape, self.mode
@@ -66,7 +93,6 @@ class Preparer:
         evidence = Evidence(
             fits, (), state.pending, state.accepted, state.approved, variants, waiting
         )
-        stored = self.target.read()
         is_replaced = mode.replaces_all(shape)
         fetch = self.batch.read_columns if mode.can_backfill else None
         can_fetch = bool(fetch and shape.key and self.mode.settings.backfill)
@@ -105,7 +131,7 @@ class Preparer:
         news = (d.event(how) for d, how in withheld.items() if d.column not in state.withheld)
         prepared = Prepared(
             mode,
-            replace(self.batch, extract=extract),
+            replace(self.batch, extract=extract, unsettled=wanted),
             self.found,
             replace(plan, events=(*plan.events, *news)),
             key,
@@ -116,7 +142,7 @@ class Preparer:
             withheld=tuple(drift.column for drift in withheld),
         )
         # A change in place takes no values from the source, so they must show as differences.
-        is_rewritten = bool(plan.folds) or not all(map(self.target.supports, plan.changes))
+        is_rewritten |= bool(plan.folds) or not all(map(self.target.supports, plan.changes))
         if (
             not is_replaced
             and plan.retypes
@@ -129,10 +155,8 @@ class Preparer:
 
     @property
     def _rename_policy(self) -> TableSettings:
-        """To add one column and drop the other would lose the values that only the lake has."""
-        mode, settings = self.mode, self.mode.settings
-        is_moved = settings.on_rename == "add_column" and settings.drop_extra_columns
-        if is_moved and (mode.keeps_past or not mode.can_backfill):
+        settings = self.mode.settings
+        if settings.on_rename == "add_column" and self.mode.follows_renames:
             return settings.model_copy(update={"on_rename": "follow"})
         return settings
 

@@ -140,7 +140,11 @@ def _require_permit(table: Table, prepared: Prepared, former: tuple[str, ...]) -
     change = f"The key {was} is now ({', '.join(key)})" if key else f"The key {was} is gone"
     if _folded(former) == _folded(key):
         change = f"The key {was} has another collation, under which stored keys are equal"
-    if not mode.overwrites:
+    if mode.name == "history":
+        risk = "Its versions, which only the lake has, belong together by the old key"
+        effect = "they stay, and each current one that the new key does not find in the source "
+        effect += "ends, as a new one begins"
+    elif not mode.overwrites:
         risk = "The log's entries, which only the lake has, cannot be told apart by the new key"
         effect = "they stay, and the log goes on by the new key, with an entry for each row that "
         effect += "it does not have under that key"

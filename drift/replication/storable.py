@@ -53,7 +53,7 @@ def _doubtful(part: Part, limits: _Limits) -> tuple[str, ...]:
 
 def _check_names(part: Part) -> None:
     prepared, target = part.prepared, part.table.target
-    merges = prepared.mode.overwrites and bool(prepared.key.names)
+    merges = not prepared.mode.settings.appends and bool(prepared.key.names)
     if not (reserved := target.reserved(prepared.plan.changes, merges=merges)):
         return
     listing = "; ".join(f"the name {name} is reserved for {use}" for name, use in reserved.items())
@@ -92,7 +92,8 @@ def _incoming(part: Part) -> DataFrame:
     """A change log also stores the key of a deleted row."""
     mode, rows = part.prepared.mode, part.prepared.batch.extract.rows
     # Under `where`, it stores only keys that it has stored before.
-    is_logged = not (mode.overwrites or mode.settings.where or mode.settings.on_delete == "ignore")
+    settings = mode.settings
+    is_logged = settings.appends and not (settings.where or settings.on_delete == "ignore")
     return rows if is_logged else without_deletes(rows)
 
 

@@ -166,7 +166,7 @@ class Table:
     def plan(self, prepared: Prepared, outcome: Outcome) -> list[Step]:
         shape, forms = prepared.batch.extract.shape, prepared.batch.forms
         properties = {
-            **self.target.own_properties(shape, forms, has_unique_key=prepared.mode.overwrites),
+            **self.target.own_properties(shape, forms, prepared.mode.unique_key(shape)),
             KEY_PROPERTY: json.dumps(list(shape.key), ensure_ascii=False),
             SOURCE_PROPERTY: self.result.table,
             WRITER_PROPERTY: self.store.writer_id,

@@ -109,7 +109,7 @@ class Verification:
             *(change.to for change in plan.changes if isinstance(change, RenameColumn)),
         }
         # A column of another type may differ in every row, so it cannot be passed over.
-        is_material = plan.retypes or touched & set(extract.shape.key)
+        is_material = plan.retypes or prepared.is_rewritten or touched & set(extract.shape.key)
         if is_material or ((self._repair or self._is_stopped) and (plan.changes or plan.backfill)):
             raise TableError("Its schema has changed since the last sync. Run sync first.")
         if left_out := [name for name in extract.rows.columns if name in touched]:
@@ -119,12 +119,15 @@ class Verification:
 
 def _repair(part: Part, real: Differences) -> None:
     table = part.table
-    prepared = part.prepared.writing(replace(real, rows=real.rows.drop(DIFFERING)))
-    if not part.name:
-        check_removal(prepared, table.state.permit)
-    is_replaced = prepared.mode.replaces_all(prepared.batch.extract.shape)
-    steps = table.plan(prepared, Outcome()) if is_replaced else [Apply(Outcome())]
-    table.executor.execute(steps, prepared)
+    prepared, found = part.prepared, replace(real, rows=real.rows.drop(DIFFERING))
+    mode, batch = prepared.mode, prepared.batch
+    for differences in mode.repairs(found, batch, prepared.key, table.target.read):
+        prepared = prepared.writing(differences)
+        if not part.name:
+            check_removal(prepared, table.state.permit)
+        is_replaced = mode.replaces_all(batch.extract.shape)
+        steps = table.plan(prepared, Outcome()) if is_replaced else [Apply(Outcome())]
+        table.executor.execute(steps, prepared)
 
     left = differing(prepared, table.target.read(), but=prepared.backfill)
     if count := rows_with_keys(left, real.rows, known_by(prepared, left), size=0).count():

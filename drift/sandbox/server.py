@@ -197,6 +197,10 @@ class Sandbox:
         with self._instance.lock:
             self._instance.clock_offset += by // timedelta(microseconds=1) * 10
 
+    def set_offset(self, minutes: int) -> None:
+        """Local time is then so far ahead of UTC, as after a change of daylight saving."""
+        self._instance.zone = minutes
+
     def cut_connection(self, matching: str, after_rows: int = 0, times: int = 1) -> None:
         self._hooks.cuts.append(Hook(re.compile(matching), times, after_rows))
 

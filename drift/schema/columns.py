@@ -10,6 +10,7 @@ from drift.schema.declared import SqlType
 OP = "_drift_op"
 POSITION = "_drift_position"
 DELETED_AT = "_drift_deleted_at"
+VALID_FROM, VALID_TO = "_drift_valid_from", "_drift_valid_to"
 INDEX = "_drift_index"
 ORIGINAL = "_drift_original"  # rides along in a batch, and is never written
 SHOWN_AS = "drift.name"  # the metadata with the name of a column that is stored under a number

@@ -87,6 +87,7 @@ class DataFrameSource:
             if (column := named(shape.columns, name))
         }
         overrides, forms = split_overrides(overrides)
+        ignored = (named(shape.columns, name) for name in settings.history_ignore_columns)
         documents = (named(shape.columns, name) for name in settings.json_columns)
         return Batch(
             override(Extract(rows, shape, count, coverage), overrides, settings),
@@ -94,6 +95,7 @@ class DataFrameSource:
             partition_by=_spelt(settings.partition_by, shape.columns, "partition_by"),
             json_columns=tuple(column.name for column in documents if column),
             forms=forms,
+            ignored=tuple(c.name for c in ignored if c),
             size="large",
         )
 

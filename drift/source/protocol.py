@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Literal, Protocol, Self, runtime_checkable
 
 from drift.engine.extract import Extract
@@ -32,6 +33,9 @@ class Batch:
     forms: Mapping[str, str] = field(default_factory=dict)  # overrides that are text to the checks
     size: Size = "unknown"  # of the whole table
     is_newcomer: bool = False  # the table turned up later, so the contract for tables applies
+    ignored: tuple[str, ...] = ()  # columns whose changes begin no version
+    unsettled: tuple[str, ...] = ()  # columns whose stored values a backfill has yet to put right
+    read_at: datetime = field(default_factory=lambda: datetime.now(UTC))  # when the read ended
     is_filtered: bool = False  # a delete may be that of a row which was never sent
     is_confirmed: bool = True  # if not, the source can vouch for the rows only after the write
 

@@ -65,6 +65,7 @@ class Permit:
     key: tuple[str, ...] | None = None  # to go on by, whatever becomes of rows that lack it
     repeat: tuple[str, ...] = ()  # columns for whose new values rows are appended again
     skip: str | None = None  # the error of the changes that a log is to go without
+    ends_history: bool = False  # all but the current versions are discarded
     # As they were when it was held, so that the next run need not count or read the rows again.
     digest: str | None = field(default=None, compare=False)
     counted: int | None = field(default=None, compare=False)

@@ -130,6 +130,11 @@ class TableStore:
     def count_quarantined(self, rows: int) -> None:
         self._change(quarantined=rows)
 
+    def erase(self, events: Sequence[SchemaEvent]) -> None:
+        """The earlier version that a rollback returns to has the erased rows."""
+        self._change(events, migration=None)
+        self.ledger.flush()
+
     def roll_back(
         self, migration: Migration, revision: Revision | None, events: Sequence[SchemaEvent]
     ) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from drift.schema.changes import Change
@@ -73,8 +74,17 @@ class Target(Protocol):
     def limits(self, partition: Partition, field: Field, fields: Sequence[Field]) -> list[Limit]:
         """What a partition by `field` cannot keep, once the table has `fields`."""
 
+    def after_erasing(self, keep_days: int) -> str:
+        """When the rows that were just deleted will be gone from its storage, in words."""
+        day = datetime.now(UTC).date() + timedelta(days=keep_days + 1)
+        return (
+            f"Earlier versions of the files still have these rows. The first drift maintain from "
+            f"{day} on removes them, unless --keep-days or the table's own retention is longer, or "
+            "a tag or branch of yours keeps them."
+        )
+
     def own_properties(
-        self, shape: Shape, forms: Mapping[str, str], *, has_unique_key: bool
+        self, shape: Shape, forms: Mapping[str, str], unique_key: Sequence[str]
     ) -> dict[str, str]:
         """Properties by which the format makes more of the table than its fields say.
 
@@ -137,7 +147,8 @@ class Writer(Target, Protocol):
 
         `on` writes the match of `key` for two aliases. An insert never matches, and sets only
         `columns`. An update sets `columns` and clears `_drift_deleted_at` if that is among
-        the table's fields. A mark sets it alone. A delete or purge removes every match.
+        the table's fields. A mark sets it alone. An end or supersede sets only
+        `_drift_valid_to` and `_drift_position`. A delete or purge removes every match.
 
         An upsert is an insert, an update, or nothing if the stored row equals it. Where upserts
         are among the operations, returns how often each of those that changed a row did so.
@@ -154,6 +165,10 @@ class Writer(Target, Protocol):
 
     def discard(self) -> None:
         """Drop a scratch table. At a remote path, Delta's is only emptied."""
+
+    def purge(self) -> None:
+        """Rewrite the files in which deleted rows are only hidden."""
+        return
 
     def clear_scratch(self) -> None:
         """Remove what a write that was killed has left, where `maintain` is too late for that."""

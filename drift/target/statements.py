@@ -5,7 +5,7 @@ from itertools import groupby
 
 from drift.engine.sql import literal, quote
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn
-from drift.schema.columns import DELETED_AT, OP, Field
+from drift.schema.columns import DELETED_AT, OP, POSITION, VALID_TO, Field
 
 
 def create(
@@ -84,6 +84,10 @@ def merge(
     if "mark" in operations:
         assignment = f"{old}.{DELETED_AT} = current_timestamp()"
         clauses.append(f"WHEN MATCHED AND {operation} = 'mark' THEN UPDATE SET {assignment}")
+    if "end" in operations or "supersede" in operations:
+        ending = ", ".join(f"{old}.{name} = {new}.{name}" for name in (VALID_TO, POSITION))
+        is_ended = f"{operation} IN ('end', 'supersede')"
+        clauses.append(f"WHEN MATCHED AND {is_ended} THEN UPDATE SET {ending}")
     if "insert" in operations or "upsert" in operations:
         clauses.append(
             f"WHEN NOT MATCHED AND {operation} IN ('insert', 'upsert') THEN "

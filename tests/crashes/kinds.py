@@ -81,6 +81,20 @@ KINDS = {
         settings={"write": "append"},
         tracking="cdc",
     ),
+    "history": Kind(
+        (*DML, "UPDATE {t} SET a = 10 WHERE id = 1"),
+        "id a",
+        [(1, 10), (1, 10), (1, 11), (2, 20), (3, 30), (4, 40)],
+        settings={"write": "history"},
+        tracking="cdc",
+    ),
+    "history_with_backfill": Kind(
+        ("ALTER TABLE {t} ADD c int NOT NULL DEFAULT 7", *DML),
+        "id a c",
+        [(1, 10, None), (1, 11, 7), (2, 20, None), (3, 30, 7), (4, 40, 7)],
+        [("added", "c"), ("backfilled", "c")],
+        {"write": "history"},
+    ),
     "added_column": Kind(
         ("ALTER TABLE {t} ADD c int", *DML, "UPDATE {t} SET c = 7 WHERE id = 1"),
         "id a c",

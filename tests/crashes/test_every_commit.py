@@ -12,7 +12,7 @@ from tests.support.kills import Fate, killing, points
 from tests.support.story import Lake, new_database
 
 QUICK = ("first_load", "merge", "append")
-IN_CI = (*QUICK, "migration")
+IN_CI = (*QUICK, "migration", "history")
 CASES = [
     *(pytest.param("iceberg", k, marks=[] if k in QUICK else [pytest.mark.slow]) for k in KINDS),
     *(

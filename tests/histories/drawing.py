@@ -53,15 +53,28 @@ def draw(seed, number, *, syncs=3):
     source = Source(dice, history, settings)
     source.create(feed)
     source.end_round(settings, kill=_kill(dice) if dice.random() < 0.04 else None)
-    history.drawn.add(f"{settings['write']} from {history.rounds[0].reader}")
     total = syncs + (dice.random() < 0.2)
     for left in reversed(range(total - 1)):
         _change_the_table(dice, source, is_last=not left)
         settings = _changed(dice, source, settings)
         source.end_round(settings, **_circumstances(dice, source, history.rounds[-1]))
+    _keep_versions(Random(f"{seed}.{number}.history"), history)
+    history.drawn.add(f"{history.rounds[0].settings['write']} from {history.rounds[0].reader}")
     for name, values in APART.items():
         _draw_apart(Random(f"{seed}.{number}.{name}"), history, name, values)
     return history
+
+
+def _keep_versions(dice, history):
+    """Some mirrors are histories instead, or become one."""
+    start = dice.choice([0, 0, 1, None, None, None, None])
+    if start is None or history.rounds[0].settings["write"] != "merge":
+        return
+    history.drawn.add("merge becomes history" if start else "write: history")
+    for index, round_ in list(enumerate(history.rounds))[start:]:
+        if round_.settings["write"] == "merge":
+            settings = round_.settings | {"write": "history", "on_delete": "delete"}
+            history.rounds[index] = replace(round_, settings=settings)
 
 
 def _draw_apart(dice, history, name, values):

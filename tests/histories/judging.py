@@ -11,6 +11,7 @@ from tests.histories.past import Past
 from tests.histories.source import listed
 from tests.histories.stops import reason_for, wait_end
 from tests.histories.values import SURROGATE
+from tests.histories.versions import Versions
 from tests.support import lake
 
 _RUNS_TO_RECOVER = 4
@@ -76,8 +77,7 @@ class Judge:
         self._look()
         if result.ok:
             self._require(self.mode, "there is no target")
-            is_log = isinstance(self.mode, Log | Appended)
-            self._require(is_log == (round_.settings["write"] == "append"), "the mode changed")
+            self._require(self.mode.write == round_.settings["write"], "the mode changed")
             self._require_none(self.mode.complete(self.stored))
             # A watermark does not mend the deletes that `verify` has found.
             is_unmended = self.has_differed and round_.reader == "watermark"
@@ -183,6 +183,10 @@ class Judge:
             self.version, rows = version, lake.read_newest_rows(fmt, self.target)
             self.stored = [{name.lower(): value for name, value in row.items()} for row in rows]
             self.mode = self.mode or self._first_mode()(past)
+            # A run that stops after the change of mode may leave no row to show it.
+            is_taken = "_drift_valid_to" in self.stored[0] if rows else self.result.ok
+            if self.mode.write == "merge" and past.ever_set("write", "history") and is_taken:
+                self.mode = Versions(past, first=self.mode.held)
             self._require_none(self.mode.kept(self.stored))
             rows += lake.read_newest_rows(fmt, f"{self.target}__quarantine")
             leaked = set(re.findall(r"secret-\d+", str(rows))) - self.public
@@ -193,6 +197,8 @@ class Judge:
     def _first_mode(self):
         if self.past.settings["write"] == "merge":
             return Mirror
+        if self.past.settings["write"] == "history":
+            return Versions
         return Log if self.past.now.reader in ("change_tracking", "cdc") else Appended
 
     def _tell(self, command, result):

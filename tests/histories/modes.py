@@ -17,6 +17,8 @@ _REREADS = (
 
 
 class Mirror:
+    write = "merge"
+
     def __init__(self, past):
         self.past = past
         self.held = {}  # for each number in the lake, the versions that its row may have
@@ -98,6 +100,8 @@ class Mirror:
 
 
 class Appended:
+    write = "append"
+
     def __init__(self, past):
         self.past, self.held, self.synced = past, Counter(), Counter()
 
@@ -131,6 +135,8 @@ class Appended:
 
 
 class Log:
+    write = "append"
+
     def __init__(self, past):
         self.past, self.held, self.synced = past, Counter(), Counter()
 

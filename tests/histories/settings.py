@@ -40,4 +40,5 @@ TO_CHANGE = [*AT_FIRST, *["where", "on_delete", "read", "exclude_columns"] * 3]
 # These have dice of their own, so one more leaves every history's other draws as they are.
 APART = {
     "fail_once_wait": [None, 0, "1d", "1d"],  # No history lasts a day.
+    "history_ignore_columns": [None, None, None, "amt"],
 }

@@ -50,6 +50,7 @@ def _drift_stops(past):
 
 def _keeps_rows(past):
     keeps = past.ever_set("on_delete", "mark") or past.ever_set("on_delete", "ignore")
+    keeps |= past.ever_set("write", "history")
     return keeps or past.ever_set("write", "append") or past.ever_set("read", "watermark")
 
 

@@ -43,5 +43,6 @@ def test_every_action_and_setting_is_drawn():
         *(f"by_hand: {what}" for what in BY_HAND),
         *(f"changed: {name}" for name in settings),
         *(f"{name}: {v}" for name, values in settings.items() for v in values if v is not None),
-        *(f"{write} from {reader}" for write in ("merge", "append") for reader in readers),
+        *(f"{write} from {r}" for write in ("merge", "append", "history") for r in readers),
+        "merge becomes history",
     }

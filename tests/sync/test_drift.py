@@ -191,8 +191,8 @@ def test_two_migrations_are_one_rewrite_that_keeps_hand_added_columns(t):
         "rewrite: migrate price from decimal(17,0) to decimal(17,2), "
         "migrate flag from boolean to string"
     ]
-    advice = {"delta": "streaming", "iceberg": "alter iceberg table"}[t.format]
-    assert advice in result.schema_update[0].note.lower()
+    advice = {"delta": "streaming", "iceberg": "alter iceberg table", "postgres": "prepared"}
+    assert advice[t.format] in result.schema_update[0].note.lower()
     assert t.types()["price"] == "decimal(17,2)"
     assert t.rows() == [(1, 999999999999999, "1", "kept"), (2, Decimal("1.25"), "0", "kept")]
 
@@ -284,7 +284,8 @@ def test_a_plan_foresees_the_migration_and_uses_up_nothing(t):
     versions = t.version(), lake.version("delta", control)
     planned = t.run(drift.plan)
     assert "1 value(s) would change as int" in planned.schema_update[0].note
-    assert planned.steps == ["once the drift is let through, rewrite: migrate n from int to string"]
+    how = "metadata" if t.format == "postgres" else "rewrite"
+    assert planned.steps == [f"once the drift is let through, {how}: migrate n from int to string"]
     assert (t.version(), lake.version("delta", control)) == versions
     assert "this run fails" in (yield).error
 

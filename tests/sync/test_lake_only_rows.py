@@ -182,7 +182,7 @@ def test_an_approved_reload_may_not_empty_the_target(t):
     assert t.rows() == []
 
 
-@story(write="append")
+@story(lakes_only=True, write="append")
 def test_a_log_is_not_begun_again_in_another_format(t):
     t.create("id int PRIMARY KEY", "(1)")
     yield

@@ -13,7 +13,7 @@ MIGRATE = {
 
 def damage(t, *, changed, missing):
     t.by_hand(
-        f"MERGE INTO {{t}} t USING (SELECT explode(array({changed}, {missing}, -1)) AS id) s "
+        f"MERGE INTO {{t}} t USING (SELECT * FROM (VALUES ({changed}), ({missing}), (-1)) v(id)) s "
         f"ON t.id = s.id WHEN MATCHED AND s.id = {missing} THEN DELETE "
         "WHEN MATCHED THEN UPDATE SET n = -5 WHEN NOT MATCHED THEN INSERT (id, n) VALUES (-1, 0)"
     )
@@ -72,10 +72,10 @@ def test_a_repair_gives_a_watermark_its_deletes(t):
 @story()
 def test_a_table_of_an_old_job_is_held_until_it_is_adopted(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2), (3, 3)")
+    using = "" if t.format == "postgres" else f"USING {t.format}"
     t.by_hand(
-        f"CREATE TABLE {{t}} USING {t.format} AS SELECT * FROM VALUES "
-        "(1, 1L, 'kept'), (2, 0L, 'kept'), (3, 3L, NULL), (3, 3L, NULL), (9, 9L, '') "
-        "AS v(ID, n, mine)"
+        f"CREATE TABLE {{t}} {using} AS SELECT * FROM (VALUES (1, CAST(1 AS bigint), 'kept'), "
+        "(2, 0, 'kept'), (3, 3, NULL), (3, 3, NULL), (9, 9, '')) AS v(ID, n, mine)"
     )
     result = yield
     assert result.status == "held" and "sync --adopt" in result.error
@@ -85,7 +85,7 @@ def test_a_table_of_an_old_job_is_held_until_it_is_adopted(t):
     assert t.rows() == [(1, 1, "kept"), (2, 2, "kept"), (3, 3, None), (4, 4, None)]
 
 
-@story(**MIGRATE)
+@story(lakes_only=True, **MIGRATE)
 def test_rollback_takes_back_schema_rows_and_position(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1)")
     yield
@@ -111,7 +111,7 @@ def test_rollback_takes_back_schema_rows_and_position(t):
     assert [(field.name, field.type) for field in seen.fields] == [("id", "int"), ("n", "int")]
 
 
-@story(database={}, **MIGRATE)
+@story(lakes_only=True, database={}, **MIGRATE)
 def test_rollback_refuses_what_would_lose_changes(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1)")
     yield

@@ -4,19 +4,24 @@ from drift.errors import TableError
 from drift.planning.facts import Facts
 from drift.replication.modes.append import Appended
 from drift.replication.modes.base import WriteMode
+from drift.replication.modes.history import History
 from drift.replication.modes.log import ChangeLog
 from drift.replication.modes.mirror import Mirror
-from drift.schema.columns import POSITION, named
+from drift.schema.columns import POSITION, VALID_TO, named
 from drift.target.protocol import Description
 
-_MODES: dict[str, type[WriteMode]] = {mode.name: mode for mode in (Mirror, ChangeLog, Appended)}
+_MODES: dict[str, type[WriteMode]] = {
+    mode.name: mode for mode in (Mirror, History, ChangeLog, Appended)
+}
 
 
 def choose_mode(facts: Facts, found: Description | None) -> WriteMode:
-    """The first that serves. A target never changes its mode."""
+    """The first that serves. Only a mirror and a history can become each other."""
     before = _MODES.get(facts.state.write or "") if found else None
     if found and not before:  # It is being adopted.
-        if named(found.fields, POSITION):
+        if named(found.fields, VALID_TO):
+            before = History
+        elif named(found.fields, POSITION):
             before = ChangeLog
         elif facts.settings.appends and not facts.target.is_free:
             before = Appended
@@ -27,7 +32,7 @@ def choose_mode(facts: Facts, found: Description | None) -> WriteMode:
             "without one. Nothing was written. It goes on by itself once the key is back, or "
             "primary_key names its columns. To append plain rows, set another destination."
         )
-    if before and before is not wanted:
+    if before and not wanted.can_follow(before, facts):
         raise TableError(
             f"It was written by {before.name}, and this call asks for {wanted.name}. "
             "Nothing was written. Give primary_key and write as before, or another target."

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from drift.batch.differences import DIFFERING, Differences, by_key, data_columns
 from drift.batch.discards import without_spared
@@ -15,16 +16,18 @@ from drift.batch.keys import Key, reach_of, rows_with_keys
 from drift.config import TableSettings
 from drift.engine.extract import FEW_ROWS, Extract
 from drift.planning.facts import Facts
-from drift.schema.columns import OP, Field, Shape
+from drift.schema.columns import OP, POSITION, Field, Shape
 from drift.source.protocol import Batch
 
 
 @dataclass(frozen=True)
 class Merge:
-    """It can be made twice with no harm."""
+    """It can be made twice with no harm, unless it is numbered. Then it takes an intent."""
 
     rows: DataFrame
+    key: Key
     on: Callable[[str, str], str]
+    is_numbered: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,24 @@ class WriteMode(ABC):
     @classmethod
     @abstractmethod
     def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool: ...
+
+    @classmethod
+    def can_follow(cls, before: type[WriteMode], facts: Facts) -> bool:
+        """Whether it can go on with a target that was kept that way."""
+        return before is cls
+
+    @property
+    def follows_renames(self) -> bool:
+        """To add one column and drop the other would lose the values that only the lake has."""
+        return self.settings.drop_extra_columns and (self.keeps_past or not self.can_backfill)
+
+    def unique_key(self, shape: Shape) -> tuple[str, ...]:
+        """The columns in which no two of the target's rows are alike."""
+        return shape.key if self.overwrites else ()
+
+    def taken_over(self, stored: DataFrame, batch: Batch) -> DataFrame | None:
+        """Another mode's rows as this one keeps them. None if they are its own."""
+        return None
 
     @property
     def keeps_past(self) -> bool:
@@ -94,6 +115,12 @@ class WriteMode(ABC):
         found = by_key(fill.rows, stored, key=key, columns=columns, on_delete="ignore")
         return found.where(f"{OP} = 'update'")
 
+    def repairs(
+        self, found: Differences, batch: Batch, key: Key, read: Callable[[], DataFrame]
+    ) -> Iterator[Differences]:
+        """The writes, one after the other, that mend what `compare` has found."""
+        yield found
+
     def removed(self, differences: Differences, key: Key) -> int:
         """How many rows the target loses."""
         return 0
@@ -102,7 +129,7 @@ class WriteMode(ABC):
     def write(
         self, differences: Differences, key: Key, *, is_large: bool, number: int
     ) -> Merge | Append:
-        """`number` counts the table's appends, this one included."""
+        """`number` counts the table's numbered writes, this one included."""
 
 
 def within_reach(batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
@@ -115,6 +142,11 @@ def within_reach(batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
         key, span = reach_of(keys, key)
         stored = stored.alias("t").where(span("t"))
     return rows_with_keys(stored, keys, key, size=extract.count)
+
+
+def numbered(rows: DataFrame, number: int) -> DataFrame:
+    """The write's number leads, so that the order holds across a restore or another reader."""
+    return rows.withColumn(POSITION, F.expr(f"concat('{number:010d}:', {POSITION})"))
 
 
 def staged(rows: DataFrame, *, are_few: bool = False) -> Differences:

@@ -10,7 +10,7 @@ from drift.batch.keys import Key, latest_per_key
 from drift.engine.extract import Extract
 from drift.engine.sql import literal, quote
 from drift.planning.facts import Facts
-from drift.replication.modes.base import Append, WriteMode, staged, within_reach
+from drift.replication.modes.base import Append, WriteMode, numbered, staged, within_reach
 from drift.schema.columns import OP, POSITION, Field, Shape
 from drift.source.protocol import Batch
 
@@ -33,7 +33,7 @@ class ChangeLog(WriteMode):
         return [Field(OP, "string"), Field(POSITION, "string")]
 
     def first_rows(self, rows: DataFrame, batch: Batch) -> DataFrame:
-        return _numbered(_labelled(rows.selectExpr("*", f"'insert' AS {OP}"), batch), 0)
+        return numbered(_labelled(rows.selectExpr("*", f"'insert' AS {OP}"), batch), 0)
 
     def differences(self, batch: Batch, stored: DataFrame, key: Key) -> Differences:
         changes = batch.extract.rows
@@ -63,7 +63,7 @@ class ChangeLog(WriteMode):
         return _labelled(super().backfill(fill, image, key, batch), batch)
 
     def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Append:
-        return Append(_numbered(differences.rows, number))
+        return Append(numbered(differences.rows, number))
 
 
 def _image(log: DataFrame, key: Key) -> DataFrame:
@@ -82,8 +82,3 @@ def _without_unknown_deletes(changes: DataFrame, image: DataFrame, key: Key) -> 
 
 def _labelled(rows: DataFrame, batch: Batch) -> DataFrame:
     return rows.selectExpr("*", f"{literal(batch.label)} AS {POSITION}")
-
-
-def _numbered(rows: DataFrame, number: int) -> DataFrame:
-    """The append's number leads, so that the order holds across a restore or another reader."""
-    return rows.withColumn(POSITION, F.expr(f"concat('{number:010d}:', {POSITION})"))

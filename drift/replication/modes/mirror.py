@@ -1,5 +1,7 @@
 """`write: merge`: the target has each row as the source has it now."""
 
+from dataclasses import replace
+
 from pyspark.sql import DataFrame
 
 from drift.batch.differences import Differences, by_key, by_value, data_columns, live
@@ -7,9 +9,9 @@ from drift.batch.keys import Key, reach_of
 from drift.batch.screening import disputed
 from drift.engine.extract import FEW_ROWS, Extract
 from drift.planning.facts import Facts
-from drift.planning.holds import may_hold_removal
+from drift.planning.holds import ReloadHeld, may_hold_removal
 from drift.replication.modes.base import Merge, WriteMode, within_reach
-from drift.schema.columns import DELETED_AT, OP, Field, Shape
+from drift.schema.columns import DELETED_AT, OP, POSITION, VALID_FROM, VALID_TO, Field, Shape
 from drift.source.protocol import Batch
 
 
@@ -19,6 +21,23 @@ class Mirror(WriteMode):
     @classmethod
     def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool:
         return facts.settings.write == cls.name
+
+    @classmethod
+    def can_follow(cls, before: type[WriteMode], facts: Facts) -> bool:
+        permit = facts.state.permit
+        if before.name == "history" and not permit.ends_history:
+            raise ReloadHeld(
+                "The target holds a history, and write: merge would discard all but the current "
+                "versions, which only the lake has. Nothing was written. Put write: history back, "
+                "or set another destination. To discard them, run drift approve for this table.",
+                replace(permit, ends_history=True),
+            )
+        return before.name in (cls.name, "history")
+
+    def taken_over(self, stored: DataFrame, batch: Batch) -> DataFrame | None:
+        if VALID_TO not in stored.columns:
+            return None
+        return stored.where(f"{VALID_TO} IS NULL").drop(VALID_FROM, VALID_TO, POSITION)
 
     @property
     def keeps_past(self) -> bool:
@@ -84,10 +103,10 @@ class Mirror(WriteMode):
 
     def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Merge:
         if not is_large:
-            return Merge(differences.rows, key.matches)
+            return Merge(differences.rows, key, key.matches)
         key, span = reach_of(differences.rows, key)
 
         def on(one: str, other: str) -> str:
             return f"{key.matches(one, other)} AND {span(one)} AND {span(other)}"
 
-        return Merge(differences.for_joining, on)
+        return Merge(differences.for_joining, key, on)

@@ -132,14 +132,17 @@ def _capture_function(name: str, session: Session) -> Callable[..., Expr] | None
 
 def _reading(name: str, session: Session) -> tuple[Type, Any] | None:
     """The functions that take no arguments."""
-    database = session.database
+    database, zone = session.database, session.instance.zone
+    now = session.now - zone * temporal.MINUTE * ("UTC" in name)
     match name:
         case "GETDATE" | "GETUTCDATE" | "CURRENT_TIMESTAMP":
-            return DATETIME, temporal.fit(session.now, 0, DATETIME, "datetime2")
+            return DATETIME, temporal.fit(now, 0, DATETIME, "datetime2")
         case "SYSDATETIME" | "SYSUTCDATETIME":
-            return make("datetime2"), session.now
+            return make("datetime2"), now
         case "SYSDATETIMEOFFSET":
-            return make("datetimeoffset"), (session.now, 0)
+            return make("datetimeoffset"), temporal.fit(
+                now, zone, make("datetimeoffset"), "datetime2"
+            )
         case "CHANGE_TRACKING_CURRENT_VERSION":
             return BIGINT, database.version if database.tracked else None
         case "MIN_ACTIVE_ROWVERSION":

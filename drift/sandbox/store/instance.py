@@ -14,7 +14,7 @@ from drift.sandbox.store.databases import Database
 from drift.sandbox.store.tables import Blocked, Edit, Table
 from drift.sandbox.store.tracking import Event, Tracking, events
 from drift.sandbox.values.collations import DEFAULT
-from drift.sandbox.values.temporal import SECOND, fit, ticks_of
+from drift.sandbox.values.temporal import MINUTE, SECOND, fit, ticks_of
 from drift.sandbox.values.types import DATETIME, Row
 
 
@@ -70,6 +70,7 @@ class Instance:
         self.databases: dict[str, Database] = {}
         self.transactions: dict[int, Transaction] = {}
         self.clock_offset = 0
+        self.zone = 0  # in minutes ahead of UTC
         self.name, self.edition = "sandbox", 3
         self.translations: dict[int, str] = {}  # of errors, by number
         self._last_stamp = 0
@@ -79,7 +80,8 @@ class Instance:
             self.create_database(name, DEFAULT)
 
     def now(self) -> int:
-        return ticks_of(datetime.now(UTC).replace(tzinfo=None)) + self.clock_offset
+        utc = ticks_of(datetime.now(UTC).replace(tzinfo=None)) + self.clock_offset
+        return utc + self.zone * MINUTE
 
     def stamp(self) -> int:
         """The time as a datetime, and later than any stamp before it."""

@@ -29,6 +29,7 @@ class Selection:
     forms: dict[str, str]
     partition_by: tuple[str, ...]
     json_columns: tuple[SourceColumn, ...]
+    ignored: tuple[str, ...]  # by a history
     watermark: SourceColumn | None
     names: NamedColumns
     review: Review
@@ -156,6 +157,7 @@ def select(
     if lacking := [c.name for c in reviewed.excluded if c.name in (p.name for p in partitions)]:
         raise SchemaMoved(f"partition_by needs {lacking[0]}, which exclude_columns matches.")
     documents = names.each(settings.json_columns, "json_columns")
+    ignored = names.each(settings.history_ignore_columns, "history_ignore_columns")
     return Selection(
         columns=columns,
         key=tuple(key),
@@ -170,6 +172,7 @@ def select(
         forms=forms,
         partition_by=tuple(column.name for column in partitions if column in columns),
         json_columns=tuple(column for column in documents if column in columns),
+        ignored=tuple(column.name for column in ignored),
         watermark=watermark,
         names=names.found | reviewed.memory,
         review=reviewed,

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
+from pyspark.sql import DataFrame
+
 from drift.batch.keys import Key
 from drift.batch.overrides import overridden_shape, override
 from drift.config import TableSettings
@@ -20,6 +22,7 @@ from drift.source.exclusions import Hints, Review
 from drift.source.protocol import Batch, Sample
 from drift.source.sqlserver.cache import SchemaCache
 from drift.source.sqlserver.catalog import Definition, column_list
+from drift.source.sqlserver.clock import read_clock
 from drift.source.sqlserver.conditions import columns_in, is_volatile
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.ranges import is_composite, predicates
@@ -31,7 +34,7 @@ from drift.state.model import Progress, TableState
 
 _FEW_COLUMNS = 20  # A wider row counts as several.
 _OLD_LOBS = ("text", "ntext", "image")
-_NOT_IN_DIGEST = ("own", "patterns", "owner", "fail_once_wait")
+_NOT_IN_DIGEST = ("own", "patterns", "owner", "fail_once_wait", "history_ignore_columns")
 
 
 @dataclass(frozen=True, eq=False)
@@ -184,6 +187,11 @@ class SqlServerSource:
         if self.now:  # Otherwise every run reads all rows.
             caveats += self._unreported()
         caveats += self.table.selection.caveats()
+        if settings.write == "history" and not self.table.reader.keeps_history:
+            caveats.append(
+                "versions are dated by the read, and those between two runs are not seen; CDC has "
+                "each of them"
+            )
         if settings.allow_masked and self.table.selection.masked:
             caveats.append("masked columns may hold their masks, not their values")
         if not (self.shape.key or settings.appends or settings.on_delete == "delete"):
@@ -230,6 +238,10 @@ class SqlServerSource:
         shown = (asked.reload if asked.counted is None else asked.counted) if is_same else None
         return self.table.count() if shown is None else min(shown, estimate)
 
+    def has_row(self, key: DataFrame) -> bool:
+        """Whatever `where` says. `key` is one row."""
+        return self.table.has_row(key)
+
     def read_all(self) -> Batch:
         position = self.now  # It is taken before the first row is read.
         return self._whole(self.table.read_all(), position)
@@ -267,7 +279,7 @@ class SqlServerSource:
         weight = max(1, len(selection.columns) / _FEW_COLUMNS)
         is_large = table.entry.size * weight > FEW_ROWS
         is_stale = self.cache.may_be_stale(self.name)
-        return Batch(
+        batch = Batch(
             override(extract, selection.overrides, self.settings),
             progress,
             label=table.reader.label(progress.position) if progress.position else "",
@@ -278,8 +290,11 @@ class SqlServerSource:
             # A cached size may be years old.
             size="large" if is_large else "unknown" if is_stale else "small",
             is_newcomer=self.is_newcomer,
+            ignored=selection.ignored,
             is_filtered=table.reader.is_filtered,
         )
+        is_dated = self.settings.write == "history"
+        return replace(batch, read_at=read_clock(self.connection).now) if is_dated else batch
 
     def _loaded(self, position: Position | None, count: int) -> Progress:
         position = position and self.table.reader.after_load(position, count)

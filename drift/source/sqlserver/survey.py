@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from drift.errors import SchemaMoved, TableError
 from drift.source.sqlserver.catalog import Entry, among, row_count
+from drift.source.sqlserver.clock import Clock, read_clock
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.failures import Denied, Locked
 from drift.source.sqlserver.locks import SHARED_PATIENCE, around_locks, being_changed
@@ -203,6 +204,9 @@ class Survey:
             self._once("woken", lambda: time.sleep(AZURE_CAPTURE_SECONDS))
         self.traits()  # On a secondary, that keeps the position to one replica.
         return self._of_table(entry, f"capture {may_be_waking}", read, "t.source_object_id")
+
+    def clock(self) -> Clock:
+        return self._once("clock", lambda: read_clock(self._connection))
 
     def rowversion(self) -> int:
         """Every rowversion below this one is committed."""

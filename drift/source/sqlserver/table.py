@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from pyspark.sql import DataFrame
 
+from drift.batch.casts import convert
 from drift.batch.keys import Key, surplus_rows
 from drift.engine.extract import Coverage, Extract
 from drift.engine.sql import quote
@@ -28,6 +29,7 @@ from drift.source.sqlserver.types import (
     OPAQUE,
     decode,
     encode,
+    from_text,
     lake_type,
     observe,
     spark_types,
@@ -63,6 +65,16 @@ class SourceTable:
 
     def count(self) -> int:
         return int(self._connection.rows(f"SELECT COUNT_BIG(*) AS n {self._from()}")[0].n)
+
+    def has_row(self, key: DataFrame) -> bool:
+        texts = (convert(quote(n), source=type_, target="string").value for n, type_ in key.dtypes)
+        pairs = zip(self.selection.key, key.selectExpr(*texts).collect()[0], strict=True)
+        same = (f"{bracket(column.name)} = {from_text(v, column.declared)}" for column, v in pairs)
+        return bool(
+            self._connection.rows(
+                f"SELECT TOP 1 1 AS found FROM {self.entry.sql_name}{all_of(*same)}"
+            )
+        )
 
     def read_all(self) -> Extract:
         return self._read_table(self.reader.columns(None))
@@ -202,7 +214,7 @@ class SourceTable:
 
         extract = self._checked(columns, queries, read)
         if self._needs_bytes:
-            return surrogates.require_valid(extract, appends=self._settings.appends)
+            return surrogates.require_valid(extract, appends=self._settings.keeps_changes)
         return extract
 
     def _checked(

@@ -6,6 +6,7 @@ from drift.engine.failures import refusal
 from drift.errors import SchemaMoved
 from drift.schema.declared import DATE_AND_TIME, DECIMALS, WITH_FRACTION, SqlType
 from drift.schema.types import decimal_parts
+from drift.source.sqlserver.tsql import binary, text
 
 _LAKE_TYPES = {
     "bit": "boolean",
@@ -64,6 +65,16 @@ def encode(value: str, declared: SqlType) -> str:
         )
         return f"{base} + N':' + CASE {forms} ELSE CONVERT(nvarchar(max), {value}) END"
     return f"CONVERT(nvarchar(max), {value})" if declared.name in OPAQUE else value
+
+
+def from_text(value: str, declared: SqlType) -> str:
+    """T-SQL for a value as the lake spells it."""
+    if lake_type(declared) == "binary":
+        return binary(bytes.fromhex(value.removeprefix("0x")))
+    if declared.name in TEMPORAL:  # A datetime takes no more than three digits.
+        value = value[:23] if declared.name == "datetime" else value
+        return f"CONVERT({declared}, {text(value)}, 121)"
+    return text(value) if declared.is_text else f"CONVERT({declared}, {text(value)})"
 
 
 def with_own_mask(value: str, declared: SqlType) -> str:

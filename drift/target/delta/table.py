@@ -295,6 +295,11 @@ class DeltaTarget(SparkTable[State]):
         with self._writing():
             self._spark.sql(f"RESTORE TABLE {self._table} TO VERSION AS OF {int(version)}")
 
+    def purge(self) -> None:
+        if "deletionVectors" in self._existing().features:
+            with self._writing():
+                self._spark.sql(f"REORG TABLE {self._table} APPLY (PURGE)")
+
     def maintain(self, *, keep_hours: int) -> str:
         state = self._existing()
         for field in state.fields:

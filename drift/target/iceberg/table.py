@@ -33,7 +33,7 @@ from drift.target.iceberg.properties import (
     unredacted,
 )
 from drift.target.iceberg.snapshots import FOLLOWS, LAYOUT, NO_SNAPSHOT, SCHEMA_ONLY, TAG
-from drift.target.iceberg.upkeep import EXPIRED_TAG, PIN_PREFIX, maintain
+from drift.target.iceberg.upkeep import EXPIRED_TAG, PIN_PREFIX, maintain, purge
 from drift.target.partitions import Limit, Partition
 from drift.target.protocol import SOURCE_PROPERTY, Description
 from drift.target.spark_table import SparkTable, as_stored, comments_of, fields_of, successors
@@ -399,9 +399,17 @@ class IcebergTarget(SparkTable[Description]):
         with self._writing():
             if _PENDING_ORDER in now.properties:
                 self._restate_order(self._layout(now), now.properties)
-            in_catalog = is_path(self.name) or self.name.count(".") > 1
-            catalog = self._table.partition("`.`")[0] + "`." if in_catalog else ""
-            return maintain(self._spark, self._table, f"{catalog}system", keep_hours)
+            return maintain(self._spark, self._table, self._procedures, keep_hours)
+
+    def purge(self) -> None:
+        if not self._spark.sql(f"SELECT 1 FROM {self._table}.delete_files").isEmpty():
+            with self._writing():
+                purge(self._spark, self._table, self._procedures)
+
+    @property
+    def _procedures(self) -> str:
+        in_catalog = is_path(self.name) or self.name.count(".") > 1
+        return (self._table.partition("`.`")[0] + "`." if in_catalog else "") + "system"
 
 
 def _revision_in(metadata: Mapping[str, Any] | None) -> Revision | None:

@@ -15,6 +15,13 @@ PIN_PREFIX = "drift_pin_"  # followed by the time in milliseconds
 EXPIRED_TAG = "drift.expired_commit"
 
 
+def purge(spark: SparkSession, table: str, procedures: str) -> None:
+    options = "options => map('delete-file-threshold', '1')"
+    spark.sql(
+        f"CALL {procedures}.rewrite_data_files(table => {literal(table)}, {options})"
+    ).collect()
+
+
 def maintain(spark: SparkSession, table: str, procedures: str, keep_hours: int) -> str:
     argument = f"table => {literal(table)}"
     before, after, *_ = spark.sql(f"CALL {procedures}.rewrite_data_files({argument})").collect()[0]

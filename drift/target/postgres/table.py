@@ -149,7 +149,7 @@ class PostgresTarget(Writer):
         return []
 
     def own_properties(
-        self, shape: Shape, forms: Mapping[str, str], *, has_unique_key: bool
+        self, shape: Shape, forms: Mapping[str, str], unique_key: Sequence[str]
     ) -> dict[str, str]:
         texts = {}
         for column in (each for each in shape.columns if each.type == "string"):
@@ -158,7 +158,14 @@ class PostgresTarget(Writer):
                 form = f"time({declared.scale})"
             is_uuid = declared and declared.name == "uniqueidentifier"
             texts[column.name] = form or (UUID if is_uuid else TEXT)
-        return {LAYOUT_PROPERTY: str(Layout(shape.key if has_unique_key else (), texts))}
+        return {LAYOUT_PROPERTY: str(Layout(tuple(unique_key), texts))}
+
+    def after_erasing(self, keep_days: int) -> str:
+        return (
+            "PostgreSQL reuses the rows' space after its next vacuum, which drift maintain makes. "
+            "VACUUM FULL overwrites it at once. Its write-ahead log and backups keep them as long "
+            "as you keep those."
+        )
 
     # Writing
 
@@ -305,7 +312,7 @@ class PostgresTarget(Writer):
         """PostgreSQL compares keys exactly, so Spark finds the stored spelling of any other."""
         matched = {name: f"_drift_key_{number}" for number, name in enumerate(key.names)}
         # A deleted row's old values may be the very ones that could not be stored.
-        is_kept = f"s.{OP} IN ('insert', 'update', 'upsert')"
+        is_kept = f"s.{OP} NOT IN ('delete', 'purge', 'mark')"
         values = [f"IF({is_kept}, s.{name}, NULL) AS {name}" for name in map(quote, names)]
         rows, side, operation = differences.alias("s"), "s", f"s.{OP}"
         if key.parts() != list(map(quote, key.names)) and set(operations) != {"insert"}:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from psycopg import errors
 
 from drift.errors import TableError
-from drift.schema.columns import DELETED_AT, OP, Field
+from drift.schema.columns import DELETED_AT, OP, POSITION, VALID_TO, Field
 from drift.target.postgres.records import Stored
 from drift.target.postgres.server import Connection
 from drift.target.postgres.sql import Place, listed, quoted
@@ -99,6 +99,12 @@ class Incoming:
                 f"UPDATE {target} SET {DELETED_AT} = now() FROM {self.scratch} s "
                 f"WHERE {op} = 'mark' AND t.{DELETED_AT} IS NULL AND {same}"
             ).rowcount
+        if {"end", "supersede"} & set(operations):
+            ending = ", ".join(f"{name} = {self.value(name)}" for name in (VALID_TO, POSITION))
+            self.db.execute(
+                f"UPDATE {target} SET {ending} FROM {self.scratch} s "
+                f"WHERE {op} IN ('end', 'supersede') AND {same}"
+            )
         # Before the updates, which may respell the keys that are looked for here.
         if {"insert", "upsert"} & set(operations):
             is_new = f"{op} = 'upsert' AND NOT EXISTS (SELECT FROM {target} WHERE {same})"

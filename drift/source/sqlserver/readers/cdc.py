@@ -9,6 +9,7 @@ from drift.errors import SchemaMoved, TableError
 from drift.schema.columns import OP, POSITION
 from drift.schema.positions import Gap, Position
 from drift.source.sqlserver.catalog import Entry, SourceColumn, column_list
+from drift.source.sqlserver.clock import commit_time
 from drift.source.sqlserver.conditions import columns_in
 from drift.source.sqlserver.readers.base import CLEANED_UP, RESTORED, Query, Reader, was_restored
 from drift.source.sqlserver.survey import (
@@ -49,7 +50,7 @@ class Cdc(Reader):
     @property
     def _asks_the_table(self) -> bool:
         """Whether a change counts only if the login sees its row. To a mirror that is no loss."""
-        is_mirror = not self.settings.appends and self.settings.on_delete == "delete"
+        is_mirror = not self.settings.keeps_changes and self.settings.on_delete == "delete"
         has_policy = self._capture.has_policy
         return is_mirror and self.selection.is_key_indexed if has_policy is None else has_policy
 
@@ -141,13 +142,13 @@ class Cdc(Reader):
                 f"change table: {enabling_sql(entry, second)}"
             )
         computed = [column.name for column in columns if column.is_computed]
-        if computed and self.settings.appends:
+        if computed and self.settings.keeps_changes:
             caveats.append(
-                f"{', '.join(computed)}: CDC keeps no computed values, so the log has those that "
-                "the row had when it was read"
+                f"{', '.join(computed)}: CDC keeps no computed values, so each change has those "
+                "that the row had when it was read"
             )
         recoded = [c.name for c in columns if c.column_id in self.definition.recoded]
-        if recoded and (self.settings.appends or self.settings.on_delete != "delete"):
+        if recoded and (self.settings.keeps_changes or self.settings.on_delete != "delete"):
             caveats.append(
                 f"{', '.join(recoded)}: CDC may garble text in another code page than the "
                 "database's, so values are taken from the table when it is read, and from CDC "
@@ -173,7 +174,12 @@ class Cdc(Reader):
             "captured": f"{newest:020X}",
             "instance": instance.identity,
             "fork": self.survey.fork(),
+            **({"offset": self.survey.clock().offset} if self._is_dated else {}),
         }
+
+    @property
+    def _is_dated(self) -> bool:
+        return self.settings.write == "history"
 
     def gap(self, last: Position, now: Position) -> Gap | None:
         return RESTORED if was_restored(last, now) else _gap(last, self._capture)
@@ -202,6 +208,11 @@ class Cdc(Reader):
     def changes(self, last: Position, now: Position) -> list[Query]:
         columns, where = self.columns(last), self._condition()
         own = {OP: _OPERATION, POSITION: _POSITION}
+        if self._is_dated:
+            offset = int(now["offset"] or 0)
+            offsets = int(last.get("offset", offset) or 0), offset
+            time = commit_time(self.connection, "[__$start_lsn]", (_lsn(last), _lsn(now)), offsets)
+            own[POSITION] += f" + '@' + {time}"
         queries = []
         for instance, table, span in self._spans(last, now):
             rest = f"FROM {self._rows(instance, table, span)}"

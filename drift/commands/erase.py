@@ -1,0 +1,103 @@
+"""Erasing one key from the lake, as for a person who has asked to be forgotten."""
+
+import time
+from collections.abc import Callable, Mapping
+
+from pyspark.sql import DataFrame, SparkSession
+
+from drift.batch.keys import Key, rows_with_keys
+from drift.commands.context import GivenSettings, find_table, open_run
+from drift.commands.discovery import job_of
+from drift.commands.finishing import SHORTEST_KEEP_DAYS
+from drift.config import TableSettings, load_settings
+from drift.errors import TableError
+from drift.planning.facts import ReloadNeeded
+from drift.replication.erasing import find_remains, key_row
+from drift.replication.replicate import with_renewal
+from drift.replication.table import Table
+from drift.reporting.results import Decision
+from drift.reporting.table_result import TableResult
+from drift.reporting.words import counted
+from drift.schema.events import SchemaEvent
+from drift.source.sqlserver.source import SqlServerSource
+from drift.state.claim import user_name
+
+
+def erase(
+    settings: GivenSettings,
+    table: str,
+    key: Mapping[str, object],
+    *,
+    spark: SparkSession | None = None,
+    confirm: Callable[[str], bool] | None = None,
+) -> Decision:
+    """Remove every version, log row, marked row and quarantined row of a key, children included.
+
+    `confirm` is shown what will be removed, and may decline. A refusal raises a TableError.
+    """
+    settings = load_settings(settings)
+    values = {name: f"0x{v.hex()}" if isinstance(v, bytes) else str(v) for name, v in key.items()}
+    with open_run(settings.output, settings.state, spark=spark, source=settings.source) as run:
+        name, state = find_table(run.ledger, table)
+        source = None
+        if state.reader == "dataframe":
+            run.ledger.claim({name: state.target})
+            root = run.table(TableResult(name, state.target), state.origin, TableSettings())
+        else:
+            root, source = job_of(run, settings, name)
+        with root.staging():
+            return _erase(root, source, values, confirm)
+
+
+def _erase(
+    root: Table,
+    source: SqlServerSource | None,
+    values: Mapping[str, str],
+    confirm: Callable[[str], bool] | None,
+) -> Decision:
+    name, found, shape = root.result.table, root.open(), root.state.shape
+    if not (found and shape and shape.key):
+        raise TableError(f"{name} has no target with a key, so nothing can be erased by one.")
+    root.require_own()
+    if root.state.load or root.state.former_key:
+        raise TableError(f"{name} is in the middle of a load. Run sync first.")
+    keys = key_row(root, shape, values)
+    if source:
+        with_renewal(source.at(root.state), lambda each: _require_gone(each, keys))
+    remains = find_remains(root, shape, keys)
+    lines = [f"  {each.name}: {counted(each.count, 'row')}" for each in remains]
+    text = "\n".join([f"Erase this key from {name}, for good:", *lines])
+    if confirm and not confirm(text):
+        return Decision(name, done=False, message=text)
+    note = f"{counted(sum(each.count for each in remains), 'row')}, by {user_name()}"
+    # First, since a rollback would bring the rows back.
+    root.store.erase([SchemaEvent("erased", action="erase", note=note)])
+    for each in remains:
+        each.table.executor.erase(each.name, each.keys if each.count else None, each.key)
+    return Decision(
+        name, done=True, message=f"{text}\n{root.target.after_erasing(SHORTEST_KEEP_DAYS)}"
+    )
+
+
+def _require_gone(source: SqlServerSource, keys: DataFrame) -> None:
+    synced = source.state.shape
+    assert synced
+    if source.shape.key_columns != synced.key_columns:
+        raise TableError("The table's key has changed. Nothing was erased. Run sync first.")
+    if source.has_row(keys):
+        raise TableError(
+            "The source still has this row, and a sync would bring it back. Nothing was erased. "
+            "Delete it there first, and run sync."
+        )
+    if not (source.last and source.facts().reports_changes):
+        return
+    time.sleep(source.facts().lag_seconds)
+    source, unread = source.afresh(), "Nothing was erased. Run sync first."
+    try:
+        if gap := source.gap():
+            raise TableError(f"A reload is due, as {gap.reason}. {unread}")
+        changes = source.read_changes().extract.rows
+    except ReloadNeeded as needed:
+        raise TableError(f"A reload is due, as {needed}. {unread}") from None
+    if not rows_with_keys(changes, keys, Key.of(synced.key_columns), size=1).isEmpty():
+        raise TableError(f"The source has unread changes of this row. {unread}")

@@ -1,0 +1,103 @@
+"""What a table with `write: history` must hold. Its methods are those of the other modes."""
+
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from itertools import pairwise
+
+from tests.histories.history import N, key_of
+
+FROM, TO = "_drift_valid_from", "_drift_valid_to"
+
+
+class Versions:
+    write = "history"
+
+    def __init__(self, past, first=()):
+        """`first` has the numbers of the rows that a mirror has handed over."""
+        self.past, self.ends, self.runs = past, {}, []
+        self.synced = Counter(iter(first))
+
+    def kept(self, stored):
+        ends = {(row["n"], row[FROM]): row[TO] for row in stored}
+        for version, end in self.ends.items():
+            if version not in ends:
+                yield f"the version {version} is lost"
+            elif end and ends[version] != end:
+                yield f"the end of the version {version} has moved"
+        self.ends = ends
+
+    def complete(self, stored):
+        past, now = self.past, self.past.now
+        stored = [row for row in stored if abs(row["n"] or 0) not in past.tampered]
+        yield from (f"invented: {row!r:.300}" for row in stored if not self._is_real(row))
+        yield from self._are_in_order(stored)
+        if not past.may_discard_rows:
+            self.runs.append((datetime.now(UTC), now))
+            current = [row for row in stored if not row[TO]]
+            yield from self._equal(current, now, past.delivered)
+            for number, (time, round_) in enumerate(self.runs[:-1], 1):
+                rows = [r for r in stored if r[FROM] <= time and (not r[TO] or time < r[TO])]
+                faults = self._equal(rows, round_, self._exact)
+                yield from (f"as of good run {number}, {fault}" for fault in faults)
+            yield from self._has_the_feed(stored)
+            yield from self._has_no_more(stored)
+        self.synced = Counter(row["n"] for row in stored)
+
+    @property
+    def _exact(self):
+        """The columns in which a version never changes."""
+        is_ignored = self.past.ever_set("history_ignore_columns", "amt")
+        return [c for c in self.past.steady if not (is_ignored and c.name == "amt")]
+
+    def _is_real(self, stored):
+        return any(
+            not self.past.unlike(stored, row, self._exact)
+            for row in self.past.versions(stored["n"])
+        )
+
+    def _equal(self, stored, round_, columns):
+        past = self.past
+        wanted = {row[N]: row for row in round_.wanted if row[N] not in past.tampered}
+        numbers = Counter(row["n"] for row in stored)
+        yield from (f"row {number} is missing" for number in wanted.keys() - numbers.keys())
+        yield from (f"row {number} is doubled" for number, n in numbers.items() if n > 1)
+        for row in stored:
+            if row["n"] in wanted:
+                yield from past.unlike(row, wanted[row["n"]], columns)
+            elif round_.reader != "watermark" or round_.flag == "reload":
+                yield f"row {row['n']} is left over"
+
+    def _are_in_order(self, stored):
+        key, versions = self.past.now.key, defaultdict(list)
+        for row in sorted(stored, key=lambda row: row[FROM]):
+            values = {column.id: row.get(column.name.lower()) for column in key}
+            versions[row["n"] if self.past.ever("key") else key_of(values, key)].append(row)
+            if row[TO] and row[TO] <= row[FROM]:
+                yield f"a version of row {row['n']} lasts no time"
+        for each, rows in versions.items():
+            if any(not one[TO] or one[TO] > other[FROM] for one, other in pairwise(rows)):
+                yield f"versions of {each} overlap"
+
+    def _has_the_feed(self, stored):
+        """Each statement is a transaction, and CDC has them all."""
+        past = self.past
+        rounds = [past.synced, *past.recent]
+        is_whole = past.synced and not past.lately("lost state", "loss") and self.runs[:-1]
+        if not is_whole or any(r.reader != "cdc" or "where" in r.settings for r in rounds):
+            return
+        for row in (change.row for change in past.changes if change.op == "write"):
+            if row[N] not in past.tampered and all(
+                past.unlike(each, row, self._exact) for each in stored
+            ):
+                yield f"a version of row {row[N]} is missing"
+
+    def _has_no_more(self, stored):
+        """No DDL, reload or kill begins a version. A row may come back into `where`, though."""
+        past = self.past
+        allowed = Counter(c.row[N] for c in past.changes if c.row and c.op != "delete")
+        # Without ids or state, a column under an old name cannot be told from changed values.
+        is_blind = past.lately("rebuild", "lost state") and past.ever("add", "rename", "retype")
+        others = past.ever_set("where", "amt") or past.lately("where", "key") or is_blind
+        for number, added in (Counter(row["n"] for row in stored) - self.synced).items():
+            if added > max(allowed[number] + others, not self.synced[number]):
+                yield f"row {number} has {added} new version(s) for {allowed[number]} change(s)"
