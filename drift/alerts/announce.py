@@ -204,7 +204,7 @@ class _Announcer:
             for name in names
             if not is_group(name, self._ledger)
         }
-        found = configured(self._settings, origins.values()) if self._settings else {}
+        found = configured(self._settings, self._ledger, origins.values()) if self._settings else {}
         return {
             name: Subject(origin, own.owner, own.layer) if own else Subject(origin)
             for name, origin in origins.items()
@@ -224,8 +224,7 @@ class _Announcer:
         if name in self._outcomes or self._settings is None:
             return name in self._outcomes
         database, *table = origin_of(name, self._ledger, self._settings)
-        is_listed = any(database == each.name for each in self._settings.databases)
-        return name == THE_RUN or bool(table and is_listed)
+        return name == THE_RUN or bool(table and self._settings.takes(database))
 
     def _redacted(self, event: SchemaEvent) -> SchemaEvent:
         if self._settings and event.note:

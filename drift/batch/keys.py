@@ -28,7 +28,7 @@ class Key:
         """The key of these columns, once they have the types of `fields`."""
         collations, types = {}, {}
         for column in columns:
-            if declared := column.declared:
+            if (declared := column.declared) and not column.hashed:
                 stored = (named(fields, column.name) or column).type
                 types[column.name] = declared.name, stored
                 if declared.is_text and stored == "string":

@@ -83,3 +83,12 @@ def as_fields(rows: DataFrame, fields: Sequence[Field]) -> DataFrame:
         value = quote(field.name) if named(present, field.name) else f"CAST(NULL AS {field.type})"
         values.append(f"{value} AS {quote(field.name)}")
     return rows.selectExpr(*values)
+
+
+def with_comments(rows: DataFrame, comments: Mapping[str, str] | None) -> DataFrame:
+    noted = {
+        name: F.col(quote(name)).alias(name, metadata={"comment": comments[name]})
+        for name in rows.columns
+        if comments and name in comments
+    }
+    return rows.select(*(noted.get(name, quote(name)) for name in rows.columns)) if noted else rows

@@ -72,6 +72,8 @@ def new_versions(
     )
     # Only someone else's write leaves a second current version. It ends where the next begins.
     is_extra = "NOT is_change AND is_live AND NOT after.is_change AND after.time > time"
+    # Those from before the key had its columns are different rows, and end when that shows.
+    lacks_key = " OR ".join(f"k{i} IS NULL" for i in range(len(keys)))
     is_twin = "NOT is_change AND is_live AND before.is_live AND before.time = time"
     # A read sees changes that CDC has yet to report. If these lead up to what it saw, they are the
     # truth about that time, and the first of them takes the place of its version.
@@ -83,6 +85,7 @@ def new_versions(
         "*",
         f"coalesce({is_extra}, false) AS is_extra",
         f"bool_or(coalesce({leads_up}, false)) OVER ({of_key}) AS is_seen_early",
+        f"IF({lacks_key}, min(IF(is_change, time, NULL)) OVER ({of_key}), NULL) AS rekeyed",
         f"bool_or(coalesce({is_twin}, false)) OVER ({of_key}) AS has_twin",
     )
     goes_on = (
@@ -117,7 +120,7 @@ def new_versions(
     return rows.selectExpr(
         *(f"v.c{i} AS {quote(name)}" for i, name in enumerate(types)),
         f"timestamp_micros(since) AS {VALID_FROM}",
-        f"timestamp_micros(next.since) AS {VALID_TO}",
+        f"timestamp_micros(IF(is_extra, coalesce(rekeyed, next.since), next.since)) AS {VALID_TO}",
         f"{label} AS {POSITION}",
         f"{operation} AS {OP}",
     ).where(f"{OP} IS NOT NULL")
@@ -139,7 +142,7 @@ def _is_settling(old: str, new: str, type_: str, may_be_converted: bool) -> str:
 
 def _with_next_start(stored: DataFrame, key: Key) -> DataFrame:
     """Versions from before the key had its columns have none, and are no versions of one row."""
-    has_key = " OR ".join(f"{quote(name)} IS NOT NULL" for name in key.names)
+    has_key = " AND ".join(f"{quote(name)} IS NOT NULL" for name in key.names)
     in_order = f"PARTITION BY {', '.join(key.parts())} ORDER BY {VALID_FROM}"
     return stored.where(f"{has_key} OR {VALID_TO} IS NULL").selectExpr(
         "*", f"lead({VALID_FROM}) OVER ({in_order}) AS _drift_next"

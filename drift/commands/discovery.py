@@ -4,17 +4,19 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import NamedTuple
 
 from drift.commands.context import Patterns, as_list, selected
+from drift.commands.databases import find_databases
 from drift.commands.exclusions import Census
+from drift.commands.targets import Place, find_places, name_warnings
 from drift.config import Database, Resolution, Settings, TableSettings, Unmatched
-from drift.config.locations import normalised
-from drift.config.names import Origin, bracketed, unambiguous
+from drift.config.names import Origin, bracketed
 from drift.errors import SettingsError, StartError, TableError
 from drift.replication.places import Reserved, taken
+from drift.replication.preview import Preview
 from drift.replication.table import Run, Table
 from drift.reporting.table_names import unmatched_names
 from drift.reporting.table_result import TableResult
@@ -27,7 +29,6 @@ from drift.source.sqlserver.survey import Survey
 from drift.source.sqlserver.together import Question, asked_together
 from drift.state.ledger import Ledger
 from drift.state.naming import keep_name, record_names
-from drift.target.locate import target_name
 
 
 class Job(NamedTuple):
@@ -73,6 +74,7 @@ def discover(
     *,
     refresh: bool,
     kind: type[TableResult] = TableResult,
+    is_sync: bool = False,
 ) -> Discovery:
     """What a name means depends on the other tables, so every database is listed first."""
     server, ledger, found = (
@@ -81,7 +83,9 @@ def discover(
         Discovery(settings.redact),
     )
     found.warnings += map(settings.redact, unknown_options(settings.source))
-    listed = _list(server, ledger, settings, found, refresh=refresh)
+    is_whole_sync = is_sync and not patterns
+    databases = find_databases(server, ledger, settings, found.fail, is_whole_sync=is_whole_sync)
+    listed = _list(server, ledger, databases, found, refresh=refresh)
     wanted: dict[Origin, TableSettings] = {
         (each.database.name, *table): own
         for each in listed
@@ -90,13 +94,15 @@ def discover(
     missing = [table for each in listed for table in _missing(ledger, each)]
     names = record_names(ledger, [*wanted, *(each.origin for each in missing)])
     chosen = selected(patterns, {name: origin for origin, name in names.items()})
-    targets = {
-        origin: normalised(target_name(settings.output, origin, own.destination))
-        for origin, own in wanted.items()
-    }
-    _refuse_shared(targets)
+
+    def places_now() -> dict[Origin, Place]:
+        states = {state.origin: state for state in ledger.states().values()}
+        return find_places(settings.output, wanted, states)
+
+    places = places_now()
+    targets = {origin: place.target for origin, place in places.items()}
     ledger.claim({name: targets.get(o, "") for o, name in names.items() if name in chosen})
-    if record_names(ledger, names) != names:
+    if record_names(ledger, names) != names or places_now() != places:
         raise StartError("Another run has just put a table of the same name on record. Run again.")
     for name, claim in ledger.rivals.items():
         found.fail(name, f"It is {claim.refusal}")
@@ -108,7 +114,9 @@ def discover(
         if name not in chosen:
             return None
         keep_name(ledger, name, origin)
-        table = run.table(kind(name, target), origin, wanted[origin])
+        place, own, is_plan = places[origin], wanted[origin], run.executor is Preview
+        found.warnings += name_warnings(name, place, own, ledger.state(name), is_plan=is_plan)
+        table = run.table(kind(name, target), origin, own, place.plain)
         # A table that was there first keeps its place, and the other is refused when it needs it.
         if not (table.state.revision or table.state.intent) and (user := reserved.user_of(target)):
             found.fail(name, taken(target, user))
@@ -127,7 +135,15 @@ def discover(
             found_by = each.settings.patterns
             is_new = bool(found_by) and not any(name in admitted[pattern] for pattern in found_by)
             source = SqlServerSource(
-                connection, cache, survey, name, each.settings, each.state, is_new
+                connection,
+                cache,
+                survey,
+                resolution.source_of(name),
+                each.settings,
+                each.state,
+                is_new,
+                hints=partial(census.hints, (database.name, *name)),
+                properties=settings.output.table_properties,
             )
             found.jobs.append(Job(each, source))
         found.warnings += [
@@ -163,10 +179,7 @@ def discover(
         listing = ", ".join(as_list(patterns))
         raise SettingsError([f"{listing} matches none of the tables that the settings select."])
     found.warnings += census.take()
-    found.jobs = [
-        Job(table, replace(source, hints=partial(census.hints, source.connection.database)))
-        for table, source in found.jobs
-    ]
+    found.warnings = list(dict.fromkeys(found.warnings))
     return found
 
 
@@ -181,11 +194,16 @@ def job_of(run: Run, settings: Settings, name: str) -> Job:
 
 
 def _list(
-    server: Server, ledger: Ledger, settings: Settings, found: Discovery, *, refresh: bool
+    server: Server,
+    ledger: Ledger,
+    databases: Sequence[Database],
+    found: Discovery,
+    *,
+    refresh: bool,
 ) -> list[_Listed]:
     sources = [
         (database, connection, SchemaCache(connection, database, ledger))
-        for database in settings.databases
+        for database in databases
         for connection in [Connection(server, database.name)]
     ]
     due = (connection for _, connection, cache in sources if cache.must_list(relist=refresh))
@@ -194,7 +212,8 @@ def _list(
         for database, connection, cache in sources:
             try:
                 resolution = cache.resolve(relist=refresh)
-                survey = Survey(connection, partial(map, cache.entry, resolution.tables))
+                tables = [resolution.source_of(table) for table in resolution.tables]
+                survey = Survey(connection, partial(map, cache.entry, tables))
                 listed.append(_Listed(database, connection, cache, survey, resolution))
             except TableError as error:
                 found.fail(f"{database.name}.*", error)
@@ -209,9 +228,10 @@ def _surveyed(
     questions: list[Question] = []
     calls: list[Callable[[], object]] = []
     for listed, tables in opened:
-        forced = {name for name, table in tables.items() if refresh or table.state.pending}
+        source_of = listed.resolution.source_of
+        forced = {source_of(n) for n, table in tables.items() if refresh or table.state.pending}
         foreseen = listed.survey.foresee({table.state.reader for table in tables.values()})
-        queries = (*listed.cache.want(tables, force=forced), *foreseen)
+        queries = (*listed.cache.want(map(source_of, tables), force=forced), *foreseen)
         questions += ((listed.connection, sql) for sql in queries)
         calls += foreseen.values()
     with asked_together(questions):
@@ -221,20 +241,6 @@ def _surveyed(
         yield
 
 
-def _refuse_shared(targets: Mapping[Origin, str]) -> None:
-    """Of all the tables of the settings, whether this run takes them or not."""
-    writers: dict[str, list[Origin]] = defaultdict(list)
-    for origin, target in targets.items():
-        writers[target.lower()].append(origin)
-    if shared := [
-        f"{' and '.join(sorted(map(unambiguous, origins)))} would share the target "
-        f"{targets[origins[0]]}. Give one a destination."
-        for origins in writers.values()
-        if len(origins) > 1
-    ]:
-        raise SettingsError(shared)
-
-
 def _missing(ledger: Ledger, listed: _Listed) -> Iterator[_Missing]:
     """A table that a pattern used to find must not drop out of the run in silence."""
     database, resolution = listed.database, listed.resolution
@@ -242,9 +248,10 @@ def _missing(ledger: Ledger, listed: _Listed) -> Iterator[_Missing]:
         (state.origin[1], state.origin[2])
         for state in ledger.states().values()
         if len(state.origin) == 3 and state.origin[0] == database.name and state.revision
+        if not state.is_named_only
     ]
     missing = [table for table in known if table not in resolution.tables]
-    vanished = database.resolve(missing).tables if missing else {}
+    vanished = [t for t in database.resolve(missing).tables if t in missing] if missing else []
     for table in vanished:
         yield _Missing((database.name, *table), gone(table, listed.connection.login))
     for name, entry in unmatched_names(database, resolution):

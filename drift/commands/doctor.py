@@ -27,6 +27,7 @@ from drift.state.ledger import Ledger
 from drift.state.opening import control_folder, needs_no_spark, open_ledger
 from drift.state.stores import Store
 from drift.target.access import check_server
+from drift.target.locate import a_target
 
 
 def doctor(
@@ -129,9 +130,9 @@ def _output(output: Output, spark: GivenSpark) -> Iterator[Finding]:
     if found:
         yield Finding("output", "ok", found)
         return
-    a_target = output.path or f"{output.catalog}.{output.schema_name}.t"
-    folder = shared_folder(spark, a_target) if spark else local_folder(a_target)
-    yield from _place("output", a_target, folder, output.location, spark)
+    place = output.path or a_target(output)
+    folder = shared_folder(spark, place) if spark else local_folder(place)
+    yield from _place("output", place, folder, output.location, spark)
 
 
 def _place(

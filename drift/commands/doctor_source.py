@@ -153,7 +153,8 @@ class _Examination:
 
     def _grants(self) -> Iterator[Finding]:
         selection, settings = self._source.table.selection, self._table.settings
-        rows = f"SELECT {column_list(selection.columns)} FROM {self._name}{all_of(settings.where)}"
+        table = self._source.table.entry.sql_name
+        rows = f"SELECT {column_list(selection.columns)} FROM {table}{all_of(settings.where)}"
         try:
             self._connection.columns(f"SELECT 1 AS one FROM ({rows}) AS t")
         except Denied:
@@ -203,7 +204,12 @@ class _Examination:
             yield self._finding("retention", "problem" if fails else "warning", message)
         for caveat in reader.caveats(source.last):
             yield self._finding("tracking", "warning", caveat)
-        if reader.name == "full" and self._table.settings.read == "auto" and source.shape.key:
+        if (
+            reader.name == "full"
+            and self._table.settings.read == "auto"
+            and source.shape.key
+            and not entry.is_result
+        ):
             is_off = not (survey.tracking(entry) or survey.traits().is_secondary)
             can_track = reader.definition.primary_key and is_off
             sql = self._to_track() if can_track else ()
@@ -227,9 +233,9 @@ class _Examination:
             )
             yield self._finding("keys", "warning", message)
         if selection.key and not selection.is_key_indexed:
-            names = column_list(selection.key)
+            names, table = column_list(selection.key), self._source.table.entry.sql_name
             if self._connection.rows(
-                f"SELECT TOP 1 1 AS found FROM {self._name}{all_of(self._table.settings.where)} "
+                f"SELECT TOP 1 1 AS found FROM {table}{all_of(self._table.settings.where)} "
                 f"GROUP BY {names} HAVING COUNT_BIG(*) > 1"
             ):
                 message = f"primary_key ({names}) is not unique. Name columns that are."

@@ -5,18 +5,18 @@ from collections.abc import Callable, Mapping
 
 from pyspark.sql import DataFrame, SparkSession
 
+from drift.batch.hashing import with_hashes
 from drift.batch.keys import Key, rows_with_keys
 from drift.commands.context import GivenSettings, find_table, open_run
 from drift.commands.discovery import job_of
 from drift.commands.finishing import SHORTEST_KEEP_DAYS
-from drift.config import TableSettings, load_settings
+from drift.config import load_settings
 from drift.errors import TableError
 from drift.planning.facts import ReloadNeeded
 from drift.replication.erasing import find_remains, key_row
 from drift.replication.replicate import with_renewal
 from drift.replication.table import Table
 from drift.reporting.results import Decision
-from drift.reporting.table_result import TableResult
 from drift.reporting.words import counted
 from drift.schema.events import SchemaEvent
 from drift.source.sqlserver.source import SqlServerSource
@@ -42,7 +42,7 @@ def erase(
         source = None
         if state.reader == "dataframe":
             run.ledger.claim({name: state.target})
-            root = run.table(TableResult(name, state.target), state.origin, TableSettings())
+            root = run.recorded(name)
         else:
             root, source = job_of(run, settings, name)
         with root.staging():
@@ -62,8 +62,11 @@ def _erase(
     if root.state.load or root.state.former_key:
         raise TableError(f"{name} is in the middle of a load. Run sync first.")
     keys = key_row(root, shape, values)
+    if not (secret := root.settings.hash_key) and any(c.hashed for c in shape.key_columns):
+        raise TableError(f"The key of {name} is hashed, and the settings give it no hash_key.")
+    clear, keys = keys, with_hashes(keys, shape.key_columns, secret)
     if source:
-        with_renewal(source.at(root.state), lambda each: _require_gone(each, keys))
+        with_renewal(source.at(root.state), lambda each: _require_gone(each, clear, keys))
     remains = find_remains(root, shape, keys)
     lines = [f"  {each.name}: {counted(each.count, 'row')}" for each in remains]
     text = "\n".join([f"Erase this key from {name}, for good:", *lines])
@@ -79,12 +82,12 @@ def _erase(
     )
 
 
-def _require_gone(source: SqlServerSource, keys: DataFrame) -> None:
+def _require_gone(source: SqlServerSource, clear: DataFrame, keys: DataFrame) -> None:
     synced = source.state.shape
     assert synced
     if source.shape.key_columns != synced.key_columns:
         raise TableError("The table's key has changed. Nothing was erased. Run sync first.")
-    if source.has_row(keys):
+    if source.has_row(clear):
         raise TableError(
             "The source still has this row, and a sync would bring it back. Nothing was erased. "
             "Delete it there first, and run sync."

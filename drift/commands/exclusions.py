@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from drift.config import Database, Resolution
-from drift.config.column_names import Exclusion
+from drift.config.column_names import NamePattern
 from drift.config.names import Table
 from drift.errors import TableError
 from drift.schema.columns import named
@@ -50,28 +50,31 @@ class Census:
         warnings = []
         for name, found in self._databases.items():
             tables = found.resolution.tables
-            for entry in dict.fromkeys(e for t in found.selected for e in tables[t].exclusions):
+            entries = {
+                e: tables[t].setting_of(e) for t in found.selected for e in tables[t].guarded
+            }
+            for entry, setting in entries.items():
                 # An entry under data_retrieval may be meant for any of the databases.
                 only = None if found.settings.inherits(entry) else name
                 if self._matches(entry, only):
                     continue
-                warning = f"exclude_columns has {entry}, which matches no column of any table."
+                warning = f"{setting} has {entry}, which matches no column of any table."
                 warnings.append(f"{only}: {warning}" if only else warning)
                 if not any(has_matched(entry, state.names) for state in self._states_of(only)):
                     self._unknown[name].add(entry)
         return [*dict.fromkeys(warnings)]
 
-    def hints(self, database: str, definition: Definition) -> Hints:
+    def hints(self, origin: tuple[str, ...], definition: Definition) -> Hints:
         suspects: NamedColumns = {}
         if self._guarded:
-            for name, column in self._suspects((database, *definition.entry.table), definition):
+            for name, column in self._suspects(origin, definition):
                 suspects[name] = (*suspects.get(name, ()), column)
-        return Hints(self._unknown[database], suspects)
+        return Hints(self._unknown[origin[0]], suspects)
 
     def _states_of(self, database: str | None) -> Iterator[TableState]:
         return (state for state in self._guarded if database in (None, state.origin[0]))
 
-    def _matches(self, entry: Exclusion, only: str | None) -> bool:
+    def _matches(self, entry: NamePattern, only: str | None) -> bool:
         unreached = (s for s in self._states_of(only) if s.origin[0] not in self._databases)
         if any(has_matched(entry, each.names) for each in unreached):
             return True
@@ -79,10 +82,10 @@ class Census:
         for is_selected in (True, False):
             for name, found in self._databases.items():
                 tables = [
-                    table
+                    found.resolution.source_of(table)
                     for table, settings in found.resolution.tables.items()
                     if only in (None, name) and (table in found.selected) == is_selected
-                    if entry.lower() in map(str.lower, settings.exclude_columns)
+                    if entry.lower() in map(str.lower, settings.guarded)
                 ]
                 with suppress(TableError):
                     for table, definition in found.cache.peek(tables):
@@ -96,15 +99,21 @@ class Census:
         self, origin: tuple[str, ...], definition: Definition
     ) -> Iterator[tuple[str, NamedColumn]]:
         columns, own = columns_of(whole_shape(definition)), self._states.get(origin)
+        cache = self._databases[origin[0]].cache
+
+        def is_another(state: TableState) -> bool:
+            """A table that is listed twice has other settings on purpose."""
+            (schema, name), own = state.origin[1:], definition.entry
+            is_copy = state.is_copy and name.startswith(f"{own.name} as ")
+            return schema != own.schema or not (is_copy or name == own.name)
+
         for other in self._by_identity.get((origin[0], definition.entry.identity), ()):
-            if other is not own:
+            if is_another(other):
                 yield from _kept_out(other, columns)
         if not (own and own.shape):
-            cache = self._databases[origin[0]].cache
-            for other in self._states_of(origin[0]):
-                if other is not own:
-                    is_gone = not cache.lists((other.origin[1], other.origin[2]))
-                    yield from _copied(other, columns, is_gone=is_gone)
+            for other in filter(is_another, self._states_of(origin[0])):
+                is_there = other.is_named_only or cache.lists((other.origin[1], other.origin[2]))
+                yield from _copied(other, columns, is_gone=not is_there)
 
 
 def _is_guarded(names: NamedColumns) -> bool:
@@ -124,7 +133,8 @@ def _copied(
     other: TableState, columns: list[NamedColumn], *, is_gone: bool
 ) -> Iterator[tuple[str, NamedColumn]]:
     """A new table may be a copy of one with excluded columns, or stand in for one that is gone."""
-    known = [c.name for c in other.shape.columns if c.declared] if other.shape else []
+    clear = (c for c in (other.shape.columns if other.shape else ()) if not c.hashed)
+    known = [c.name for c in clear if c.declared]
     if not (known and all(named(columns, name) for name in known)):
         return
     extra = [c for c in columns if c.name.lower() not in map(str.lower, known)]
@@ -132,5 +142,5 @@ def _copied(
         for excluded in each:
             if not (same := named(extra, excluded.name)):
                 yield from ((entry, column) for column in extra if is_gone)
-            elif is_gone or not Exclusion.parse(entry).matches(same.name):
+            elif is_gone or not NamePattern.parse(entry).matches(same.name):
                 yield entry, same

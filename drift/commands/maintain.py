@@ -7,12 +7,11 @@ from pyspark.sql import SparkSession
 from drift.commands.context import GivenSettings, Patterns, known, open_run
 from drift.commands.finishing import SHORTEST_KEEP_DAYS, compact_ledger
 from drift.commands.schedule import outcome_in, run_side_by_side
-from drift.config import TableSettings, load_settings
+from drift.config import load_settings
 from drift.errors import SettingsError, TableError
 from drift.replication.places import role_of
 from drift.replication.table import Table
 from drift.reporting.results import RunResult
-from drift.reporting.table_result import TableResult
 from drift.target.locate import quarantine_name
 
 
@@ -38,7 +37,7 @@ def maintain(
                 children = [table.child(n) for n, c in table.state.children.items() if c.revision]
                 places = [(each, each.state.target) for each in (*children, table)]
                 if table.state.batches:
-                    places.append((table, quarantine_name(table.state.target)))
+                    places.append((table, quarantine_name(table.state)))
                 for each, name in places:
                     found = name != table.state.target and each.executor.view(name).describe()
                     if found and role_of(found) == "target":
@@ -52,11 +51,7 @@ def maintain(
         if tables and not chosen:
             raise SettingsError(["--tables matches no table that the control table knows."])
         run.ledger.claim(chosen)
-        targets = [
-            run.table(TableResult(name, state.target), state.origin, TableSettings())
-            for name, state in sorted(run.ledger.states().items())
-            if name in chosen
-        ]
+        targets = [run.recorded(name) for name in sorted(chosen)]
         run_side_by_side({table: partial(tend, table) for table in targets}, run.ledger, settings)
         compact_ledger(run.ledger, keep_days=keep_days)
         return run.result([table.result for table in targets])

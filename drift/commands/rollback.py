@@ -54,6 +54,8 @@ def _checked(table: Table, source: SqlServerSource) -> Migration:
     def refusal(reason: str) -> TableError:
         return TableError(f"Cannot roll back {table.result.table}: {reason}. Nothing was changed.")
 
+    if state.database:
+        raise refusal("its target is a combined one, and the other databases would go back too")
     if not isinstance(target, Versions):
         raise refusal("its target keeps no earlier versions of a table")
     if not (migration and state.revision):

@@ -3,6 +3,7 @@
 import logging
 import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from contextlib import contextmanager
@@ -66,23 +67,41 @@ def run_side_by_side(
 ) -> None:
     pool = ThreadPoolExecutor(workers(settings), thread_name_prefix="lakedrift")
     try:
-        waiting = {pool.submit(work): table.result for table, work in tasks.items()}
+        turns: dict[int, dict[Table, Callable[[], None]]] = defaultdict(dict)
+        for table, work in tasks.items():
+            turns[id(table.combination or table)][table] = work
+        waiting = {pool.submit(_in_turn, each): [t.result for t in each] for each in turns.values()}
         started = ticked = time.monotonic()
         while waiting:
             for future in wait(waiting, _TICK_SECONDS, FIRST_COMPLETED).done:
                 future.result()
-                result = waiting.pop(future)
-                on_done(result)
-                log.info("  %s", table_line(result))
+                for result in waiting.pop(future):
+                    on_done(result)
+                    log.info("  %s", table_line(result))
             if waiting and time.monotonic() - ticked >= _TICK_SECONDS:
                 # A long load must not keep the positions of finished tables unsaved.
                 ledger.flush()
                 ticked = time.monotonic()
-                done = f"{len(tasks) - len(waiting)} of {len(tasks)} tables done"
-                busy = ", ".join(_progress(r) for future, r in waiting.items() if future.running())
+                done = f"{len(tasks) - sum(map(len, waiting.values()))} of {len(tasks)} tables done"
+                busy = ", ".join(_progress(r[0]) for f, r in waiting.items() if f.running())
                 log.info("%s after %.0f s; working on %s", done, ticked - started, busy)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _in_turn(tasks: Mapping[Table, Callable[[], None]]) -> None:
+    """One table, or those that share a combined target."""
+    first, again = next(iter(tasks)), list(tasks)
+    if combination := first.combination:
+        with first.staging():
+            combination.open()
+            for work in tasks.values():
+                work()
+            failed = set(map(id, combination.close()))
+        again = [table for table in tasks if id(table.result) in failed]
+    for table in again:
+        table.result.rows_read = 0
+        tasks[table]()
 
 
 def _progress(result: TableResult) -> str:

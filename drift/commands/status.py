@@ -10,7 +10,14 @@ from drift.config.names import Origin
 from drift.errors import SettingsError
 from drift.reporting.last_runs import SENTENCE_START, Expiry, LastRuns
 from drift.reporting.status import Health, Status, TableStatus
-from drift.reporting.table_names import configured, covered, origin_of, unmatched_names
+from drift.reporting.table_names import (
+    configured,
+    covered,
+    known_databases,
+    last_found,
+    origin_of,
+    unmatched_names,
+)
 from drift.reporting.words import moment, span
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
@@ -65,8 +72,9 @@ def _served(
         o for o in _expected(ledger, settings, seen, only_writes=only_writes) if o not in seen
     ]
     origins = {name: origin for origin, name in record_names(ledger, unseen).items()} | origins
-    found = configured(settings, origins.values())
-    whole_databases = {(database.name, "*") for database in settings.databases}
+    found = configured(settings, ledger, origins.values())
+    databases = (*settings.databases, *known_databases(settings, ledger))
+    whole_databases = {(database.name, "*") for database in databases}
     return {
         name: (origin, found.get(origin))
         for name, origin in origins.items()
@@ -78,7 +86,9 @@ def _expected(
     ledger: Ledger, settings: Settings, seen: set[Origin], *, only_writes: bool
 ) -> Iterator[Origin]:
     """What the settings ask for: tables that the server was seen to have, and other entries."""
-    for database in settings.databases:
+    patterns = (each for each in settings.databases if each.is_pattern)
+    yield from ((each.name, "*") for each in patterns if not last_found(ledger, each))
+    for database in known_databases(settings, ledger):
         if (database.name, "*") in seen:
             continue  # Its failure speaks for its tables.
         stored = ledger.document("source_tables", database.name)

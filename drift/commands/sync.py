@@ -58,7 +58,7 @@ def sync(
         ) as run,
     ):
         log.info("%s", state_block(settings, run.ledger.states()))
-        found = discover(run, settings, tables, refresh=reload)
+        found = discover(run, settings, tables, refresh=reload, is_sync=True)
         for failure in found.failures:
             if failure.table not in run.ledger.rivals:  # Their holder says how they fare.
                 note_table(run.ledger, failure)
@@ -110,7 +110,12 @@ def _find_quiet(jobs: Sequence[Job], request: Request) -> dict[Table, SqlServerS
             source = table.look_at(source)
             can_tell = source.last and source.table.reader.is_exact
             if can_tell and may_rest(table, source, request) and (sql := source.wake_condition()):
-                sources[table], asked[source.connection][source.table.entry] = source, sql
+                # A table that is listed twice has two positions.
+                own, entry = asked[source.connection], source.table.entry
+                sources[table], own[entry] = (
+                    source,
+                    " OR ".join(filter(None, (own.get(entry), sql))),
+                )
     quiet = idle_tables(asked)
     return {table: s for table, s in sources.items() if (s.connection, s.table.entry) in quiet}
 

@@ -35,6 +35,8 @@ def write(
     features: Sequence[str] = (),
     location: str | None = None,
     server: Mapping[str, Any] | None = None,
+    naming: str = "source",
+    table_properties: Mapping[str, Any] | None = None,
     complete: bool = False,
     batch_id: int | str | None = None,
     replay: bool = False,
@@ -55,7 +57,8 @@ def write(
     name = normalised(os.fspath(target) if isinstance(target, str) else os.path.abspath(target))
     output, place, settings = load_write_settings(
         name,
-        output={"format": format, "features": features, "location": location, **(server or {})},
+        output={"format": format, "features": features, "location": location, **(server or {})}
+        | {"naming": naming, "table_properties": table_properties},
         state=state,
         complete=complete,
         table=table_settings,

@@ -1,4 +1,4 @@
-"""The entries of exclude_columns: names or patterns, and the names that come close to them."""
+"""Names or patterns of columns and databases, and the names that come close to them."""
 
 import re
 import unicodedata
@@ -17,14 +17,14 @@ _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[^\W\d_A-Z]+|\d+")
 _WILDCARDS = {"*": ".*", "?": "."}
 
 
-class Exclusion(str):
+class NamePattern(str):
     """As text it is the name that it spells, since stored digests hash the settings' repr."""
 
     pieces: tuple[str, ...]  # the text between the wildcards
     wildcards: tuple[str, ...]
 
     @classmethod
-    def parse(cls, written: str) -> "Exclusion":
+    def parse(cls, written: str) -> "NamePattern":
         if not unbracket(written):
             raise ValueError("the value is empty.")
         entry, pieces, wildcards = cls(unbracket(written)), [""], []
@@ -48,13 +48,13 @@ class Exclusion(str):
     def is_near(self, name: str) -> bool:
         """Whether it would match, but for a slip in typing it."""
         if not self.is_pattern:
-            return _is_slip(self, name)
+            return is_slip(self, name)
         return any(
             self._fits((*self.pieces[:i], meant, *self.pieces[i + 1 :]), name)
             for i, piece in enumerate(self.pieces)
             if piece
             for meant in _stretches(name, like=piece)
-            if _is_slip(piece, meant)
+            if is_slip(piece, meant)
         )
 
     def _fits(self, pieces: tuple[str, ...], name: str) -> bool:
@@ -73,7 +73,7 @@ def _stretches(name: str, *, like: str) -> Iterator[str]:
 
 
 @lru_cache(maxsize=65536)
-def _is_slip(written: str, meant: str) -> bool:
+def is_slip(written: str, meant: str) -> bool:
     one, other = _letters(written), _letters(meant)
     if not (one and other):
         return False
@@ -102,11 +102,11 @@ def _is_within(one: str, other: str, *, edits: int) -> bool:
 
 
 def _parse_all(written: tuple[str, ...]) -> tuple[str, ...]:
-    entries = tuple(map(Exclusion.parse, written))
+    entries = tuple(map(NamePattern.parse, written))
     spelt = [entry.lower() for entry in entries]
     if twice := [entry for i, entry in enumerate(entries) if entry.lower() in spelt[:i]]:
         raise ValueError(f"{twice[0]} is listed twice.")
     return entries
 
 
-ExcludedNames = Annotated[tuple[Text, ...], OneOrMany, AfterValidator(_parse_all)]
+NamePatterns = Annotated[tuple[Text, ...], OneOrMany, AfterValidator(_parse_all)]

@@ -1,17 +1,18 @@
 """The data_retrieval section: which tables of which databases, and with which settings."""
 
 import calendar
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Annotated, Self
 
-from pydantic import Field, PrivateAttr, model_validator
+from pydantic import AfterValidator, Field, PrivateAttr, model_validator
 
+from drift.config.column_names import NamePattern, NamePatterns
 from drift.config.names import Table, TableName, parse_table
 from drift.config.section import Conflicts, Place, Problem, nearest
 from drift.config.tables import TableEntry, TableOptions, TableSettings, combine
-from drift.config.values import Name, OneOrMany, RefreshMode, TablePattern
+from drift.config.values import Name, OneOrMany, RefreshMode, TablePattern, Text
 from drift.errors import SettingsError
 
 
@@ -28,6 +29,16 @@ class Resolution:
     unmatched: tuple[Unmatched, ...]
     # Worth a warning: a misspelt exclusion lets its table through.
     unmatched_exclusions: tuple[Unmatched, ...] = ()
+    # A table that is listed again is in `tables` as "name as destination". This tells which it is.
+    copies: dict[Table, Table] = field(default_factory=dict)
+
+    def source_of(self, table: Table) -> Table:
+        return self.copies.get(table, table)
+
+
+def _name_or_pattern(written: str) -> str:
+    name = NamePattern.parse(written)
+    return name if name.is_pattern else str(name)
 
 
 class DatabaseOptions(TableOptions):
@@ -37,7 +48,9 @@ class DatabaseOptions(TableOptions):
 
 
 class Database(DatabaseOptions):
-    name: Name
+    name: Annotated[Text, AfterValidator(_name_or_pattern)]
+    exclude_databases: NamePatterns = ()
+    combine_as: Name | None = None
     tables: Annotated[tuple[TableEntry, ...], OneOrMany]
     exclude_tables: Annotated[tuple[TablePattern, ...], OneOrMany] = ()
 
@@ -47,9 +60,25 @@ class Database(DatabaseOptions):
     def schema_refresh_mode(self) -> str:
         return self.refresh_mode_given or self._above.refresh_mode_given or "always"
 
+    @property
+    def is_pattern(self) -> bool:
+        return isinstance(self.name, NamePattern)
+
+    def select(self, names: Collection[str]) -> list[str]:
+        """Of a pattern. Where a database is called just that, it is that one's name."""
+        assert isinstance(self.name, NamePattern)
+        exact = [name for name in names if name.lower() == self.name.lower()]
+        left_out = [each for each in self.exclude_databases if isinstance(each, NamePattern)]
+        found = exact or sorted(filter(self.name.matches, names))
+        return [name for name in found if not any(each.matches(name) for each in left_out)]
+
+    def named(self, name: str) -> Self:
+        return self.model_copy(update={"name": name})
+
     def inherits(self, exclusion: str) -> bool:
-        """Whether this very entry of exclude_columns stands under data_retrieval."""
-        return any(exclusion is each for each in self._above.exclude_columns)
+        """Whether this very entry for guarded columns stands under data_retrieval."""
+        above = self._above
+        return any(exclusion is each for each in (*above.exclude_columns, *above.hash_columns))
 
     def refresh_due(self, last: datetime, now: datetime) -> bool:
         """Whether the clock calls for a refresh. Under table_changed it never does."""
@@ -65,6 +94,10 @@ class Database(DatabaseOptions):
 
     def resolve(self, available: Sequence[Table]) -> Resolution:
         """Choose from the server's tables, in their order, and give each its settings."""
+        queries = {str(e.parsed).lower(): e.parsed.spelling for e in self.tables if e.query}
+        if queries:
+            others = (table for table in available if ".".join(table).lower() not in queries)
+            available = [*others, *queries.values()]
         # Indexed, as thousands of names may meet thousands of tables.
         by_name: dict[str, list[Table]] = {}
         for table in available:
@@ -95,11 +128,15 @@ class Database(DatabaseOptions):
 
         # The thousands of tables that one pattern finds share their settings.
         combined: dict[tuple[int, ...], TableSettings] = {}
-        tables = {}
+        tables, copies = {}, dict[Table, Table]()
         for table in filter(entries.__contains__, available):
-            if (found_by := tuple(map(id, entries[table]))) not in combined:
-                combined[found_by] = combine(self._levels(entries[table]))
-            tables[table] = combined[found_by]
+            for copy, listing in _listings(entries[table]):
+                if (found_by := tuple(map(id, listing))) not in combined:
+                    combined[found_by] = combine(self._levels(listing))
+                own = (table[0], f"{table[1]} as {copy}") if copy else table
+                if own not in copies:  # A pattern also finds one that `available` has by this name.
+                    tables[own] = combined[found_by]
+                copies |= {own: table} if copy else {}
         # Patterns that overlap in part can contradict each other only on real names.
         if problems := [
             f"{self.name}.{'.'.join(table)}: {setting}: {message}"
@@ -107,7 +144,7 @@ class Database(DatabaseOptions):
             for setting, message in settings.conflicts()
         ]:
             raise SettingsError(problems)
-        return Resolution(tables, tuple(unmatched), tuple(idle))
+        return Resolution(tables, tuple(unmatched), tuple(idle), copies)
 
     def _levels(self, entries: Iterable[TableEntry]) -> list[TableOptions]:
         def closeness(entry: TableEntry) -> tuple[bool, int]:
@@ -123,16 +160,25 @@ class Database(DatabaseOptions):
         places |= {id(self): place, id(self._above): ()}
         patterns = [entry for entry in self.tables if entry.parsed.is_pattern]
         excluded = set(map(parse_table, self.exclude_tables))
-        seen: set[TableName] = set()
+        seen: set[tuple[TableName, str | None]] = set()
+        if self.exclude_databases and not self.is_pattern:
+            yield Problem((*place, "exclude_databases"), "this needs a pattern as the name.")
         for entry in self.tables:
             name, here = entry.parsed, places[id(entry)]
-            if name in seen:
-                yield Problem((*here, "name"), f"{name} is listed twice. Merge the two entries.")
+            if (name, entry.destination) in seen:
+                message = (
+                    f"{name} is listed twice. Merge the two entries, or give one a destination."
+                )
+                yield Problem((*here, "name"), message)
             if name in excluded:
                 yield Problem((*here, "name"), f"{name} is also in exclude_tables.")
-            if name.is_pattern and entry.destination:
-                yield Problem((*here, "destination"), f"{name} is a pattern; name one table.")
-            seen.add(name)
+            for setting in ("destination", "query"):
+                if name.is_pattern and getattr(entry, setting):
+                    yield Problem((*here, setting), f"{name} is a pattern; name one table.")
+            if entry.destination and self.is_pattern and not self.combine_as:
+                message = f"{self.name} is a pattern. Set combine_as, or use output.table_name."
+                yield Problem((*here, "destination"), message)
+            seen.add((name, entry.destination))
 
             wider = [p for p in patterns if p is not entry and p.parsed.matches(name.spelling)]
             levels = self._levels([*wider, entry])
@@ -140,6 +186,17 @@ class Database(DatabaseOptions):
                 origin = next(each for each in reversed(levels) if setting in each.given())
                 suffix = "" if origin is entry else f" (for {self.name}.{name})"
                 yield Problem((*places[id(origin)], setting), message + suffix)
+
+
+def _listings(entries: Sequence[TableEntry]) -> Iterator[tuple[str | None, list[TableEntry]]]:
+    """The entries of each of a table's targets, with its destination if it is not the first."""
+    named = sorted(
+        (e for e in entries if not e.parsed.is_pattern), key=lambda e: bool(e.destination)
+    )
+    copies = [entry for entry in named[1:] if entry.destination]
+    patterns = [entry for entry in entries if entry.parsed.is_pattern]
+    yield None, [entry for entry in entries if not any(entry is each for each in copies)]
+    yield from ((entry.destination, [*patterns, entry]) for entry in copies)
 
 
 class DataRetrieval(DatabaseOptions):
@@ -168,7 +225,7 @@ class DataRetrieval(DatabaseOptions):
         if not self.databases:
             yield Problem(("databases",), "list at least one database.")
         names: set[str] = set()
-        destinations: set[str] = set()
+        destinations: dict[str, object] = {}
         for index, database in enumerate(self.databases):
             place = ("databases", index)
             if database.name.lower() in names:
@@ -178,7 +235,7 @@ class DataRetrieval(DatabaseOptions):
             for number, entry in enumerate(database.tables):
                 if not entry.destination:
                     continue
-                if entry.destination.lower() in destinations:
+                user = (database.combine_as, entry.parsed) if database.combine_as else id(entry)
+                if destinations.setdefault(entry.destination.lower(), user) != user:
                     message = f"{entry.destination} is already another table's destination."
                     yield Problem((*place, "tables", number, "destination"), message)
-                destinations.add(entry.destination.lower())

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from drift.config.column_names import is_slip
 from drift.config.databases import Database, DataRetrieval
 from drift.config.document import from_file, from_mapping
 from drift.config.notifications import Notification
@@ -77,7 +78,7 @@ def _drop_checks(section: Any) -> None:
         for item in section:
             _drop_checks(item)
     elif isinstance(section, dict):
-        for key in ("model", "expectations", "children"):
+        for key in ("model", "expectations", "children", "hash_columns", "hash_key"):
             section.pop(key, None)
         _drop_checks([section.get("databases"), section.get("tables")])
 
@@ -88,14 +89,15 @@ def _expand_references(data: Any, references: References) -> Iterator[Problem]:
         if isinstance(value, dict | list):
             for inner in value if isinstance(value, dict) else range(len(value)):
                 yield from walk(value, inner, (*place, inner))
-        elif isinstance(value, str):
+        elif isinstance(value, str) and (place[0] in _REFERENCE_KINDS or key == "hash_key"):
             try:
-                section = "source" if place == ("output", "password") else str(place[0])
+                is_secret = place == ("output", "password") or key == "hash_key"
+                section = "source" if is_secret else str(place[0])
                 holder[key] = references.expand(value, _REFERENCE_KINDS[section])
             except ValueError as error:
                 yield Problem(place, str(error))
 
-    for section in _REFERENCE_KINDS:
+    for section in (*_REFERENCE_KINDS, "data_retrieval"):
         if isinstance(data, dict) and section in data:
             yield from walk(data, section, (section,))
 
@@ -103,7 +105,7 @@ def _expand_references(data: Any, references: References) -> Iterator[Problem]:
 def _explain_all(errors: list[ErrorDetails], *, unread: list[Place]) -> Iterator[Problem]:
     """One mistake gets one message: a misspelt key is not missing too, nor a reference invalid."""
     unknown = (error["loc"] for error in errors if error["type"] == "extra_forbidden")
-    meant = {(*place[:-1], key) for place in unknown for key in nearest(*_key_and_choices(place))}
+    meant = {(*place[:-1], key) for place in unknown for key in _meant(*_key_and_choices(place))}
     for error in errors:
         place = error["loc"]
         is_misspelt = error["type"] == "missing" and place in meant
@@ -144,7 +146,16 @@ def _advise_on_key(place: Place) -> str:
         return f"It belongs under {' or '.join(homes)}: check its indentation."
     if "\xa0" in key:
         return "It has a no-break space; use plain spaces."
-    return "".join(f"Did you mean {k}?" for k in nearest(key, valid)) or offer(key, valid)
+    guess = "".join(f"Did you mean {meant}?" for meant in _meant(key, valid))
+    return guess or f"Choose from: {', '.join(valid)}."
+
+
+def _meant(key: str, valid: list[str]) -> list[str]:
+    """A slip in typing, or the start of a name. To share a word such as "columns" is too little."""
+    written = key.lower().replace("-", "_")
+    slips = (each for each in valid if is_slip(written, each))
+    starts = (each for each in nearest(key, valid) if each.startswith(written) or each in written)
+    return [*slips, *starts][:1]
 
 
 def _key_and_choices(place: Place) -> tuple[str, list[str]]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -23,11 +23,12 @@ from drift.config.notifications import Notification
 from drift.config.postgres import FORMS, as_jdbc_names, schema_problems
 from drift.config.secrets import MASK, References, looks_secret, redact
 from drift.config.section import Conflicts, Problem, Section
-from drift.config.values import AnyCase, CatalogName, Count, DistinctKeys, OneOrMany, Text
+from drift.config.templates import KnownFields, TableTemplate, has_fields
+from drift.config.values import AnyCase, CatalogName, Count, DistinctKeys, OneOrMany, Password, Text
 
 Feature = Literal["column_mapping", "type_widening", "deletion_vectors"]
 
-_OF_A_LAKE = ("path", "catalog", "location", "features")
+_OF_A_LAKE = ("path", "catalog", "location", "features", "table_properties")
 _OF_A_SERVER = ("host", "port", "database", "user", "password", "options")
 _SET_BY_US = ("database", "databasename", "url", "driver", "dbtable", "query")
 _BOOLEANS = dict.fromkeys(("true", "yes", "on"), "true") | dict.fromkeys(
@@ -55,17 +56,16 @@ def _host_alone(host: str) -> str:
     return host
 
 
-def _password_as_written(value: Any) -> Any:
-    if value == "":
-        raise ValueError("the value is empty. Put quotes around one that starts with # or &.")
-    if not isinstance(value, str | SecretStr):
-        raise ValueError("expected text. Put quotes around it.")
-    return value
+def _as_properties(given: Any) -> Any:
+    if not isinstance(given, dict):
+        return given
+    if ours := [key for key in given if str(key).startswith("drift.")]:
+        raise ValueError(f"lakedrift sets {ours[0]} itself. Remove it.")
+    return {key: str(v).lower() if isinstance(v, bool) else v for key, v in given.items()}
 
 
 Location = Annotated[Text, AfterValidator(_location)]
 Port = Annotated[Count, Field(ge=1, le=65535)]
-Password = Annotated[SecretStr, BeforeValidator(_password_as_written)]
 
 
 class Source(Section):
@@ -145,7 +145,12 @@ class Output(Section):
     format: Annotated[Literal["delta", "iceberg", "postgres"], AnyCase] = "delta"
     path: Location | None = None
     catalog: CatalogName | None = None
-    schema_name: CatalogName | None = Field(default=None, alias="schema")
+    schema_name: Annotated[CatalogName, KnownFields] | None = Field(default=None, alias="schema")
+    table_name: TableTemplate | None = None
+    naming: Annotated[Literal["source", "snake_case"], AnyCase] = "source"
+    table_properties: Annotated[dict[Text, Text], BeforeValidator(_as_properties)] = Field(
+        default_factory=dict
+    )
     location: Location | None = None
     features: Annotated[frozenset[Annotated[Feature, AnyCase]], OneOrMany] = frozenset()
     host: Annotated[Text, AfterValidator(_host_alone)] | None = None
@@ -160,6 +165,12 @@ class Output(Section):
     @property
     def state_place(self) -> str:
         return self._state_place
+
+    def location_of(self, target: str) -> str | None:
+        """Where a table's schema keeps its files, should it have to be created."""
+        if self.location and has_fields(self.schema_name or ""):
+            return f"{self.location}/{target.split('.')[-2]}"
+        return self.location
 
     @model_validator(mode="before")
     @classmethod
@@ -254,9 +265,11 @@ class Settings(Section):
             if forms and not is_server:
                 message = f"{forms[0]} is only for format: postgres. Use string."
                 problems.append(Problem((*place, "type_overrides"), message))
-            if level.partition_by and is_server:
-                message = "this is not for format: postgres. Remove it."
-                problems.append(Problem((*place, "partition_by"), message))
+            problems += (
+                Problem((*place, name), "this is not for format: postgres. Remove it.")
+                for name in ("partition_by", "cluster_by")
+                if getattr(level, name) and is_server
+            )
             schema, dot, _ = (getattr(level, "destination", None) or "").partition(".")
             problems += (
                 schema_problems(schema, (*place, "destination")) if dot and is_server else ()
@@ -269,8 +282,21 @@ class Settings(Section):
     def databases(self) -> tuple[Database, ...]:
         return self.data_retrieval.databases
 
+    def databases_among(self, names: Collection[str]) -> list[Database]:
+        """Those that are named, and those of `names` that a pattern is the first to match."""
+        found = {each.name.lower(): each for each in self.databases if not each.is_pattern}
+        for pattern in (each for each in self.databases if each.is_pattern):
+            for name in pattern.select(names):
+                found.setdefault(name.lower(), pattern.named(name))
+        return list(found.values())
+
+    def takes(self, database: str) -> bool:
+        named = (*self.databases, *self.databases_among([database]))
+        return any(each.name == database for each in named)
+
     def redact(self, text: str) -> str:
         """The text with every secret masked."""
         addresses = (value for each in self.notifications for value in each.secret_values())
-        password = [self.output.password.get_secret_value()] if self.output.password else []
-        return redact(text, {*self.source.secret_values(), *addresses, *password})
+        keys = (self.output.password, *(each.hash_key for _, each in self.data_retrieval.levels()))
+        others = (each.get_secret_value() for each in keys if each)
+        return redact(text, {*self.source.secret_values(), *addresses, *others})

@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from drift.config.column_names import ExcludedNames, Exclusion
+from drift.config.column_names import NamePattern, NamePatterns
 from drift.config.contract import LAYERS, Children, Contract, Modes
 from drift.config.expectations import Expectations
 from drift.config.model import Model, ModelSetting
@@ -25,6 +25,8 @@ from drift.config.values import (
     Lookback,
     Name,
     Names,
+    Password,
+    Select,
     SparkType,
     TablePattern,
     Text,
@@ -59,9 +61,14 @@ class TableOptions(Section):
     allow_masked: bool = False
     all_columns: bool = True
     columns: Names = ()
-    exclude_columns: ExcludedNames = ()
+    exclude_columns: NamePatterns = ()
+    hash_columns: NamePatterns = ()
+    hash_key: Password | None = None
+    audit_columns: bool = False
+    comments: bool = False
     primary_key: Names = ()
     partition_by: Names = ()
+    cluster_by: Names = ()
     where: Condition | None = None
     type_overrides: Annotated[dict[Name, SparkType], DistinctKeys] = Field(default_factory=dict)
     schema_contract: Modes = Field(default_factory=dict)
@@ -84,6 +91,7 @@ class TableEntry(TableOptions):
     """One item of a database's tables: a name or a pattern, and its settings."""
 
     name: TablePattern
+    query: Select | None = None
     destination: Destination | None = None
 
     @model_validator(mode="before")
@@ -100,6 +108,8 @@ class TableSettings(TableOptions):
     """All that applies to one table."""
 
     destination: Destination | None = None
+    query: Select | None = None
+    combine_as: Name | None = None
     # The settings given on an entry that names this table exactly. A column that one of the
     # others names may well be absent, since they also serve other tables.
     own: frozenset[str] = frozenset()
@@ -116,11 +126,18 @@ class TableSettings(TableOptions):
         return self.write != "merge"
 
     @property
-    def exclusions(self) -> tuple[Exclusion, ...]:
-        return tuple(
-            entry if isinstance(entry, Exclusion) else Exclusion.parse(entry)
-            for entry in self.exclude_columns
-        )
+    def exclusions(self) -> tuple[NamePattern, ...]:
+        return _parsed(self.exclude_columns)
+
+    @property
+    def guarded(self) -> tuple[NamePattern, ...]:
+        """The entries for columns whose clear values must not reach the lake."""
+        entries = _parsed((*self.hash_columns, *self.exclude_columns))
+        return tuple({entry.lower(): entry for entry in entries}.values())
+
+    def setting_of(self, entry: str) -> str:
+        """Of one of the `guarded`."""
+        return "exclude_columns" if entry in self.exclude_columns else "hash_columns"
 
     def model_of(self, part: str) -> Model | None:
         """`part` is a child table's name, or '' for the table itself."""
@@ -149,6 +166,15 @@ class TableSettings(TableOptions):
             yield "on_delete", message
         if self.json_columns and self.keeps_changes:
             yield "json_columns", "this needs write: merge, which keeps child tables right."
+        if self.hash_columns and not self.hash_key:
+            yield "hash_columns", "this needs a hash_key, such as ${env:HASH_KEY}."
+        if self.query and self.read in ("change_tracking", "cdc"):
+            yield "read", "a query has no changes to report. Set read: full or watermark."
+        if self.combine_as and self.json_columns:
+            yield "json_columns", "child tables cannot be combined. Remove this or combine_as."
+        if self.combine_as and self.on_rename == "follow":
+            message = "under combine_as, other databases keep the old name. Set it to add_column."
+            yield "on_rename", message
 
         excluded = {name.lower() for name in self.exclude_columns}
         selected = {name.lower() for name in self.columns}
@@ -163,6 +189,10 @@ class TableSettings(TableOptions):
                     yield setting, f"{name} is needed, but it is in exclude_columns."
                 elif selected and name.lower() not in selected:
                     yield setting, f"{name} is needed, but it is not in columns."
+
+
+def _parsed(entries: Sequence[str]) -> tuple[NamePattern, ...]:
+    return tuple(e if isinstance(e, NamePattern) else NamePattern.parse(e) for e in entries)
 
 
 def combine(levels: Sequence[TableOptions]) -> TableSettings:
@@ -183,6 +213,8 @@ def combine(levels: Sequence[TableOptions]) -> TableSettings:
         if "schema_contract" in given:
             given["schema_contract"] = values.get("schema_contract", {}) | given["schema_contract"]
         values |= given
+    if values.get("combine_as"):  # Its types are to hold those of all its databases.
+        values.setdefault("on_widening", "migrate")
     entries = [level for level in levels if isinstance(level, TableEntry)]
     if all(entry.parsed.is_pattern for entry in entries):
         values["patterns"] = frozenset(str(entry.parsed) for entry in entries)

@@ -4,7 +4,14 @@ import re
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, PlainValidator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    SecretStr,
+)
 
 from drift.config.names import parse_table, unbracket
 from drift.config.postgres import FORMS
@@ -184,6 +191,23 @@ def _condition(text: str) -> str:
     return text
 
 
+def _select(text: str) -> str:
+    """It becomes a derived table, so it is held to the rules of a condition."""
+    if not re.match(r"\(*\s*select\b", text, re.IGNORECASE):
+        raise ValueError("expected one SELECT. For WITH or a procedure, create a view instead.")
+    if ";" in _QUOTED_SQL.sub(" x ", text := text.rstrip("; \n")):
+        raise ValueError("expected one SELECT, with no ; outside quotes.")
+    return _condition(text)
+
+
+def _password_as_written(value: Any) -> Any:
+    if value == "":
+        raise ValueError("the value is empty. Put quotes around one that starts with # or &.")
+    if not isinstance(value, str | SecretStr):
+        raise ValueError("expected text. Put quotes around it.")
+    return value
+
+
 _AS_WRITTEN = PlainSerializer(
     lambda value: value if isinstance(value, int) else f"{value.total_seconds():.0f}s",
     when_used="json",
@@ -205,3 +229,5 @@ Wait = Annotated[timedelta, PlainValidator(_wait), _AS_WRITTEN]
 RefreshMode = Annotated[Text, AfterValidator(_refresh_mode)]
 SparkType = Annotated[Text, AfterValidator(_spark_type)]
 Condition = Annotated[Text, AfterValidator(_condition)]
+Select = Annotated[Text, AfterValidator(_select)]
+Password = Annotated[SecretStr, BeforeValidator(_password_as_written)]

@@ -32,3 +32,15 @@ def as_view(rows: "DataFrame") -> Iterator[str]:
         yield name
     finally:
         rows.sparkSession.catalog.dropTempView(name)
+
+
+def is_reserved(name: str) -> bool:
+    """Whether both Spark's strict mode and PostgreSQL want it in quotes."""
+    words = (
+        "all and any as both case cast check collate column constraint create current_date "
+        "current_time current_timestamp current_user distinct else end except false fetch for "
+        "foreign from grant group having in intersect into join leading not null offset on only or "
+        "order primary references select table then to trailing union unique user using when "
+        "where with"
+    )
+    return name.lower() in words.split()

@@ -147,7 +147,7 @@ def _why_reload(facts: Facts) -> Reload | None:
     if _has_other_key(state.shape, source.shape):
         return Reload("the key changed", "changed")
     if state.scope != now.scope:
-        return Reload("where, on_delete or a JSON column changed", "changed")
+        return Reload("where, on_delete, a query, a view or a JSON column changed", "changed")
     if _has_other_filter(facts):
         return Reload("a column that where names was altered or replaced", "changed")
     return None

@@ -26,6 +26,7 @@ class Work:
     is_empty: bool = False  # those columns are NULL in every row, so they need no read
     filled: tuple[str, ...] = ()  # columns that stored rows gain only through a rewrite
     former_key: tuple[str, ...] | None = None  # that the stored rows go by until they are written
+    arranged: Mapping[str, str] = field(default_factory=dict)  # properties that need a table first
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,17 @@ def plan_steps(state: TableState, work: Work, means: Means) -> list[Step]:
         # Nothing that was known of an earlier target's columns holds for this one.
         columns = Columns(work.shape, work.write)
         outcome = replace(read, events=(*read.events, created), columns=columns)
-        return [Create(plan, means.upgrades_to_write, work.properties, outcome)]
+        if not work.arranged:
+            return [Create(plan, means.upgrades_to_write, work.properties, outcome)]
+        # With no digest, a run that is killed here leaves a table that is not idle.
+        progress = read.progress and replace(read.progress, digest=None)
+        return [
+            Create(
+                plan, means.upgrades_to_write, work.properties, replace(outcome, progress=progress)
+            ),
+            SetProperties(work.arranged),
+            Apply(Outcome(progress=read.progress)),
+        ]
 
     steps: list[Step] = []
     events = (*read.events, *plan.events)
@@ -120,8 +131,8 @@ def plan_steps(state: TableState, work: Work, means: Means) -> list[Step]:
         )
         steps.append(_change_schema(work, means, halfway))
         events = ()
-    if not work.properties.items() <= means.properties.items():
-        steps.append(SetProperties(work.properties))
+    if not (wanted := {**work.properties, **work.arranged}).items() <= means.properties.items():
+        steps.append(SetProperties(wanted))
     filled = replace(columns, to_backfill=())
     outcome = replace(read, events=events, columns=filled if work.is_complete else columns)
     steps.append(Apply(outcome, is_written=work.replaces_all))

@@ -32,10 +32,10 @@ def check_exclusions(store: TableStore, review: Review) -> None:
     if review.held:
         doubts = " ".join(f"{drift}, since {reason}." for drift, reason in review.held.items())
         columns = ", ".join(dict.fromkeys(drift.column for drift in review.held))
+        lists = "exclude_columns or hash_columns" if review.has_hashing else "exclude_columns"
         raise TableHeld(
-            f"{doubts} Nothing was written. To keep {columns} out of the lake, correct "
-            "exclude_columns so that it names the column. To let it in, run drift approve for "
-            "this table."
+            f"{doubts} Nothing was written. To keep {columns} out of the lake, correct {lists} so "
+            "that it names the column. To let it in, run drift approve for this table."
         )
 
 

@@ -5,28 +5,33 @@ A write that a replay would get wrong is preceded by an intent, which the next r
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import cache
 from uuid import uuid4
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from drift.batch.casts import align
 from drift.batch.differences import Differences
 from drift.batch.discards import WAITING, count_rows
 from drift.batch.keys import Key
-from drift.batch.reshape import as_fields
+from drift.batch.reshape import as_fields, with_comments
+from drift.batch.versions import in_micros
 from drift.engine.extract import FEW_ROWS
 from drift.engine.failures import summarise
+from drift.engine.sql import literal
 from drift.errors import DriftError, TableError
 from drift.planning.narration import describe_change, describe_step
 from drift.planning.steps import Alter, Apply, Backfill, Create, Rewrite, SetProperties, Step
-from drift.replication.modes.base import Merge, staged
+from drift.replication.modes.base import Append, Merge, staged
 from drift.replication.prepared import Prepared
 from drift.replication.preparing import Preparer
 from drift.reporting.table_result import TableResult
 from drift.schema.changes import AddColumn, Change, DropColumn, steps_done, trace
-from drift.schema.columns import OP, POSITION, named
+from drift.schema.columns import OP, POSITION, RUN_ID, SYNCED_AT, named
 from drift.schema.events import SchemaEvent
+from drift.schema.plan import Plan
 from drift.schema.positions import Revision
 from drift.state.model import Intent, Load, Migration, Outcome
 from drift.state.table_store import TableStore
@@ -69,7 +74,8 @@ class Executor:
     def view(self, name: str) -> Target:
         return self._writer(name)
 
-    def execute(self, steps: Sequence[Step], prepared: Prepared) -> None:
+    def execute(self, steps: Sequence[Step], prepared: Prepared, *, may_wait: bool = False) -> None:
+        """`may_wait` says that nothing else of the table's sync depends on these writes."""
         for step in steps:
             self._result.steps += describe_step(step)
             if isinstance(step, Backfill):
@@ -80,8 +86,11 @@ class Executor:
                 step, prepared = Apply(step.outcome(updates.written)), prepared.writing(updates)
             prepared = self._write(step, prepared)
             if not isinstance(step, SetProperties):
-                self._store.finish(step.outcome, self._settled(is_new=isinstance(step, Create)))
-                self._count(step, prepared)
+                self.finish(step, prepared)
+
+    def finish(self, step: Create | Alter | Rewrite | Apply, prepared: Prepared) -> None:
+        self._store.finish(step.outcome, self._settled(is_new=isinstance(step, Create)))
+        self._count(step, prepared)
 
     def _settled(self, *, is_new: bool = False) -> Revision | None:
         """The revision to record. Another writer's commit must stay ahead of it, to be seen."""
@@ -107,7 +116,8 @@ class Executor:
         match step:
             case Create():
                 rows = prepared.mode.first_rows(align(batch.extract.rows, step.plan.casts), batch)
-                rows, tag = as_fields(rows, step.plan.fields), store.begin_create(step.outcome)
+                rows = as_fields(self._stamped(rows, step.plan), step.plan.fields)
+                rows, tag = with_comments(rows, batch.comments), store.begin_create(step.outcome)
                 is_long = batch.extract.count > FEW_ROWS
                 target.create(rows, step.properties, batch.partition_by, tag, is_long=is_long)
             case Alter():
@@ -117,8 +127,8 @@ class Executor:
                 assert prepared.found
                 self._begin_change(step)
                 rows = batch.extract.rows if step.from_batch else prepared.stored
-                rows = as_fields(rows, step.plan.fields)
-                target.rewrite(rows, step.plan.changes, basis=prepared.found.revision)
+                rows = as_fields(self._stamped(rows, step.plan), step.plan.fields)
+                self._rewrite(rows, step.plan, prepared.found.revision)
             case SetProperties():
                 store.claim()
                 target.set_properties(step.properties)
@@ -127,6 +137,23 @@ class Executor:
                     made = self._apply(prepared.differences, prepared, step.outcome)
                     return prepared.writing(made)
         return prepared
+
+    def _rewrite(self, rows: DataFrame, plan: Plan, basis: Revision) -> None:
+        self._target.rewrite(rows, plan.changes, basis=basis)
+
+    def _stamped(self, rows: DataFrame, plan: Plan) -> DataFrame:
+        """Audit columns are kept up for as long as the target has them, so that none misleads."""
+        now = f"timestamp_micros({in_micros(datetime.now(UTC))})"
+        stamps = {SYNCED_AT: now, RUN_ID: literal(self._store.ledger.run_id)}
+        present = {name: F.expr(sql) for name, sql in stamps.items() if named(plan.fields, name)}
+        return rows.withColumns(present) if present else rows
+
+    def _to_write(
+        self, differences: Differences, prepared: Prepared, *, is_large: bool
+    ) -> Merge | Append:
+        stamped = replace(differences, rows=self._stamped(differences.rows, prepared.plan))
+        number = self._store.state.appends + 1
+        return prepared.mode.write(stamped, prepared.key, is_large=is_large, number=number)
 
     def _begin_change(self, step: Alter | Rewrite) -> None:
         store, plan = self._store, step.plan
@@ -139,8 +166,7 @@ class Executor:
             )
 
     def _apply(self, differences: Differences, prepared: Prepared, outcome: Outcome) -> Differences:
-        is_large, number = prepared.batch.size == "large", self._store.state.appends + 1
-        write = prepared.mode.write(differences, prepared.key, is_large=is_large, number=number)
+        write = self._to_write(differences, prepared, is_large=prepared.batch.size == "large")
         if isinstance(write, Merge):
             self._store.ledger.require_sole_use()
             if write.is_numbered:
@@ -221,7 +247,7 @@ class Executor:
     def quarantine(self, changes: DataFrame, *, operations: Collection[str] | None) -> None:
         """`operations` is None for a quarantine table that does not exist yet."""
         store, rows = self._store, changes.drop(OP)
-        target = self._writer(quarantine_name(store.state.target))
+        target = self._writer(quarantine_name(store.state))
         # Noted first: a run that does not know of an entry would not supersede it.
         store.count_quarantined(max(1, store.state.quarantined))
         store.ledger.flush()

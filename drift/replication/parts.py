@@ -14,6 +14,7 @@ from drift.engine.extract import Extract, without_deletes
 from drift.engine.sql import quote
 from drift.errors import TableError
 from drift.planning.facts import Reload, ReloadNeeded
+from drift.replication.combining.checks import require_alike
 from drift.replication.modes.base import WriteMode
 from drift.replication.places import require_role
 from drift.replication.prepared import Prepared
@@ -77,9 +78,12 @@ def _prepare(root: Table, table: Table, mode: WriteMode, flat: Flat, batch: Batc
         # The model has spoken for the columns, and the target follows it.
         contract = Contract(tables=contract.tables)
         batch = replace(batch, read_columns=batch.read_columns and _needs_all_rows)
+    if table.found and not table.state.shape:
+        table.expect(extract.shape.names)
     if table.found:
-        batch = replace(batch, extract=extract)
-        preparer = Preparer(table.target, table.found, table.state, contract, mode, batch)
+        batch, others = replace(batch, extract=extract), table.other_databases()
+        require_alike(mode, extract.shape, others or ())
+        preparer = Preparer(table.target, table.found, table.state, contract, mode, batch, others)
         prepared = preparer.prepare()
         table.executor.foresee(preparer, prepared)
         return Part(name, table, prepared)

@@ -6,7 +6,7 @@ from typing import Literal
 from drift.config import TableSettings
 from drift.errors import TableError
 from drift.schema.columns import INDEX
-from drift.state.model import TableState
+from drift.state.model import Identity, TableState
 from drift.target.locate import quarantine_name, related_name
 from drift.target.protocol import SOURCE_PROPERTY, Description
 
@@ -55,7 +55,7 @@ class Reserved:
         self._stems: dict[str, str] = {}
         for name, target, settings in planned:
             if any(settings.contract_of(part).discards for part in ("", *settings.children)):
-                self._reserve(quarantine_name(target), "quarantine table", name)
+                self._reserve(quarantine_name(Identity(target)), "quarantine table", name)
             for column in settings.json_columns:
                 self._stems[f"{related_name(target, column).lower()}__"] = name
         for name, state in states.items():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -12,10 +13,11 @@ from drift.batch.keys import Key
 from drift.engine.extract import Extract
 from drift.planning.steps import Means, Step, Work, plan_steps
 from drift.replication.modes.base import WriteMode
+from drift.schema.columns import named
 from drift.schema.plan import Plan
 from drift.source.protocol import Batch
 from drift.state.model import Outcome, TableState
-from drift.target.protocol import Description, Target
+from drift.target.protocol import CLUSTER_PROPERTY, COMMENTS_PROPERTY, Description, Target
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,20 @@ class Prepared:
     def writing(self, differences: Differences) -> Prepared:
         return replace(self, differences=differences if differences.counts else None)
 
+    def _arranged(self) -> dict[str, str]:
+        fields, batch, arranged = self.plan.fields, self.batch, dict[str, object]()
+        columns = [field.name for name in batch.cluster_by if (field := named(fields, name))]
+        if columns or (self.found and CLUSTER_PROPERTY in self.found.properties):
+            arranged[CLUSTER_PROPERTY] = columns
+        if batch.comments is not None:
+            names = ((n, n and named(fields, n)) for n in sorted(batch.comments))
+            arranged[COMMENTS_PROPERTY] = {
+                field.name if field else "": batch.comments[n]
+                for n, field in names
+                if field or not n
+            }
+        return {name: json.dumps(value, ensure_ascii=False) for name, value in arranged.items()}
+
     def steps(
         self, state: TableState, target: Target, outcome: Outcome, properties: Mapping[str, str]
     ) -> list[Step]:
@@ -67,6 +83,7 @@ class Prepared:
             is_empty=self.is_filled and not self.fill,
             filled=self.filled,
             former_key=self.former_key,
+            arranged=self._arranged(),
         )
         means = Means(self.found.properties if self.found else None)
         if plan.changes or work.replaces_all:

@@ -1,6 +1,6 @@
 """From a batch and a target to a plan, and the rows to carry it out with. Nothing is written."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
@@ -16,6 +16,7 @@ from drift.engine.extract import Extract
 from drift.engine.sql import quote
 from drift.errors import TableError
 from drift.planning.facts import Reload, ReloadNeeded
+from drift.replication.hashed import stale_columns
 from drift.replication.late_columns import with_late_columns
 from drift.replication.modes.base import WriteMode
 from drift.replication.prepared import Prepared
@@ -32,12 +33,17 @@ from drift.source.protocol import Batch
 from drift.state.model import TableState
 from drift.target.protocol import Description, Target
 
+_REHASHED = (
+    "its hashing has changed, so it is read again; earlier versions of the target keep the old "
+    "values until drift maintain expires them"
+)
+
 
 def prepare_new(target: Target, mode: WriteMode, batch: Batch, stop: Stop | None) -> Prepared:
     """For a table that does not exist yet, the plan adds every column."""
     shape, rows = batch.extract.shape, batch.extract.rows
     casts = tuple(Cast(c.name, c.type, target.stored_type(c.type)) for c in shape.columns)
-    fields = (*(Field(c.column, c.stored) for c in casts), *mode.own_fields(shape))
+    fields = (*(Field(c.column, c.stored) for c in casts), *mode.added_fields(shape))
     plan = Plan((), tuple(AddColumn(f.name, f.type) for f in fields), casts, stop=stop)
     return Prepared(mode, batch, None, plan, Key.of(shape.key_columns), rows.limit(0))
 
@@ -50,12 +56,16 @@ class Preparer:
     contract: Contract
     mode: WriteMode
     batch: Batch
+    others: Sequence[TableState] | None = None  # the other databases of a combined target
 
     def prepare(self) -> Prepared:
-        """A target that another mode has kept is rewritten along with the batch's own changes."""
+        """What another mode or other hashing has left is rewritten with the batch's own changes."""
         stored, basis = self.target.read(), self.found.fields
-        if (taken := self.mode.taken_over(stored, self.batch)) is None:
+        stale = stale_columns(self.state, self.mode, self.batch, stored, basis)
+        taken = self.mode.taken_over(stored, self.batch)
+        if taken is None and not stale:
             return self._prepare(stored)
+        taken = (stored if taken is None else taken).drop(*stale)
         gone = [DropColumn(f.name) for f in basis if f.name not in taken.columns]
         own = self.mode.own_fields(self.batch.extract.shape)
         new = [
@@ -68,8 +78,13 @@ class Preparer:
         plan, note = prepared.plan, f"the target is now {self.mode.contents}"
         events = (
             *(
-                SchemaEvent("dropped", each.column, action="drop_column", note=note)
-                for each in gone
+                SchemaEvent(
+                    "dropped",
+                    c.column,
+                    action="drop_column",
+                    note=_REHASHED if c.column in stale else note,
+                )
+                for c in gone
             ),
             *(SchemaEvent("added", each.column, action="add_column", note=note) for each in new),
         )
@@ -89,6 +104,8 @@ class Preparer:
         }
         fits = measure(extract.rows, doubtful) if extract.count else {}
         variants = state.variants if state.shape else variants_among(self.found.fields, shape)
+        for name, each in (pair for other in self.others or () for pair in other.variants.items()):
+            variants = variants | {name: tuple(dict.fromkeys((*each, *variants.get(name, ()))))}
         waiting = state.still_waiting(mode.settings.fail_once_wait, datetime.now(UTC))
         evidence = Evidence(
             fits, (), state.pending, state.accepted, state.approved, variants, waiting
@@ -156,6 +173,9 @@ class Preparer:
     @property
     def _rename_policy(self) -> TableSettings:
         settings = self.mode.settings
+        if self.others is not None:  # A renamed column stays, with what only the lake has.
+            is_dropping = settings.drop_extra_columns and not self.mode.follows_renames
+            return settings.model_copy(update={"drop_extra_columns": is_dropping})
         if settings.on_rename == "add_column" and self.mode.follows_renames:
             return settings.model_copy(update={"on_rename": "follow"})
         return settings
@@ -164,6 +184,9 @@ class Preparer:
         """Match the columns, less the new ones that the contract keeps out."""
         state, contract = self.state, self.contract
 
+        shapes = (other.shape for other in self.others or () if other.shape)
+        in_use = {name.lower() for shape in shapes for name in shape.names}
+
         def match(shape: Shape) -> Matching:
             return match_columns(
                 shape,
@@ -171,6 +194,7 @@ class Preparer:
                 retired=state.retired,
                 fields=self.found.fields,
                 policy=self._rename_policy,
+                in_use=None if self.others is None else in_use,
             )
 
         matching = match(extract.shape)
@@ -214,8 +238,9 @@ class Preparer:
             stored_type=self.target.stored_type,
             key=shape.key,
             data_type=self.contract.data_type,
+            is_shared=self.others is not None,
         )
-        lacking = (f for f in self.mode.own_fields(shape) if not named(plan.basis, f.name))
+        lacking = (f for f in self.mode.added_fields(shape) if not named(plan.basis, f.name))
         return replace(plan, changes=(*plan.changes, *(AddColumn(f.name, f.type) for f in lacking)))
 
     def _to_backfill(self, matching: Matching, plan: Plan) -> tuple[str, ...]:

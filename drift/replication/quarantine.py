@@ -92,7 +92,7 @@ def require_whole(table: Table) -> None:
     if lost and _waiting(table) is None:
         table.store.count_quarantined(0)
         raise TableError(
-            f"{quarantine_name(table.state.target)} is gone, so the {lost:,} row(s) that waited in "
+            f"{quarantine_name(table.state)} is gone, so the {lost:,} row(s) that waited in "
             "it cannot be replayed. Nothing was written. The next call goes on without them, "
             "so write those rows again."
         )
@@ -125,7 +125,7 @@ def discarded_rows(table: Table) -> Iterator[tuple[DataFrame, str]]:
 
 
 def _waiting(table: Table) -> DataFrame | None:
-    target = table.executor.view(quarantine_name(table.state.target))
+    target = table.executor.view(quarantine_name(table.state))
     require_role(found := target.describe(), target.name, "quarantine table")
     return target.read().where(WAITING) if found else None
 

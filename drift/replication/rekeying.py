@@ -11,6 +11,7 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 
 from drift.batch.keys import Key, rows_with_keys, rows_without_keys, surplus_rows
+from drift.batch.versions import overlaps
 from drift.engine.sql import quote
 from drift.errors import TableError
 from drift.planning.facts import Reload, ReloadNeeded
@@ -141,6 +142,12 @@ def _require_permit(table: Table, prepared: Prepared, former: tuple[str, ...]) -
     if _folded(former) == _folded(key):
         change = f"The key {was} has another collation, under which stored keys are equal"
     if mode.name == "history":
+        has_key = " AND ".join(f"{quote(name)} IS NOT NULL" for name in key)
+        if not overlaps(prepared.stored.where(has_key), prepared.key).isEmpty():
+            raise TableError(
+                f"{change}, by which the versions of different rows would overlap. Nothing was "
+                "written. Name the old key as primary_key, or set another destination."
+            )
         risk = "Its versions, which only the lake has, belong together by the old key"
         effect = "they stay, and each current one that the new key does not find in the source "
         effect += "ends, as a new one begins"

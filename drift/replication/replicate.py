@@ -92,7 +92,9 @@ def _choose(facts: Facts, source: Source) -> Idle | Changes | AllRows:
             return read
 
 
-def _write(table: Table, mode: WriteMode, read: Read, batch: Batch) -> None:
+def _write(
+    table: Table, mode: WriteMode, read: Read, batch: Batch, *, is_last: bool = False
+) -> None:
     """One batch into the table, its child tables and its quarantine."""
     table.result.rows_read += batch.extract.count if batch.is_confirmed else 0
     table.result.steps += [f"reload: {read.reload.reason}"] if read.reload else []
@@ -122,9 +124,10 @@ def _write(table: Table, mode: WriteMode, read: Read, batch: Batch) -> None:
     ]
 
     # The table itself holds the position, so it goes last.
+    may_wait = is_last and not (read.is_replay or table.state.load)
     with quarantine.kept():
         for part, steps in reversed(planned):
-            part.table.executor.execute(steps, part.prepared)
+            part.table.executor.execute(steps, part.prepared, may_wait=may_wait)
     table.executor.discard_staging()
     table.result.children = [part.table.result for part in parts[1:]]
     if any(child.status == "ok" for child in table.result.children):
@@ -134,7 +137,7 @@ def _write(table: Table, mode: WriteMode, read: Read, batch: Batch) -> None:
 def _follow(table: Table, mode: WriteMode, read: Changes, source: Source) -> None:
     batch = source.read_changes()
     if not (read.needs_sample and batch.progress and isinstance(source, StoredSource)):
-        _write(table, mode, read, batch)
+        _write(table, mode, read, batch, is_last=True)
     else:
         # The DDL is on record only once the sample has passed.
         unchecked = replace(batch.progress, modified=table.state.modified)
@@ -158,7 +161,7 @@ def _load(table: Table, mode: WriteMode, read: AllRows, source: Source) -> None:
         return table.executor.count_created()
 
     if read.way == "plain" or not isinstance(source, LargeSource):
-        _write(table, mode, read, source.read_all())
+        _write(table, mode, read, source.read_all(), is_last=True)
     elif read.way == "direct":
         progress, count = source.read_directly(write_directly)
         result.rows_read = result.rows_written = count

@@ -17,7 +17,7 @@ from drift.reporting.table_result import TableResult
 from drift.schema.columns import SHOWN_AS
 from drift.source.protocol import Batch, LargeSource
 from drift.state.model import Load, Progress
-from drift.target.locate import digest, related_name
+from drift.target.locate import beside, digest
 
 log = logging.getLogger("drift")
 ROUNDS = 16
@@ -76,7 +76,7 @@ def _suffix(source: LargeSource, now: Progress) -> str:
 def _begin(table: Table, source: LargeSource, now: Progress) -> Load:
     width = source.range_form()[1]
     bounds, form = source.bounds(ROUNDS * width)
-    place = related_name(table.state.target, _suffix(source, now) + form)
+    place = beside(table.state, _suffix(source, now) + form)
     load = Load(uuid4().hex, place, datetime.now(UTC), now.position, bounds, width)
     load = replace(load, filtered_by=now.filtered_by, modified=now.modified)
     table.executor.begin_staging(load)

@@ -4,17 +4,25 @@ from __future__ import annotations
 
 import json
 import time
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, replace
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 from pyspark.sql import SparkSession
 
 from drift.config import Output, TableSettings
+from drift.config.templates import snake_case
+from drift.engine.sql import is_reserved
 from drift.engine.staging import staging_in
 from drift.errors import TableError
 from drift.planning.facts import TargetFacts
 from drift.planning.steps import Step
+from drift.replication.combining.executor import Combination, CombinedExecutor
+from drift.replication.combining.shared import SharedTarget
+from drift.replication.combining.slice import Slice
 from drift.replication.exclusions import remains
 from drift.replication.executor import Executor
 from drift.replication.partitioning import MISMATCH, after, caveats_of, compare
@@ -30,7 +38,14 @@ from drift.state.table_store import ChildStore, TableStore
 from drift.target.formats import open_target
 from drift.target.locate import related_name
 from drift.target.partitions import Partition
-from drift.target.protocol import KEY_PROPERTY, SOURCE_PROPERTY, WRITER_PROPERTY, Description
+from drift.target.protocol import (
+    KEY_PROPERTY,
+    SOURCE_PROPERTY,
+    WRITER_PROPERTY,
+    Description,
+    Writer,
+)
+from drift.target.renaming import SnakeCased, in_snake_case
 from drift.target.scratch import open_scratch
 
 _S = TypeVar("_S", bound=Source)
@@ -44,6 +59,7 @@ class Run:
     output: Output
     executor: type[Executor]
     started: float = 0.0  # on the monotonic clock
+    _combinations: dict[str, Combination] = field(default_factory=dict)
 
     def result(self, tables: list[TableResult], **more: Any) -> RunResult:
         run = RunResult(self.id, tables, seconds=round(time.monotonic() - self.started, 2), **more)
@@ -51,13 +67,57 @@ class Run:
         run.warnings += [f"{name}: {text}." for name, text in ignored]
         return run
 
-    def table(self, result: TableResult, origin: tuple[str, ...], settings: TableSettings) -> Table:
+    def table(
+        self,
+        result: TableResult,
+        origin: tuple[str, ...],
+        settings: TableSettings,
+        plain_target: str | None = None,
+    ) -> Table:
         """`result` names the table and its target."""
-        target = result.target or ""
-        state = self.ledger.state(result.table) or TableState(target, origin)
-        if state.target != target:
+        target, database = result.target or "", origin[0] if settings.combine_as else None
+        plain = None if plain_target == target else plain_target
+        new = TableState(target, origin, None, None, plain, self.output.naming, database)
+        new = replace(new, is_copy=origin[-1].endswith(f" as {settings.destination}"))
+        state = self.ledger.state(result.table) or new
+        if (state.target, state.database) != (target, database):
             # The old position tells nothing about another target.
-            state = TableState(target, origin, names=state.names)
+            state = replace(new, names=state.names)
+        elif not (state.revision or state.intent):
+            state = replace(state, plain_target=plain, naming=new.naming)
+        return self._with_state(result, state, settings)
+
+    def recorded(self, name: str) -> Table:
+        """For work that needs no settings of the table's."""
+        state = self.ledger.state(name)
+        assert state
+        return self._with_state(TableResult(name, state.target), state, TableSettings())
+
+    def writer(self, state: TableState) -> Writer:
+        target = open_target(self.spark, self.output, state.target)
+        return in_snake_case(target) if state.naming == "snake_case" else target
+
+    @cached_property
+    def _members(self) -> dict[str, dict[str, TableState]]:
+        members: dict[str, dict[str, TableState]] = defaultdict(dict)
+        for name, state in self.ledger.states().items():
+            if state.database and state.revision:
+                members[state.target][name] = state
+        return members
+
+    def combination(self, name: str, state: TableState) -> Combination:
+        if state.target not in self._combinations:
+            members = self._members[state.target]
+            writer = self.writer(next(iter(members.values()), state))
+            shared = SharedTarget(writer, self.ledger, list(members))
+            self._combinations[state.target] = Combination(shared)
+        self._combinations[state.target].shared.members.add(name)
+        return self._combinations[state.target]
+
+    def _with_state(self, result: TableResult, state: TableState, settings: TableSettings) -> Table:
+        if state.database and not state.revision:  # It takes the names that the others have.
+            others = self._members[state.target].values()
+            state = replace(state, naming=next(iter(others), state).naming)
         if state.revision and not state.partitioning and _may_be_damaged(state, settings):
             state = replace(state, digest=None)  # It is not idle until its target has been checked.
         store = TableStore(self.ledger, result.table, state, result.schema_update)
@@ -77,8 +137,19 @@ class Table:
         self, run: Run, settings: TableSettings, store: TableStore, result: TableResult
     ) -> None:
         self.run, self.settings, self.store, self.result = run, settings, store, result
-        self.executor = run.executor(
-            store, result, lambda name: open_target(run.spark, run.output, name)
+        state, is_partitioned = store.state, not settings.cluster_by
+        self.combination = run.combination(store.name, state) if state.database else None
+        shared = self.combination and self.combination.shared
+        self._whole = shared.writer if shared else run.writer(state)
+        own = Slice(shared, store, is_partitioned=is_partitioned) if shared else self._whole
+
+        def open_writer(name: str) -> Writer:
+            return own if name == state.target else open_target(run.spark, run.output, name)
+
+        self.executor = (
+            CombinedExecutor(store, result, open_writer, self.combination)
+            if self.combination and run.executor is Executor
+            else run.executor(store, result, open_writer)
         )
         self.target = self.executor.view(store.state.target)
         self.found: Description | None = None  # the target, as `open` saw it
@@ -93,6 +164,8 @@ class Table:
     def staging(self) -> AbstractContextManager[None]:
         """The block in which the table's batches are read and written."""
         run = self.run
+        if self.combination and self.combination.is_open:  # It has one for all its databases.
+            return nullcontext()
 
         def warn(text: str) -> None:
             self.result.caveats.append(text)
@@ -101,7 +174,11 @@ class Table:
         return staging_in(scratch if self.executor.can_load else None)
 
     def child(self, name: str) -> Table:
-        new = TableState(related_name(self.state.target, name), (name,))
+        naming = self.state.naming
+        place = related_name(
+            self.state.target, snake_case(name) if naming == "snake_case" else name
+        )
+        new = TableState(place, (name,), naming=naming)
         state = self.state.children.get(name.lower(), new)
         result = TableResult(f"{self.result.table}__{state.origin[0]}", state.target)
         # An item that leaves its list is gone, whatever becomes of deleted parents.
@@ -115,6 +192,19 @@ class Table:
         self.found, self._partitions = self.target.describe(), None
         self.executor.start_from(self.found.revision if self.found else None)
         return self.found
+
+    def expect(self, names: Sequence[str]) -> None:
+        """Look again at a target that is being adopted, which may have these columns."""
+        if isinstance(self._whole, SnakeCased):
+            self._whole.expect(names)
+            if self.combination:
+                self.combination.shared.look_again()
+            self.found = self.target.describe()
+
+    def other_databases(self) -> list[TableState] | None:
+        """None unless the target is a combined one."""
+        shared = self.combination.shared if self.combination else None
+        return shared.states(but=self.state.database) if shared else None
 
     @property
     def partitions(self) -> tuple[Partition, ...]:
@@ -166,6 +256,7 @@ class Table:
     def plan(self, prepared: Prepared, outcome: Outcome) -> list[Step]:
         shape, forms = prepared.batch.extract.shape, prepared.batch.forms
         properties = {
+            **self.run.output.table_properties,
             **self.target.own_properties(shape, forms, prepared.mode.unique_key(shape)),
             KEY_PROPERTY: json.dumps(list(shape.key), ensure_ascii=False),
             SOURCE_PROPERTY: self.result.table,
@@ -183,6 +274,9 @@ class Table:
         state, caveats = self.state, source.caveats()
         view = self.executor.view
         caveats += remains(self.store, self.settings, source.review(), self.found, view)
+        new = self.result.table_created and state.naming == "snake_case" and state.shape
+        if new and (words := [n for n in map(snake_case, new.names) if is_reserved(n)]):
+            caveats.append(f"{', '.join(words)}: a word of SQL, so queries must put it in quotes")
         if state.to_backfill:
             caveats.append(
                 f"{', '.join(state.to_backfill)}: older rows may differ (backfill: false)"

@@ -1,5 +1,6 @@
 """From the names in the control table to the settings' tables, with no look at the source."""
 
+import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from fnmatch import fnmatchcase
@@ -12,11 +13,22 @@ from drift.state.ledger import Ledger
 THE_RUN = ""
 
 
+def last_found(ledger: Ledger, pattern: Database) -> list[str]:
+    """The databases that a pattern had when a run last looked."""
+    return list(json.loads(ledger.document("databases", pattern.name) or "[]"))
+
+
+def known_databases(settings: Settings, ledger: Ledger) -> list[Database]:
+    patterns = (each for each in settings.databases if each.is_pattern)
+    return settings.databases_among([n for each in patterns for n in last_found(ledger, each)])
+
+
 def origin_of(name: str, ledger: Ledger, settings: Settings | None) -> tuple[str, ...]:
     """A table that never got as far as a state has only its dotted name."""
     if (state := ledger.state(name)) and state.origin:
         return state.origin
-    databases = [each.name for each in settings.databases] if settings else []
+    known = (*known_databases(settings, ledger), *settings.databases) if settings else ()
+    databases = [each.name for each in known]
     for database in sorted(databases, key=len, reverse=True):
         if name.startswith(f"{database}."):
             return database, *name.removeprefix(f"{database}.").split(".", 1)
@@ -24,18 +36,20 @@ def origin_of(name: str, ledger: Ledger, settings: Settings | None) -> tuple[str
 
 
 def configured(
-    settings: Settings, origins: Iterable[tuple[str, ...]]
+    settings: Settings, ledger: Ledger, origins: Iterable[tuple[str, ...]]
 ) -> dict[tuple[str, ...], TableSettings]:
     """Those of the tables that the settings still select, each with its settings."""
     known: dict[str, list[tuple[str, str]]] = defaultdict(list)
+    named_only = {state.origin for state in ledger.states().values() if state.is_named_only}
     for origin in origins:
         if len(origin) == 3:
             known[origin[0]].append((origin[1], origin[2]))
     return {
-        (database.name, *table): table_settings
-        for database in settings.databases
+        (database.name, *table): own
+        for database in known_databases(settings, ledger)
         if known[database.name]
-        for table, table_settings in database.resolve(known[database.name]).tables.items()
+        for table, own in database.resolve(known[database.name]).tables.items()
+        if not (own.patterns and (database.name, *table) in named_only)
     }
 
 

@@ -1,7 +1,7 @@
 """The columns of a source and of a target."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Protocol, TypeVar
 
@@ -11,6 +11,8 @@ OP = "_drift_op"
 POSITION = "_drift_position"
 DELETED_AT = "_drift_deleted_at"
 VALID_FROM, VALID_TO = "_drift_valid_from", "_drift_valid_to"
+SYNCED_AT, RUN_ID = AUDIT = "_drift_synced_at", "_drift_run_id"
+DATABASE = "_drift_database"
 INDEX = "_drift_index"
 ORIGINAL = "_drift_original"  # rides along in a batch, and is never written
 SHOWN_AS = "drift.name"  # the metadata with the name of a column that is stored under a number
@@ -33,6 +35,8 @@ class Column:
     type: str
     declared: SqlType | None = None
     column_id: int | None = None
+    # The fingerprint of the hash_key. Not in the repr, which stored digests hash.
+    hashed: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

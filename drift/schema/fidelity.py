@@ -15,8 +15,8 @@ def kept_its_values(match: Match) -> bool:
     before, now = match.previous, match.column
     if not (before and before.declared and now.declared and match.home and has_changed(match)):
         return True
-    if before.declared == now.declared:
-        return False  # another override
+    if before.declared == now.declared or now.hashed:
+        return False  # another override, or perhaps another text to hash
     if match.home.type == "string":
         # Text also keeps a spelling: 1.50 against 1.5000, or a time's fraction.
         whole = {before.type, now.type} <= {*INTEGER_DIGITS, "boolean"}

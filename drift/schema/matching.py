@@ -1,6 +1,6 @@
 """Which target column carries on which source column. Ids decide; names and types never guess."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 from drift.schema.changes import Change, DropColumn, in_order
@@ -43,11 +43,21 @@ def match_columns(
     retired: Sequence[Column],
     fields: Sequence[Field],
     policy: Policy,
+    in_use: Collection[str] | None = None,
 ) -> Matching:
+    """For a combined target, `in_use` has the other databases' columns, in lower case."""
     if synced and synced.identity != shape.identity:
         retired = [replace(column, column_id=None) for column in retired]
     matches = [_match(column, shape, synced, retired, fields, policy) for column in shape.columns]
     events: list[SchemaEvent] = []
+    if in_use is not None:
+        matches = [_by_name(match, fields, is_first=synced is None) for match in matches]
+        note = "the combined target has a column of this name already"
+        events += (
+            SchemaEvent("added", m.column.name, m.column.type, m.home.type, "backfill", note)
+            for m in matches
+            if m.home and m.outdated and not m.previous
+        )
     refused: list[Drift] = []
     renames: dict[str, str] = {}
     for match in matches:
@@ -78,7 +88,7 @@ def match_columns(
         just_left = named(synced.columns, field.name) if synced else None
         # A column that never came from the source was added by hand, and is never dropped.
         origin = just_left or named(retired, field.name)
-        if origin and policy.drop_extra_columns:
+        if origin and policy.drop_extra_columns and field.name.lower() not in (in_use or ()):
             drops.append(DropColumn(field.name))
             events.append(SchemaEvent("dropped", field.name, None, field.type, "drop_column"))
             continue
@@ -103,6 +113,13 @@ def match_columns(
         retired=tuple(still_retired),
         refused=tuple(refused),
     )
+
+
+def _by_name(match: Match, fields: Sequence[Field], *, is_first: bool) -> Match:
+    """No column of a combined target moves, since a name means the same to all its databases."""
+    column, previous = match.column, match.previous
+    is_kept = is_first or (previous and previous.name.lower() == column.name.lower())
+    return Match(column, named(fields, column.name), previous, outdated=not is_kept)
 
 
 def _match(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import astuple, dataclass, field, replace
+from functools import reduce
 from typing import Literal
 
 from drift.schema.changes import AddColumn, Change, DropColumn, RetypeColumn, in_order, trace
@@ -12,7 +13,7 @@ from drift.schema.matching import Match, Matching
 from drift.schema.policy import Policy
 from drift.schema.stops import Misfits, Stop, decide, unfit_note
 from drift.schema.types import Verdict, holds, judge
-from drift.schema.variants import common_type, variant_for
+from drift.schema.variants import common_type, variant_for, wide_enough
 
 
 @dataclass(frozen=True)
@@ -86,9 +87,13 @@ def make_plan(
     stored_type: Callable[[str], str],
     key: Collection[str] = (),
     data_type: str = "evolve",
+    is_shared: bool = False,
 ) -> Plan:
-    """`data_type` is the contract's mode, which outranks the action."""
-    draft = _Draft(matching, evidence, policy, stored_type, key, data_type)
+    """`data_type` is the contract's mode, which outranks the action.
+
+    A target that `is_shared` has other databases' rows, so a new type must hold the old one too.
+    """
+    draft = _Draft(matching, evidence, policy, stored_type, key, data_type, is_shared)
     for match in matching.matches:
         if match.home:
             draft.carry_on(match, match.home)
@@ -129,6 +134,7 @@ class _Draft:
     stored_type: Callable[[str], str]
     key: Collection[str]
     data_type: str
+    is_shared: bool
 
     def __post_init__(self) -> None:
         self.changes = list(self.matching.changes)
@@ -188,9 +194,11 @@ class _Draft:
         cast = Cast(name, incoming, stored, variants=variants)
         is_true_copy = kept_its_values(match)
         if migrates:
-            cast = replace(cast, stored=self.stored_type(incoming))
+            type_ = wide_enough(incoming, stored) if self.is_shared else incoming
+            cast = replace(cast, stored=self.stored_type(type_))
             self.changes.append(RetypeColumn(name, stored, cast.stored))
             is_true_copy = converts_like_source(match) and name not in self.evidence.unconvertible
+            is_true_copy &= type_ == incoming
         elif way == "incompatible":
             cast = replace(cast, lenient=remedy == "coerce_to_target")
             if fit.misfits and remedy.startswith("discard"):
@@ -259,7 +267,8 @@ class _Draft:
     def _fold(self, column: Column, home: Field, variants: tuple[Field, ...]) -> None:
         # A table declares a type that holds all its values; a DataFrame speaks only for itself.
         seen = (column.type, home.type, *(variant.type for variant in variants))
-        type_ = self.stored_type(column.type if column.declared else common_type(seen))
+        type_ = column.type if column.declared else common_type(seen)
+        type_ = self.stored_type(reduce(wide_enough, seen) if self.is_shared else type_)
         self.changes.append(RetypeColumn(column.name, home.type, type_))
         self.changes += [DropColumn(variant.name) for variant in variants]
         self.casts.append(Cast(column.name, column.type, type_))

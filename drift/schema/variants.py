@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 
 from drift.schema.columns import Field, Shape, free_name, named
-from drift.schema.types import FLOATS, INTEGER_DIGITS, decimal_parts, holds
+from drift.schema.types import FLOATS, INTEGER_DIGITS, decimal_parts, holds, is_exact_number
 
 _SUFFIXES = {"boolean": "bool", "timestamp_ntz": "timestamp", "string": "text"}
 
@@ -36,6 +36,16 @@ def variants_among(fields: Sequence[Field], shape: Shape) -> dict[str, tuple[str
 def common_type(types: Collection[str]) -> str:
     """The first of the types that holds all the others, or else text."""
     return next((outer for outer in types if all(holds(outer, t) for t in types)), "string")
+
+
+def wide_enough(one: str, other: str) -> str:
+    """A type that holds both, which is a decimal where one can."""
+    if not (holds(one, other) or holds(other, one)) and all(map(is_exact_number, (one, other))):
+        parts = [decimal_parts(each) or (INTEGER_DIGITS[each], 0) for each in (one, other)]
+        scale = max(scale for _, scale in parts)
+        if (precision := max(p - s for p, s in parts) + scale) <= 38:
+            return f"decimal({precision},{scale})"
+    return common_type((one, other))
 
 
 def _suffix(type_: str) -> str:

@@ -8,6 +8,7 @@ from typing import Literal, Self
 from pyspark.sql import DataFrame
 from pyspark.sql.types import CharType, VarcharType
 
+from drift.batch.hashing import fingerprint, with_hashes
 from drift.batch.keys import Key, surplus_rows
 from drift.batch.overrides import override, split_overrides
 from drift.config import TableSettings
@@ -93,6 +94,7 @@ class DataFrameSource:
             override(Extract(rows, shape, count, coverage), overrides, settings),
             self._progress,
             partition_by=_spelt(settings.partition_by, shape.columns, "partition_by"),
+            cluster_by=_spelt(settings.cluster_by, shape.columns, "cluster_by"),
             json_columns=tuple(column.name for column in documents if column),
             forms=forms,
             ignored=tuple(c.name for c in ignored if c),
@@ -124,6 +126,11 @@ class DataFrameSource:
         columns = tuple(c for c in self._whole.columns if c.name.lower() not in left_out)
         if not columns:
             raise TableError("No column is selected. Check columns and exclude_columns.")
+        if key := self.settings.hash_key:
+            hashed, own = self.review().hashed, fingerprint(key)
+            columns = tuple(
+                Column(c.name, "string", hashed=own) if c.name in hashed else c for c in columns
+            )
         names = [column.name.lower() for column in columns]
         if odd := [name for name in names if names.count(name) > 1 or name.startswith(OWN_PREFIX)]:
             raise TableError(
@@ -139,13 +146,17 @@ class DataFrameSource:
             for column in self._shape.columns
             for name in [quote(column.name)]
         ]
-        return stage(self.rows.selectExpr(*values, *({ORIGINAL} & set(self.rows.columns))))
+        rows = self.rows
+        if self.given != "replay":  # The quarantine has the hashes already.
+            rows = with_hashes(rows, self._shape.columns, self.settings.hash_key)
+        return stage(rows.selectExpr(*values, *({ORIGINAL} & set(self.rows.columns))))
 
 
 def warnings_for(rows: DataFrame, settings: TableSettings) -> list[str]:
-    unmatched = _unmatched(_shape_of(rows), settings) if settings.exclusions else []
+    unmatched = _unmatched(_shape_of(rows), settings) if settings.guarded else []
     return [
-        f"exclude_columns has {e}, which matches no column of the DataFrame." for e in unmatched
+        f"{settings.setting_of(e)} has {e}, which matches no column of the DataFrame."
+        for e in unmatched
     ]
 
 
@@ -160,7 +171,7 @@ def _shape_of(rows: DataFrame) -> Shape:
 
 
 def _unmatched(shape: Shape, settings: TableSettings) -> list[str]:
-    return [e for e in settings.exclusions if not excluded_by(e, columns_of(shape), {})[1]]
+    return [e for e in settings.guarded if not excluded_by(e, columns_of(shape), {})[1]]
 
 
 def _spelt(names: Sequence[str], columns: Sequence[Column], setting: str) -> tuple[str, ...]:

@@ -1,5 +1,7 @@
 """Which columns stay out of the lake, and which might be one of them under another name.
 
+A hashed column is guarded in the same way, since its clear values must stay out.
+
 What must outlast a run is kept in the state's `names`, under `kind:entry of the settings`:
 
     exclude_columns, pattern   the columns that a name or a pattern has matched
@@ -14,7 +16,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from drift.config import TableSettings
-from drift.config.column_names import Exclusion
+from drift.config.column_names import NamePattern
 from drift.schema.columns import Shape, named
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.positions import NamedColumn, NamedColumns
@@ -40,6 +42,8 @@ class Review:
     held: Mapping[Drift, str]  # each with its reason
     memory: NamedColumns
     events: tuple[SchemaEvent, ...]
+    hashed: tuple[str, ...] = ()  # of the selected
+    has_hashing: bool = False
 
     def in_place_of(self, names: NamedColumns) -> NamedColumns:
         others = {slot: each for slot, each in names.items() if slot.split(":")[0] not in _KINDS}
@@ -69,7 +73,7 @@ def has_matched(entry: str, memory: NamedColumns) -> bool:
 
 
 def excluded_by(
-    entry: Exclusion, columns: Sequence[NamedColumn], before: NamedColumns
+    entry: NamePattern, columns: Sequence[NamedColumn], before: NamedColumns
 ) -> tuple[str, list[NamedColumn], list[NamedColumn]]:
     """Its slot, the columns that it excludes, and those that it excluded in the last run."""
     slot, exact = f"exclude_columns:{entry.lower()}", named(columns, entry)
@@ -96,23 +100,24 @@ def review(
 ) -> Review:
     """`shape` has all the source's columns, and `wanted` those that `columns` lists, if set."""
     look = _Look(columns_of(shape), before, synced)
-    for entry in settings.exclusions:
-        look.exclude(entry)
-    selected = [
+    for entry in settings.guarded:
+        look.exclude(entry, is_hashed=entry not in settings.exclusions)
+    taken = [
         column
         for column in look.columns
         if column not in look.excluded and (wanted is None or column.name in wanted)
     ]
+    selected = [column for column in taken if column not in look.hashed]
     look.allow(approved)
-    look.doubt_near_misses((e for e in settings.exclusions if e in hints.unknown), selected)
+    look.doubt_near_misses((e for e in settings.guarded if e in hints.unknown), selected)
     look.doubt_suspects(hints.suspects, selected)
     if wanted is None:
         look.doubt_successors(selected)
     look.remember(is_guarded=wanted is not None)
-    types, taken = {column.name: column.type for column in shape.columns}, set(selected)
+    types, left_out = {c.name: c.type for c in shape.columns}, set(look.columns) - set(taken)
     return Review(
-        selected=tuple(selected),
-        left_out=tuple(column for column in look.columns if column not in taken),
+        selected=tuple(taken),
+        left_out=tuple(column for column in look.columns if column in left_out),
         excluded=tuple(dict.fromkeys(look.excluded)),
         held={
             Drift(column.name, types[column.name], "", exclusion=entry): reason
@@ -120,6 +125,8 @@ def review(
         },
         memory=look.memory,
         events=tuple(dict.fromkeys(look.events)),
+        hashed=tuple(column.name for column in taken if column in look.hashed),
+        has_hashing=bool(settings.hash_columns),
     )
 
 
@@ -135,13 +142,14 @@ class _Look:
         self._vanished: dict[str, list[NamedColumn]] = {}
         self._newly_excluded: list[NamedColumn] = []
         self.excluded: list[NamedColumn] = []
+        self.hashed: set[NamedColumn] = set()
         self.held: dict[tuple[NamedColumn, str], str] = {}
         self.memory: NamedColumns = {}
         self.events: list[SchemaEvent] = []
 
-    def exclude(self, entry: Exclusion) -> None:
+    def exclude(self, entry: NamePattern, *, is_hashed: bool) -> None:
         slot, found, earlier = excluded_by(entry, self.columns, self._before)
-        self.excluded += found
+        (self.hashed.update if is_hashed else self.excluded.extend)(found)
         self._newly_excluded += () if slot in self._before else found
         if found or earlier or slot in self._before:
             self.memory[slot] = tuple(found)
@@ -153,7 +161,7 @@ class _Look:
         for each in earlier:
             if not (now := now_of(each, self.columns)):
                 gone.append(each)
-            elif now.name != each.name:
+            elif now.name != each.name and not is_hashed:
                 note = f"was {each.name}; it stays excluded"
                 self.events.append(SchemaEvent("renamed", now.name, None, None, "exclude", note))
         if gone := [each for each in gone if not named(found, each.name)]:
@@ -167,7 +175,9 @@ class _Look:
             chosen = [each for each in columns if (each.name, entry) in decided]
             self._keep("allowed", entry, self._today(chosen))
 
-    def doubt_near_misses(self, unknown: Iterable[Exclusion], selected: list[NamedColumn]) -> None:
+    def doubt_near_misses(
+        self, unknown: Iterable[NamePattern], selected: list[NamedColumn]
+    ) -> None:
         for entry in unknown:
             shown = self._today(self._before.get(f"held:{entry.lower()}", ()))
             for column in selected:

@@ -29,6 +29,8 @@ class Batch:
     label: str = ""  # the position as text that sorts
     read_columns: ReadColumns | None = None
     partition_by: tuple[str, ...] = ()
+    cluster_by: tuple[str, ...] = ()
+    comments: Mapping[str, str] | None = None  # by column; "" is the table
     json_columns: tuple[str, ...] = ()
     forms: Mapping[str, str] = field(default_factory=dict)  # overrides that are text to the checks
     size: Size = "unknown"  # of the whole table

@@ -30,7 +30,7 @@ _LEASES_KEPT = timedelta(days=1)
 
 class Ledger:
     def __init__(self, store: Store, *, run_id: str, read_only: bool = False) -> None:
-        self._store, self._run_id, self._read_only = store, run_id, read_only
+        self._store, self.run_id, self._read_only = store, run_id, read_only
         self.commits, self.has_events = 0, False  # of this run
         self.rivals: Mapping[str, Claim] = {}  # of the tables that this run asked for in vain
         self._buffer: list[Row] = []
@@ -164,7 +164,7 @@ class Ledger:
 
     def compact(self, *, keep_runs_since: datetime, keep_hours: int) -> None:
         """Drop replaced states and old runs. Events and verifications stay for ever."""
-        self.save_document("compaction", "", json.dumps({"run": self._run_id}))
+        self.save_document("compaction", "", json.dumps({"run": self.run_id}))
         self.flush()
         self._runs = 0
         # However old, these tell a table's last success and reload, and what was announced.
@@ -188,7 +188,7 @@ class Ledger:
                 OR (record IN ('run', 'table_run', 'lease')
                     AND recorded_at < {runs_since}{_not_of(needed)})
                 OR (record = 'lease' AND status <> 'lapsed'
-                    AND recorded_at < {leases_since}{_not_of([self._run_id])}))""",
+                    AND recorded_at < {leases_since}{_not_of([self.run_id])}))""",
             keep_hours=keep_hours,
         )
 
@@ -207,7 +207,7 @@ class Ledger:
                 self._sequence = max(self._sequence + 1, time.time_ns() // 1000)
                 stamp = {"format_version": FORMAT_VERSION, "sequence": self._sequence}
                 self._buffer.append(
-                    {**row, **stamp, "recorded_at": datetime.now(UTC), "run_id": self._run_id}
+                    {**row, **stamp, "recorded_at": datetime.now(UTC), "run_id": self.run_id}
                 )
 
 

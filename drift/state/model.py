@@ -24,6 +24,14 @@ class Identity:
     # Random. The target carries it too, which tells this job's targets from another's.
     writer_id: Annotated[str | None, Stored(alias="owner")] = None
     revision: Annotated[Revision | None, Stored(alias="mark")] = None  # after the last write
+    plain_target: str | None = None  # what it would be with no template and no naming, if another
+    naming: str = "source"  # of its columns
+    database: str | None = None  # whose rows of a combined target these are
+    is_copy: bool = False  # the table is listed twice, and this is not its first target
+
+    def unwritten(self) -> TableState:
+        kept = ("target", "origin", "plain_target", "naming", "database", "is_copy")
+        return TableState(**{name: getattr(self, name) for name in kept})
 
 
 @dataclass(frozen=True)
@@ -128,6 +136,12 @@ class TableState(Waiting, Columns, Progress, Identity):
     @property
     def progress(self) -> Progress:
         return Progress(**{each.name: getattr(self, each.name) for each in fields(Progress)})
+
+    @property
+    def is_named_only(self) -> bool:
+        """A view, a query or a second listing, which no pattern finds."""
+        is_result = self.shape and self.shape.identity == ".".join(self.origin[1:])
+        return bool(is_result) or self.is_copy
 
     @property
     def recent_reloads(self) -> tuple[datetime, ...]:

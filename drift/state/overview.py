@@ -8,7 +8,10 @@ Row = dict[str, Any]
 
 FORMAT_VERSION = 2
 # Of these records only a table's newest counts, and compaction removes the others.
-REPLACED = ("state", "source_schema", "source_tables", "admitted", "alerts", "compaction")
+REPLACED = (
+    *("state", "source_schema", "source_tables", "admitted", "alerts", "compaction"),
+    *("databases", "combined"),
+)
 CURRENT = (*REPLACED, "approval")
 _DIGITS = 20
 

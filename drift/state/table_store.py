@@ -62,12 +62,12 @@ class TableStore:
     def hold(self, reason: str, asked: Permit) -> None:
         self._change(held=reason, asked=asked)
 
-    def require_reload(self, reason: str) -> None:
-        self._change(intent=None, reload_due=reason)
+    def require_reload(self, reason: str, events: Sequence[SchemaEvent] = ()) -> None:
+        self._change(events, intent=None, reload_due=reason)
 
     def forget(self) -> None:
         """Nothing that is known holds for the target that is there now."""
-        self._save(TableState(self.state.target, self.state.origin, names=self.state.names))
+        self._save(replace(self.state.unwritten(), names=self.state.names))
 
     def claim(self) -> None:
         """The writer's id is durable here before the target carries it."""
@@ -85,8 +85,14 @@ class TableStore:
         return self._begin(Intent(after, outcome.events, tag=uuid4().hex))
 
     def begin_append(self, outcome: Outcome) -> str:
+        self.intend_append(outcome, tag := uuid4().hex)
+        self.ledger.flush()
+        return tag
+
+    def intend_append(self, outcome: Outcome, tag: str) -> None:
+        """The caller makes it durable, together with others."""
         after = replace(self._after(outcome), appends=self.state.appends + 1)
-        return self._begin(Intent(after, outcome.events, tag=uuid4().hex))
+        self._change(intent=Intent(after, outcome.events, tag=tag))
 
     def begin_migration(self, outcome: Outcome, plan: Plan, *, pinned: str) -> None:
         columns = tuple(change.column for change in plan.retypes)

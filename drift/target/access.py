@@ -5,6 +5,7 @@ from contextlib import contextmanager
 
 from drift.config import Output
 from drift.errors import StartError
+from drift.target.locate import a_target
 
 
 @contextmanager
@@ -26,4 +27,4 @@ def check_server(output: Output) -> str | None:
         return None
     with needing_psycopg():
         from drift.target.postgres.server import check_schema
-    return check_schema(output, output.schema_name or "")
+    return check_schema(output, a_target(output).partition(".")[0])

@@ -12,11 +12,18 @@ from drift.target.protocol import Writer
 
 def open_target(spark: SparkSession, output: Output, name: str) -> Writer:
     """The table at a path or of a catalog name, which need not exist. Nothing is read yet."""
+    location = output.location_of(name)
     match output.format:
         case "delta":
-            return DeltaTarget(spark, normalised(name), output.location, allowed=output.features)
+            return DeltaTarget(
+                spark,
+                normalised(name),
+                location,
+                allowed=output.features,
+                asked=output.table_properties,
+            )
         case "iceberg":
-            return IcebergTarget(spark, normalised(name), output.location)
+            return IcebergTarget(spark, normalised(name), location)
         case "postgres":
             with needing_psycopg():
                 from drift.target.postgres.table import PostgresTarget

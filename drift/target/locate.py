@@ -2,10 +2,13 @@
 
 import hashlib
 import re
+from collections.abc import Callable
 
 from drift.config.locations import is_path
 from drift.config.postgres import LONGEST_NAME
 from drift.config.settings import Output
+from drift.config.templates import FIELD, FIELDS, snake_case
+from drift.state.model import Identity
 
 # Special in a path, a URI or a Hadoop glob. Delta reads `@v1` as time travel, Spark `a=b` as a
 # partition, and a name of dots alone would leave the folder.
@@ -16,16 +19,42 @@ _LONGEST_FOLDER = 240  # bytes, which leaves room for the hash
 
 def target_name(output: Output, origin: tuple[str, ...], destination: str | None) -> str:
     """The path or the catalog name for a (database, schema, table)."""
+    parts = tuple(map(snake_case, origin)) if output.naming == "snake_case" else origin
+    own = output.table_name and _filled(output.table_name, parts)
+    return _name(output, parts, destination or own or "", is_destination=bool(destination))
+
+
+def a_target(output: Output) -> str:
+    """A name that some table might get, for a look at the place."""
+    return target_name(output, FIELDS, None)
+
+
+def plain_name(output: Output, origin: tuple[str, ...], destination: str | None) -> str:
+    """The same with no `table_name` and no `naming`. While it stays, a table keeps its target."""
+    return _name(output, origin, destination or "", is_destination=bool(destination))
+
+
+def _filled(template: str, parts: tuple[str, ...], spell: Callable[[str], str] = str) -> str:
+    values = dict(zip(FIELDS, (*parts[:1] * 2, *parts)[-3:], strict=True))
+    return FIELD.sub(lambda field: spell(values[field[1].lower()]), template)
+
+
+def _name(output: Output, parts: tuple[str, ...], own: str, *, is_destination: bool) -> str:
     if output.path:
-        return f"{output.path.removesuffix('/')}/{_folder(destination or '.'.join(origin))}"
-    wanted, schema = (destination or "_".join(origin)).lower(), output.schema_name
-    if destination and "." in destination and not output.catalog:
-        schema, _, wanted = destination.partition(".")
-        wanted = wanted.lower()
-    table = re.sub(r"[^a-z0-9_]", "_", wanted)
+        folder = _folder(own or ".".join(parts))
+        # Spark hides a folder that starts with _, and the control table has such a name.
+        is_hidden = own.startswith("_")
+        return f"{output.path.removesuffix('/')}/{'x' * is_hidden}{folder}"
+    wanted, schema = own or "_".join(parts), _filled(output.schema_name or "", parts, _identifier)
+    if is_destination and "." in own and not output.catalog:
+        schema, _, wanted = own.partition(".")
+    return _fitted(".".join(filter(None, (output.catalog, schema, _identifier(wanted)))))
+
+
+def _identifier(name: str) -> str:
+    plain = re.sub(r"[^a-z0-9_]", "_", name := name.lower())
     # Names in another script would otherwise differ in their length alone.
-    table = table if wanted.isascii() else f"{table}_{digest(wanted)}"
-    return _fitted(".".join(filter(None, (output.catalog, schema, table))))
+    return plain if name.isascii() else f"{plain}_{digest(name)}"
 
 
 def _fitted(name: str) -> str:
@@ -65,5 +94,10 @@ def scratch_prefix(target: str) -> str:
     return f"{SCRATCH}_{scratch_id(target)}_"
 
 
-def quarantine_name(name: str) -> str:
-    return related_name(name, "quarantine")
+def beside(table: Identity, suffix: str) -> str:
+    """Each database of a combined target has such tables of its own."""
+    return related_name(table.target, "__".join(filter(None, (table.database, suffix))))
+
+
+def quarantine_name(table: Identity) -> str:
+    return beside(table, "quarantine")

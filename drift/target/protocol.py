@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 KEY_PROPERTY = "drift.primary_key"  # a JSON list
 SOURCE_PROPERTY = "drift.source"
 WRITER_PROPERTY = "drift.owner"
+# To set one of these also gives the table what it says.
+CLUSTER_PROPERTY = "drift.cluster_by"  # a JSON list
+COMMENTS_PROPERTY = "drift.comments"  # a JSON object, by column; "" is the table
 
 
 @dataclass(frozen=True)
@@ -148,7 +151,8 @@ class Writer(Target, Protocol):
         `on` writes the match of `key` for two aliases. An insert never matches, and sets only
         `columns`. An update sets `columns` and clears `_drift_deleted_at` if that is among
         the table's fields. A mark sets it alone. An end or supersede sets only
-        `_drift_valid_to` and `_drift_position`. A delete or purge removes every match.
+        `_drift_valid_to` and `_drift_position`. Those three also set the audit columns, which
+        make no difference to an upsert. A delete or purge removes every match.
 
         An upsert is an insert, an update, or nothing if the stored row equals it. Where upserts
         are among the operations, returns how often each of those that changed a row did so.

@@ -1,5 +1,6 @@
 """What Delta and Iceberg tables do alike through Spark."""
 
+import json
 import shutil
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -12,6 +13,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
 from drift.batch.keys import Key
+from drift.batch.reshape import with_comments
 from drift.config.locations import glob_escaped, is_path
 from drift.engine.file_systems import shared_folder
 from drift.engine.namespaces import check_namespace, create_namespace
@@ -21,7 +23,8 @@ from drift.schema.changes import Change, trace
 from drift.schema.columns import OP, Field, named
 from drift.schema.positions import Gap, Revision
 from drift.target import statements
-from drift.target.protocol import Description, Writer
+from drift.target.comments import comments_to_write
+from drift.target.protocol import CLUSTER_PROPERTY, COMMENTS_PROPERTY, Description, Writer
 
 _VERSION_GONE = (
     *("NotFoundException", "NoSuchKeyException", "FILE_NOT_EXIST", "DELTA_FILE_NOT_FOUND"),
@@ -73,6 +76,10 @@ class SparkTable(Writer, Generic[_Described]):
     ) -> None: ...
 
     @abstractmethod
+    def _cluster(self, now: _Described, columns: Sequence[str]) -> None:
+        """Keep rows together by these columns, or with none, no longer by any."""
+
+    @abstractmethod
     def _drop(self) -> None:
         """With its files, as far as SQL can remove them."""
 
@@ -120,11 +127,14 @@ class SparkTable(Writer, Generic[_Described]):
         """None until a catalog has chosen it."""
         if is_path(self.name):
             return self.name
+        return self._detail_named("Location")
+
+    def _detail_named(self, label: str) -> str | None:
         if not (now := self._seen or self.describe()):
             return None
         rows = self._spark.sql(f"DESCRIBE TABLE EXTENDED {self._table}").collect()
         details = reversed(rows[len(now.fields) :])
-        return next((text for name, text, *_ in details if name == "Location"), None)
+        return next((text for name, text, *_ in details if name == label), None)
 
     def has_moved(self, revision: Revision, writer_id: str | None = None) -> bool:
         try:
@@ -168,9 +178,27 @@ class SparkTable(Writer, Generic[_Described]):
             self._seen = None
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
-        if properties:
-            with self._writing():
-                self._spark.sql(statements.set_properties(self._table, properties))
+        if not properties:
+            return
+        with self._writing():
+            if properties.keys() & {CLUSTER_PROPERTY, COMMENTS_PROPERTY}:
+                self._arrange(self._existing(), properties)
+            self._spark.sql(statements.set_properties(self._table, properties))
+
+    def _arrange(self, now: _Described, wanted: Mapping[str, str]) -> None:
+        before = now.properties.get(CLUSTER_PROPERTY, "[]")
+        if (columns := wanted.get(CLUSTER_PROPERTY, before)) != before:
+            self._cluster(now, json.loads(columns))
+        if COMMENTS_PROPERTY not in wanted:
+            return
+        present = {"": self._detail_named("Comment") or ""} | {f.name: "" for f in now.fields}
+        present |= comments_of(self.read())
+        for name, text in comments_to_write(present, now.properties, wanted).items():
+            self._spark.sql(
+                f"ALTER TABLE {self._table} ALTER COLUMN {quote(name)} COMMENT {literal(text)}"
+                if name
+                else statements.set_properties(self._table, {"comment": text})
+            )
 
     def _unset_property(self, key: str) -> None:
         self._spark.sql(f"ALTER TABLE {self._table} UNSET TBLPROPERTIES ({literal(key)})")
@@ -335,9 +363,4 @@ def as_stored(rows: DataFrame, comments: Mapping[str, str]) -> DataFrame:
     rows = rows.selectExpr(
         *(f"CASE WHEN true THEN {n} END AS {n}" for n in map(quote, rows.columns))
     )
-    noted = {
-        name: F.col(quote(name)).alias(name, metadata={"comment": comments[name]})
-        for name in rows.columns
-        if name in comments
-    }
-    return rows.select(*(noted.get(name, quote(name)) for name in rows.columns)) if noted else rows
+    return with_comments(rows, comments)

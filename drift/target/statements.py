@@ -5,7 +5,7 @@ from itertools import groupby
 
 from drift.engine.sql import literal, quote
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn
-from drift.schema.columns import DELETED_AT, OP, POSITION, VALID_TO, Field
+from drift.schema.columns import AUDIT, DELETED_AT, OP, POSITION, VALID_TO, Field
 
 
 def create(
@@ -73,21 +73,26 @@ def merge(
     assignments = ", ".join(f"{old}.{quote(name)} = {value}" for name, value in changed.items())
     if "upsert" in operations:
         # As two structs: a chain of hundreds of comparisons is slow to plan.
-        names = [quote(name) for name in changed if name != DELETED_AT]
+        names = [quote(name) for name in changed if name not in (DELETED_AT, *AUDIT)]
         rows = (f"struct({', '.join(f'{side}.{name}' for name in names)})" for side in (old, new))
         is_live = f" AND {old}.{DELETED_AT} IS NULL" if DELETED_AT in changed else ""
         # With `=`, a stored row that nothing matches would be compared too: NULL ends no AND.
         differs = f"{operation} <=> 'upsert' AND NOT ({' <=> '.join(rows)}{is_live})"
         clauses.append(f"WHEN MATCHED AND {differs} THEN UPDATE SET {assignments}")
+    # After a change of the key, a version that has ended may match as well.
+    is_current = f"{old}.{VALID_TO} IS NULL" if VALID_TO in stored else "true"
     if "update" in operations:
-        clauses.append(f"WHEN MATCHED AND {operation} = 'update' THEN UPDATE SET {assignments}")
+        is_update = f"{operation} = 'update' AND {is_current}"
+        clauses.append(f"WHEN MATCHED AND {is_update} THEN UPDATE SET {assignments}")
+    audit = "".join(f", {old}.{name} = {new}.{name}" for name in AUDIT if name in given)
     if "mark" in operations:
-        assignment = f"{old}.{DELETED_AT} = current_timestamp()"
+        assignment = f"{old}.{DELETED_AT} = current_timestamp(){audit}"
         clauses.append(f"WHEN MATCHED AND {operation} = 'mark' THEN UPDATE SET {assignment}")
     if "end" in operations or "supersede" in operations:
         ending = ", ".join(f"{old}.{name} = {new}.{name}" for name in (VALID_TO, POSITION))
-        is_ended = f"{operation} IN ('end', 'supersede')"
-        clauses.append(f"WHEN MATCHED AND {is_ended} THEN UPDATE SET {ending}")
+        lasts_longer = f"{is_current} OR {old}.{VALID_TO} > {new}.{VALID_TO}"
+        is_ended = f"{operation} IN ('end', 'supersede') AND ({lasts_longer})"
+        clauses.append(f"WHEN MATCHED AND {is_ended} THEN UPDATE SET {ending}{audit}")
     if "insert" in operations or "upsert" in operations:
         clauses.append(
             f"WHEN NOT MATCHED AND {operation} IN ('insert', 'upsert') THEN "

@@ -41,4 +41,12 @@ TO_CHANGE = [*AT_FIRST, *["where", "on_delete", "read", "exclude_columns"] * 3]
 APART = {
     "fail_once_wait": [None, 0, "1d", "1d"],  # No history lasts a day.
     "history_ignore_columns": [None, None, None, "amt"],
+    "audit_columns": [None, None, True],
+    "comments": [None, None, True],
+    "cluster_by": [None] * 5 + ["n"],
+}
+# These stay as they are throughout a history.
+ONCE = {
+    "hash_columns": [None, "ssn", "*ss?"],  # where that column is not excluded
+    "combine_as": [None, None, None, "All"],  # with a second database, which never changes
 }

@@ -103,7 +103,10 @@ REASONS = {
         "another control table",
         lambda p: p.lately("lost state") and any(r.kill for r in p.recent) and not p.now.flag,
     ),
-    "rows only in the lake": ("only the lake", lambda p: p.lately("key") and _keeps_rows(p)),
+    "rows only in the lake": (
+        "only the lake|would overlap",
+        lambda p: p.lately("key") and _keeps_rows(p),
+    ),
     "no key": (
         r"(Tracking|CDC) is off|needs a (primary )?key|holds a change log",
         lambda p: not p.now.key,

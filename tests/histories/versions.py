@@ -1,7 +1,7 @@
 """What a table with `write: history` must hold. Its methods are those of the other modes."""
 
 from collections import Counter, defaultdict
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
 from tests.histories.history import N, key_of
@@ -32,7 +32,8 @@ class Versions:
         yield from (f"invented: {row!r:.300}" for row in stored if not self._is_real(row))
         yield from self._are_in_order(stored)
         if not past.may_discard_rows:
-            self.runs.append((datetime.now(UTC), now))
+            # CDC rounds the time of the next commit, which may follow at once.
+            self.runs.append((datetime.now(UTC) - timedelta(milliseconds=10), now))
             current = [row for row in stored if not row[TO]]
             yield from self._equal(current, now, past.delivered)
             for number, (time, round_) in enumerate(self.runs[:-1], 1):
@@ -91,6 +92,14 @@ class Versions:
             ):
                 yield f"a version of row {row[N]} is missing"
 
+    def _is_altered(self, number):
+        """Whether a change of type has made other values of the row's, as 70 becomes 1 in a bit."""
+        past = self.past
+        rounds = [each for each in (past.synced, *past.recent) if each]
+        rows = [row for each in rounds for row in each.rows if row[N] == number]
+        values = ({str(row.get(id_)) for row in rows} for id_ in past.now.retyped)
+        return past.lately("retype") and any(len(each) > 1 for each in values)
+
     def _has_no_more(self, stored):
         """No DDL, reload or kill begins a version. A row may come back into `where`, though."""
         past = self.past
@@ -99,5 +108,6 @@ class Versions:
         is_blind = past.lately("rebuild", "lost state") and past.ever("add", "rename", "retype")
         others = past.ever_set("where", "amt") or past.lately("where", "key") or is_blind
         for number, added in (Counter(row["n"] for row in stored) - self.synced).items():
-            if added > max(allowed[number] + others, not self.synced[number]):
+            is_first = not self.synced[number]
+            if added > max(allowed[number] + others + self._is_altered(number), is_first):
                 yield f"row {number} has {added} new version(s) for {allowed[number]} change(s)"

@@ -3,7 +3,7 @@
 import pytest
 
 from drift.config import TableSettings
-from drift.config.column_names import Exclusion
+from drift.config.column_names import NamePattern
 from drift.source.exclusions import Hints
 from drift.source.sqlserver.selection import select
 from tests.source.test_selection import names, table
@@ -28,7 +28,7 @@ MATCHES = [
 
 @pytest.mark.parametrize(("written", "column", "expected"), MATCHES)
 def test_wildcards_count_outside_brackets_only(written, column, expected):
-    assert Exclusion.parse(written).matches(column) is expected
+    assert NamePattern.parse(written).matches(column) is expected
 
 
 def test_the_text_that_digests_hash_is_the_name_alone():
@@ -50,7 +50,7 @@ NEAR = {
 @pytest.mark.parametrize("written", NEAR)
 def test_a_slip_is_near_and_another_word_is_not(written):
     near, far = (each.split() for each in NEAR[written])
-    assert [name for name in (*near, *far) if Exclusion.parse(written).is_near(name)] == near
+    assert [name for name in (*near, *far) if NamePattern.parse(written).is_near(name)] == near
 
 
 class Runs:

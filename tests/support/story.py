@@ -115,7 +115,7 @@ class Table:
 
     @property
     def _output(self):
-        return Output(**lake.places(self.format, self.lake.path)["output"])
+        return Output(**lake.places(self.format, self.lake.path)["output"] | self.lake.output)
 
     @property
     def box(self):
@@ -256,7 +256,8 @@ def stories(request, spark, sqlserver, tmp_path_factory):
                 for case in [item.callspec.params["case"]]
             }
             path = str(tmp_path_factory.mktemp("lake"))
-            output = getattr(request.module, "OUTPUT", {}) if fmt != "postgres" else {}
+            output = getattr(request.module, "OUTPUT", {})
+            output = {k: v for k, v in output.items() if fmt != "postgres" or k == "naming"}
             outcomes[fmt] = _play(Lake(spark, sqlserver, fmt, path, output), scripts)
         return outcomes[fmt]
 

@@ -229,6 +229,36 @@ def test_a_discarded_row_keeps_its_version(t):
 
 
 @story(write="history")
+def test_a_new_key_ends_the_current_versions_and_no_others(t):
+    t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2), (3, 3)", tracking=None)
+    yield
+    t.sql("DELETE FROM {t} WHERE id = 2", "UPDATE {t} SET n = 30 WHERE id = 3")
+    yield
+    ended = spans(t, 2)
+    t.sql("ALTER TABLE {t} ADD code int", "UPDATE {t} SET code = id")
+    t.settings["primary_key"] = "code"
+    assert "belong together by the old key" in (yield).error
+    drift.approve(t.all_settings(), t.full_name)
+    fine((yield))
+    assert versions(t, "code") == [
+        *((1, None, PAST), (1, 1, NOW), (2, None, PAST), (3, None, PAST), (3, None, PAST)),
+        (3, 3, NOW),
+    ]
+    assert spans(t, 2) == ended and are_seamless(spans(t, 1)) and are_seamless(spans(t, 3))
+    fine(t.run(drift.verify))
+
+
+@story(write="history")
+def test_a_shorter_key_is_refused_if_versions_would_overlap(t):
+    t.create("id int, part int, PRIMARY KEY (id, part)", "(1, 1), (1, 2)", tracking=None)
+    yield
+    t.sql("DELETE FROM {t} WHERE part = 2")
+    yield
+    t.settings["primary_key"] = "id"
+    assert "would overlap" in (yield).error
+
+
+@story(write="history")
 def test_a_table_without_a_key_is_refused(t):
     t.create("id int", "(1)", tracking=None)
     assert "Name its columns as primary_key" in (yield).error

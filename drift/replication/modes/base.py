@@ -16,7 +16,7 @@ from drift.batch.keys import Key, reach_of, rows_with_keys
 from drift.config import TableSettings
 from drift.engine.extract import FEW_ROWS, Extract
 from drift.planning.facts import Facts
-from drift.schema.columns import OP, POSITION, Field, Shape
+from drift.schema.columns import OP, POSITION, RUN_ID, SYNCED_AT, Field, Shape
 from drift.source.protocol import Batch
 
 
@@ -76,6 +76,11 @@ class WriteMode(ABC):
 
     def own_fields(self, shape: Shape) -> list[Field]:
         return []
+
+    def added_fields(self, shape: Shape) -> list[Field]:
+        """All that the target has beside the source's columns."""
+        audit = [Field(SYNCED_AT, "timestamp"), Field(RUN_ID, "string")]
+        return [*self.own_fields(shape), *(audit if self.settings.audit_columns else ())]
 
     def first_rows(self, rows: DataFrame, batch: Batch) -> DataFrame:
         """What a new table starts with. Own fields that it lacks are NULL."""

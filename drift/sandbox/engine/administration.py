@@ -175,3 +175,21 @@ def rename(session: Session, objname: str, newname: str, objtype: str | None = N
         raise SqlError(15248, kind or "(null)")
     else:
         raise unsupported(f"renaming objects of the type {kind}")
+
+
+def describe(
+    session: Session,
+    name: str,
+    value: str,
+    level0type: str,
+    level0name: str,
+    level1type: str,
+    level1name: str,
+    level2type: str | None = None,
+    level2name: str | None = None,
+) -> None:
+    if name != "MS_Description":
+        raise unsupported("extended properties other than MS_Description")
+    table = existing((level0name, level1name), session)
+    column = session.database.column(table, level2name) if level2name else None
+    table.comments[column.id if column else 0] = value

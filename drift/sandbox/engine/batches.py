@@ -28,6 +28,7 @@ Argument = tuple[str | None, Type, Any]
 
 _HANDLERS: dict[type[t.Statement], Callable[[Any, Session], None]] = {
     t.CreateTable: definitions.create_table,
+    t.CreateView: definitions.create_view,
     t.AddElements: definitions.add_elements,
     t.AlterColumn: definitions.alter_column,
     t.DropElements: definitions.drop_elements,
@@ -46,6 +47,8 @@ _HANDLERS: dict[type[t.Statement], Callable[[Any, Session], None]] = {
 }
 _PROCEDURES: dict[str, Callable[..., None]] = {
     "sp_rename": administration.rename,
+    "sp_addextendedproperty": administration.describe,
+    "sp_updateextendedproperty": administration.describe,
     "sp_cdc_enable_db": capturing.enable_db,
     "sp_cdc_disable_db": capturing.disable_db,
     "sp_cdc_enable_table": capturing.enable_table,

@@ -8,7 +8,7 @@ from typing import Any
 from drift.sandbox.engine.relations import listed
 from drift.sandbox.engine.scope import Field, Relation, as_column
 from drift.sandbox.engine.session import Session
-from drift.sandbox.errors import unsupported
+from drift.sandbox.errors import SqlError, unsupported
 from drift.sandbox.sql import syntax as s
 from drift.sandbox.store.databases import Database
 from drift.sandbox.store.tables import Column, Table
@@ -40,6 +40,9 @@ class _Viewer:
     database: Database
 
     def tables(self) -> list[Table]:
+        return [each for each in self.objects() if not each.query]
+
+    def objects(self) -> list[Table]:
         return [
             t for t in self.database.tables.values() if self.database.shows(self.session.login, t)
         ]
@@ -79,6 +82,31 @@ def view(node: s.Named, session: Session) -> Relation | None:
     return Relation(fields, shared.scan)
 
 
+def described(planning: Callable[[], Relation], session: Session) -> Relation:
+    """What sys.dm_exec_describe_first_result_set tells of a query."""
+    columns = (
+        "column_ordinal int, name sysname, system_type_name nvarchar(256), user_type_name sysname, "
+        "max_length smallint, precision tinyint, scale tinyint, collation_name sysname, "
+        "error_message nvarchar(4000)"
+    )
+    rows: list[Row] = []
+    try:
+        for number, field in enumerate(planning().fields, 1):
+            of = field.type
+            names = (None, of.name) if of.family == "clr" else (_spelt(of), None)
+            rows.append((number, field.name, *names, *_shape(of, True)[2:6], None))
+    except SqlError as error:
+        rows = [(0, *[None] * 7, str(error))]
+    fields = [Field(n, as_column(of)) for n, of in declared(columns, session.database.collation)]
+    return listed(fields, lambda: rows)
+
+
+def _spelt(of: Type) -> str:
+    if of.name in ("decimal", "numeric"):
+        return f"{of.name}({of.precision},{of.scale})"
+    return f"{of.name}({'max' if of.length < 0 else of.length})" if of.name in SIZED else of.name
+
+
 def _view(columns: str) -> Callable[[_Rows], _Rows]:
     def register(rows: _Rows) -> _Rows:
         _VIEWS[rows.__name__.lstrip("_")] = columns, rows
@@ -89,7 +117,8 @@ def _view(columns: str) -> Callable[[_Rows], _Rows]:
 
 def _object(viewer: _Viewer, table: Table) -> Row:
     named = table.name, table.id, viewer.database.schemas[table.schema], 0
-    return *named, "U ", "USER_TABLE", table.created, table.modified, int(table.shipped)
+    kind = {"U ": "USER_TABLE", "V ": "VIEW", "SN": "SYNONYM"}[table.kind]
+    return *named, table.kind, kind, table.created, table.modified, int(table.shipped)
 
 
 def _shape(of: Type, nullable: bool) -> Row:
@@ -105,7 +134,14 @@ def _column(table: Table, c: Column) -> Row:
 
 @_view(_OBJECT)
 def _objects(viewer: _Viewer) -> Iterator[Row]:
-    return (_object(viewer, table) for table in viewer.tables())
+    return (_object(viewer, table) for table in viewer.objects())
+
+
+@_view("class tinyint, major_id int, minor_id int, name sysname, value sql_variant")
+def _extended_properties(viewer: _Viewer) -> Iterator[Row]:
+    of = viewer.session.text(3750)
+    for table in viewer.objects():
+        yield from ((1, table.id, n, "MS_Description", (of, v)) for n, v in table.comments.items())
 
 
 @_view(f"{_OBJECT}, max_column_id_used int, is_tracked_by_cdc bit, {_TABLE_FLAGS}")
@@ -217,12 +253,13 @@ def _partitions(viewer: _Viewer) -> Iterator[Row]:
 @_view(
     "name sysname, database_id int, create_date datetime, collation_name sysname, "
     "compatibility_level tinyint, state tinyint, state_desc nvarchar(60), is_read_only bit, "
-    "snapshot_isolation_state tinyint, is_read_committed_snapshot_on bit, is_cdc_enabled bit"
+    "snapshot_isolation_state tinyint, is_read_committed_snapshot_on bit, is_cdc_enabled bit, "
+    "source_database_id int"
 )
 def _databases(viewer: _Viewer) -> Iterator[Row]:
     for d in viewer.session.instance.databases.values():
         flags = int(d.snapshots_allowed), int(d.reads_versions), int(d.capture is not None)
-        yield d.name, d.id, d.created, d.collation, 160, 0, "ONLINE", 0, *flags
+        yield d.name, d.id, d.created, d.collation, 160, 0, "ONLINE", 0, *flags, None
 
 
 @_view("database_id int, database_guid uniqueidentifier, recovery_fork_guid uniqueidentifier")

@@ -73,6 +73,12 @@ def _new_table(name: s.Dotted, session: Session) -> Table:
     return session.lock(session.instance.new_table(schema, _claim(last, schema, session)))
 
 
+def create_view(statement: t.CreateView, session: Session) -> None:
+    view = _new_table(statement.name, session)
+    view.query, view.kind = statement.query, statement.kind
+    session.database.add(view)
+
+
 def _type(spec: t.ColumnSpec, name: s.TypeName, session: Session) -> tuple[Type, bool]:
     of, nullable = session.resolve(name)
     if spec.collation:

@@ -13,6 +13,7 @@ from drift.sandbox.engine.scope import Bound, Expr, Field, Relation, Scope, as_c
 from drift.sandbox.engine.session import Session
 from drift.sandbox.errors import SqlError, unsupported
 from drift.sandbox.sql import syntax as s
+from drift.sandbox.sql.parse_queries import QueryParser
 from drift.sandbox.values.types import BIGINT, INT, Row, Type, common, row_key
 
 
@@ -62,7 +63,13 @@ def plan_source(node: s.Source, scope: Scope) -> Relation:
         inner = scope.child([])
         inner.common = dict(list(scope.common.items())[: list(scope.common).index(name)])
         return _derived(replace(scope.common[name], alias=node.alias or name), inner)
-    return catalog.view(node, scope.session) or relations.table_relation(node, scope)
+    if system := catalog.view(node, scope.session):
+        return system
+    database, table = scope.session.table(node.name)
+    if not table.query:
+        return relations.table_relation(node, scope)
+    scope.session.require("SELECT", database, table)
+    return _derived(s.Derived(table.query, node.alias or table.name, ()), root(scope.session))
 
 
 def _derived(node: s.Derived, scope: Scope) -> Relation:
@@ -73,6 +80,8 @@ def _derived(node: s.Derived, scope: Scope) -> Relation:
             source = relations.values_relation(node.body, scope)
         case s.Changes():
             source = relations.changes_relation(node.body, scope)
+        case s.Call("SYS.DM_EXEC_DESCRIBE_FIRST_RESULT_SET", (s.Literal(_, sql), *_)):
+            source = catalog.described(lambda: plan(QueryParser(sql).query(), scope), scope.session)
         case s.Call():
             source = relations.function_relation(node.body, scope)
     names = node.columns or [field.name or "" for field in source.fields]

@@ -21,6 +21,15 @@ class DefinitionParser(QueryParser):
             return t.CreateSchema(self.name())
         if self.take("TABLE"):
             return t.CreateTable(self.dotted(), self.enclosed(self._elements))
+        if self.take("VIEW"):
+            name = self.dotted()
+            self.expect("AS")
+            return t.CreateView(name, self.query(), "V ")
+        if self.take("SYNONYM"):
+            name = self.dotted()
+            self.expect("FOR")
+            target = ".".join(f"[{part.replace(']', ']]')}]" for part in self.dotted())
+            return t.CreateView(name, type(self)(f"SELECT * FROM {target}").query(), "SN")
         if self.take("TYPE"):
             name = self.dotted()
             self.expect("FROM")
@@ -198,13 +207,13 @@ class DefinitionParser(QueryParser):
             change.retention = self.integer(), self.expect_any("MINUTES", "HOURS", "DAYS")
 
     def drop(self) -> t.Statement:
-        kind = self.take_any("TABLE", "DATABASE", "INDEX", "USER", "LOGIN")
+        kind = self.take_any("TABLE", "VIEW", "SYNONYM", "DATABASE", "INDEX", "USER", "LOGIN")
         if not kind:
             raise self.missing("DROP")
         if kind == "LOGIN":
             return t.SetLogin("DROP", self.name())
         optional = self.take("IF", "EXISTS")
-        if kind == "TABLE":
+        if kind in ("TABLE", "VIEW", "SYNONYM"):
             return t.DropTables(self.listed(self.dotted), optional)
         name = self.name()
         if kind == "INDEX":

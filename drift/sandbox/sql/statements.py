@@ -136,6 +136,15 @@ class CreateTable(Definition):
 
 
 @dataclass
+class CreateView(Definition):
+    """A synonym is kept as a view of all the columns of what it names."""
+
+    name: Dotted
+    query: Query
+    kind: str
+
+
+@dataclass
 class AddElements(Definition):
     table: Dotted
     elements: Elements

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from drift.sandbox.errors import SqlError
-from drift.sandbox.sql.syntax import Node
+from drift.sandbox.sql.syntax import Node, Query
 from drift.sandbox.store.tracking import Tracking
 from drift.sandbox.values.convert import shown
 from drift.sandbox.values.types import Row, Type, row_key
@@ -90,6 +90,9 @@ class Table:
     flags: dict[str, int] = field(default_factory=dict)  # for columns of sys.tables
     policy: Node | None = None  # the rows that any login but sa sees
     moving: dict[Row, int] = field(default_factory=dict)  # how often a locking scan meets a key
+    query: Query | None = None  # of a view or a synonym
+    kind: str = "U "  # as sys.objects has it
+    comments: dict[int, str] = field(default_factory=dict)  # MS_Description, by column id or 0
 
     @property
     def label(self) -> str:

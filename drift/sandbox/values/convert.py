@@ -9,7 +9,7 @@ from uuid import UUID
 from xml.parsers import expat
 
 from drift.sandbox.errors import SqlError, unsupported
-from drift.sandbox.values import numbers, temporal
+from drift.sandbox.values import clr, numbers, temporal
 from drift.sandbox.values.types import LEGACY_LOBS, MAX, NUMBERS, Function, Type, make
 
 _GUID = re.compile(r"\{?([0-9A-F]{8}(?:-[0-9A-F]{4}){3}-[0-9A-F]{12})")
@@ -136,7 +136,7 @@ def _to_text(source: Type, to: Type, style: int | None) -> Function | None:
             return lambda raw: fit(("0x" if style == 1 else "") + raw.hex().upper())
         return lambda raw: fit(decode(raw, to))
     if source.family == "clr":
-        raise unsupported(f"converting {source.name} to text")
+        return lambda raw: fit(clr.as_text(raw, source.name))
     render = numbers.renderer(source, style) if source.family in NUMBERS else same
     starred = source.name in ("tinyint", "smallint", "int") and not to.unicode
 

@@ -20,6 +20,7 @@ from drift.source.sqlserver.catalog import (
 )
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.locks import around_locks, being_changed
+from drift.source.sqlserver.results import describe, find_views, query_entry
 from drift.source.sqlserver.tsql import bracket
 from drift.state.ledger import Ledger
 
@@ -57,9 +58,13 @@ class SchemaCache:
         """The tables that the settings select. A name that the cache lacks is looked up."""
         if self._stored and not self.must_list(relist=relist):
             resolution = self._resolve(self._stored.entries)
-            if not resolution.unmatched:
+            views = (entry for entry in self._entries.values() if entry.is_result)
+            # A view's definition may have changed, and only the catalog's date tells.
+            if not (resolution.unmatched or any(not entry.query for entry in views)):
                 return resolution
         entries = tuple(self._list())
+        if names := self._unknown_names(entries):
+            entries += tuple(find_views(self._connection, names))
         self._is_listed = True
         refreshed = self._stored.refreshed if self._stored else None
         if self._is_due:
@@ -69,7 +74,7 @@ class SchemaCache:
 
     def want(self, tables: Iterable[Table], *, force: Collection[Table]) -> list[str]:
         """Take what the cache has of these tables. Returns the queries that `load` is sure of."""
-        for table in tables:
+        for table in (each for each in dict.fromkeys(tables) if not self._entries[each].is_result):
             stored = self._ledger.document("source_schema", self._name(table))
             cached = _DEFINITION.validate_json(stored) if stored else None
             cached = cached if cached and cached.clustered is not None else None
@@ -106,6 +111,8 @@ class SchemaCache:
             self._ledger.save_document("source_tables", self._settings.name, stored)
 
     def definition(self, table: Table) -> Definition:
+        if table not in self._definitions and self._is_result(table):
+            self._definitions[table] = describe(self._connection, self._entries[table])
         if table not in self._definitions:
             raise being_changed() if table in self._locked else gone(table, self._connection.login)
         return self._definitions[table]
@@ -122,6 +129,7 @@ class SchemaCache:
         lacking = []
         for table in tables:
             known = self._definitions.get(table) or self._peeked.get(table)
+            known = self.definition(table) if self._is_result(table) else known
             if not known and (stored := self._ledger.document("source_schema", self._name(table))):
                 cached, entry = _DEFINITION.validate_json(stored), self._entries[table]
                 known = cached if cached.entry.modified == entry.modified else None
@@ -135,16 +143,27 @@ class SchemaCache:
         yield from found.items()
 
     def may_be_stale(self, table: Table) -> bool:
-        return table not in self._fresh and self._settings.schema_refresh_mode != "table_changed"
+        is_fresh = table in self._fresh or self._is_result(table)
+        return not is_fresh and self._settings.schema_refresh_mode != "table_changed"
 
     def refresh(self, table: Table) -> None:
         self._definitions.pop(table, None)
+        if self._is_result(table):
+            return
         self._fresh.add(table)
         self._keep(define(self._connection, find_table(self._connection, table)))
         self._locked.discard(table)
 
+    def _is_result(self, table: Table) -> bool:
+        return table in self._entries and self._entries[table].is_result
+
+    def _unknown_names(self, entries: Iterable[Entry]) -> set[str]:
+        tables = {(entry.schema.lower(), entry.name.lower()) for entry in entries}
+        names = (e.parsed for e in self._settings.tables if not (e.parsed.is_pattern or e.query))
+        return {n.table.text for n in names if tuple(map(str.lower, n.spelling)) not in tables}
+
     def _list(self) -> list[Entry]:
-        known = self._stored.entries if self._stored else ()
+        known = [e for e in self._stored.entries if not e.is_result] if self._stored else []
         free, locked = list_around_locks(self._connection, known)
         self._locked = {entry.table for entry in locked}
         return sorted(free + locked, key=lambda entry: entry.table)
@@ -152,16 +171,18 @@ class SchemaCache:
     def _resolve(self, entries: Iterable[Entry]) -> Resolution:
         self._entries = {entry.table: entry for entry in entries}
         resolution = self._settings.resolve(list(self._entries))
-        self.left_out = [
-            entry
-            for table, settings in resolution.tables.items()
-            if settings.patterns and (entry := self._entries[table]).kind
-        ]
+        for table, settings in resolution.tables.items():
+            if settings.query:
+                # Another listing under the same name has a query of its own.
+                resolution.copies.pop(table, None)
+                self._entries[table] = query_entry(*table, settings.query)
+        found = [self._entries[t] for t, own in resolution.tables.items() if own.patterns]
+        self.left_out = [entry for entry in found if entry.kind and not entry.is_result]
         if self.left_out:
             known = {state.origin for state in self._ledger.states().values() if state.revision}
             database = self._settings.name
             self.left_out = [e for e in self.left_out if (database, *e.table) not in known]
-        out = {entry.table for entry in self.left_out}
+        out = {entry.table for entry in found if entry.is_result} | {e.table for e in self.left_out}
         return replace(
             resolution, tables={t: s for t, s in resolution.tables.items() if t not in out}
         )

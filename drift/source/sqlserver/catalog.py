@@ -30,6 +30,8 @@ class Entry:
     size: int  # roughly, so that the entry does not change with every insert
     kind: str = ""  # in words, if it is one that patterns leave out
     is_in_memory: bool = False
+    is_result: bool = False  # a view, a synonym or a query
+    query: str = ""
 
     @property
     def table(self) -> Table:
@@ -37,16 +39,20 @@ class Entry:
 
     @property
     def sql_name(self) -> str:
-        return f"{bracket(self.schema)}.{bracket(self.name)}"
+        """What follows FROM."""
+        return f"({self.query}) AS q" if self.query else ".".join(map(bracket, self.table))
 
     @property
     def has_its_name(self) -> str:
         """T-SQL that is false once the name is another table's, or nobody's."""
+        if self.is_result:
+            return "1 = 1"
         return f"ISNULL(OBJECT_ID({text(self.sql_name)}), 0) = {self.object_id}"
 
     @property
     def identity(self) -> str:
-        return f"{self.object_id}@{self.created}"
+        """A result's columns are known by their names, however often it is created anew."""
+        return ".".join(self.table) if self.is_result else f"{self.object_id}@{self.created}"
 
 
 @dataclass(frozen=True)
@@ -201,7 +207,9 @@ def define(
 
 def _definition(entry: Entry, rows: Sequence[Any], parts: Sequence[Any]) -> Definition:
     columns = [
-        SourceColumn(row.name, row.column_id, _declared(row), *flags, bool(row.is_volatile))
+        SourceColumn(
+            row.name, row.column_id, declared_type(row.type, row), *flags, bool(row.is_volatile)
+        )
         for row in sorted(rows, key=lambda row: row.column_id)
         for flags in [(bool(row.is_computed), bool(row.is_masked), row.encryption_type is not None)]
     ]
@@ -221,8 +229,8 @@ def _definition(entry: Entry, rows: Sequence[Any], parts: Sequence[Any]) -> Defi
     )
 
 
-def _declared(row: Any) -> SqlType:
-    name = "rowversion" if row.type == "timestamp" else row.type or "clr"
+def declared_type(name: str | None, row: Any) -> SqlType:
+    name = "rowversion" if name == "timestamp" else name or "clr"
     length = None
     if name in _SIZED:
         length = MAX if row.max_length == MAX else row.max_length // _SIZED[name]

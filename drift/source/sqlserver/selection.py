@@ -18,6 +18,8 @@ from drift.source.sqlserver.catalog import Definition, SourceColumn
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.tsql import text
 
+_RESPELT = ("datetimeoffset", "varbinary", "sql_variant")
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -28,6 +30,7 @@ class Selection:
     overrides: dict[str, str]
     forms: dict[str, str]
     partition_by: tuple[str, ...]
+    cluster_by: tuple[str, ...]
     json_columns: tuple[SourceColumn, ...]
     ignored: tuple[str, ...]  # by a history
     watermark: SourceColumn | None
@@ -38,10 +41,16 @@ class Selection:
     def events(self) -> tuple[SchemaEvent, ...]:
         return self.review.events
 
+    @property
+    def hides_spelling(self) -> bool:
+        """Whether a key is hashed that SQL Server may respell, as from abc to ABC."""
+        hashed = (c.declared for c in self.key if c.name in self.review.hashed)
+        return any(each.is_text or each.name in _RESPELT for each in hashed)
+
     def caveats(self) -> list[str]:
         """A plain login cannot see a computed column's formula, so each is in doubt."""
         computed = ", ".join(column.name for column in self.columns if column.is_computed)
-        excluded = ", ".join(column.name for column in self.review.excluded)
+        excluded = ", ".join((*(c.name for c in self.review.excluded), *self.review.hashed))
         caveat = (
             f"{computed}: computed by SQL Server; if its formula uses the excluded {excluded}, "
             "exclude it too"
@@ -125,9 +134,9 @@ def select(
         approved=approved,
         synced=synced,
     )
-    for entry in settings.exclusions if "exclude_columns" in settings.own else ():
+    for entry in (each for each in settings.guarded if settings.setting_of(each) in settings.own):
         if not (entry.is_pattern or has_matched(entry, reviewed.memory)):
-            raise _no_column(definition, entry, "exclude_columns")
+            raise _no_column(definition, entry, settings.setting_of(entry))
     left_out = {column.column_id for column in reviewed.left_out}
     columns = tuple(column for column in definition.columns if column.column_id not in left_out)
     _check(columns)
@@ -157,6 +166,15 @@ def select(
     if lacking := [c.name for c in reviewed.excluded if c.name in (p.name for p in partitions)]:
         raise SchemaMoved(f"partition_by needs {lacking[0]}, which exclude_columns matches.")
     documents = names.each(settings.json_columns, "json_columns")
+    in_clear = {
+        "watermark_column": [watermark.name] if watermark else [],
+        "type_overrides": overrides,
+        "json_columns": [column.name for column in documents],
+    }
+    for setting, needs in in_clear.items():
+        if hashed := [name for name in needs if name in reviewed.hashed]:
+            raise SchemaMoved(f"{setting} needs {hashed[0]}, which hash_columns matches.")
+    clustered = names.each(settings.cluster_by, "cluster_by")
     ignored = names.each(settings.history_ignore_columns, "history_ignore_columns")
     return Selection(
         columns=columns,
@@ -171,6 +189,7 @@ def select(
         overrides=overrides,
         forms=forms,
         partition_by=tuple(column.name for column in partitions if column in columns),
+        cluster_by=tuple(column.name for column in clustered if column in columns),
         json_columns=tuple(column for column in documents if column in columns),
         ignored=tuple(column.name for column in ignored),
         watermark=watermark,

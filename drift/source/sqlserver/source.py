@@ -2,9 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
@@ -34,7 +34,11 @@ from drift.state.model import Progress, TableState
 
 _FEW_COLUMNS = 20  # A wider row counts as several.
 _OLD_LOBS = ("text", "ntext", "image")
-_NOT_IN_DIGEST = ("own", "patterns", "owner", "fail_once_wait", "history_ignore_columns")
+_NOT_IN_DIGEST = (
+    *("own", "patterns", "owner", "fail_once_wait", "history_ignore_columns", "hash_key"),
+    *("combine_as", "max_age"),
+)
+_IN_DIGEST_IF_SET = ("query", "hash_columns", "audit_columns", "comments", "cluster_by")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +51,7 @@ class SqlServerSource:
     state: TableState
     is_newcomer: bool = False  # a pattern found it after that pattern's first run
     hints: Callable[[Definition], Hints] | None = None
+    properties: Mapping[str, str] = field(default_factory=dict)  # that its target is to have
 
     def at(self, state: TableState) -> Self:
         return replace(self, state=state)
@@ -102,18 +107,27 @@ class SqlServerSource:
         filtered = columns_in(settings.where, reader.definition.columns)
         # Stored: another text here would cost every table a look at its target.
         relevant = {k: v for k, v in settings if k not in _NOT_IN_DIGEST}
-        text = repr((self.shape, selection.columns, sorted(relevant.items())))
+        relevant = {k: v for k, v in relevant.items() if v or k not in _IN_DIGEST_IF_SET}
+        hashes = sorted({column.hashed for column in self.shape.columns if column.hashed})
+        more = (*hashes, *sorted((self._comments or {}).items()), *sorted(self.properties.items()))
+        entry = self.table.entry
+        result = [entry.query or entry.modified] if entry.is_result else []
+        text = repr((self.shape, selection.columns, sorted(relevant.items()), *more, *result))
         return Progress(
             reader.name,
             self.now,
             server=f"{server.host.lower()}:{server.port or 1433}",
             retention_seconds=int(reader.retention.total_seconds()) if reader.retention else None,
             names=selection.names,
-            scope=json.dumps([settings.where, settings.on_delete, *documents]),
+            scope=json.dumps([settings.where, settings.on_delete, *documents, *result]),
             digest=hashlib.sha256(text.encode()).hexdigest()[:16],
             filtered_by=repr([(c.name.lower(), c.column_id, c.declared) for c in filtered]),
-            modified=self.table.entry.modified,
+            modified=None if entry.is_result else entry.modified,
         )
+
+    @property
+    def _comments(self) -> dict[str, str] | None:
+        return self.survey.comments(self.table.entry) if self.settings.comments else None
 
     def review(self) -> Review:
         return self.table.selection.review
@@ -124,6 +138,7 @@ class SqlServerSource:
         needs_checks = (
             selection.overrides
             or selection.json_columns
+            or selection.cluster_by
             or selection.partition_by  # A writer may sample the rows to plan its partitions.
             or settings.model
             or settings.expectations
@@ -278,13 +293,15 @@ class SqlServerSource:
         table, selection = self.table, self.table.selection
         weight = max(1, len(selection.columns) / _FEW_COLUMNS)
         is_large = table.entry.size * weight > FEW_ROWS
-        is_stale = self.cache.may_be_stale(self.name)
+        is_stale = self.cache.may_be_stale(self.name) or table.entry.is_result
         batch = Batch(
             override(extract, selection.overrides, self.settings),
             progress,
             label=table.reader.label(progress.position) if progress.position else "",
             read_columns=self._read_columns,
             partition_by=selection.partition_by,
+            cluster_by=selection.cluster_by,
+            comments=self._comments,
             json_columns=tuple(column.name for column in selection.json_columns),
             forms=selection.forms,
             # A cached size may be years old.

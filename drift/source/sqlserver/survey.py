@@ -31,6 +31,11 @@ _TRAITS = (
     "CONVERT(int, SERVERPROPERTY('EngineEdition')) AS edition, @@SERVERNAME AS server "
     "FROM sys.databases WHERE name = DB_NAME()"
 )
+_COMMENTS = (
+    "SELECT p.major_id, p.minor_id, c.name, CONVERT(nvarchar(max), p.value) AS comment "
+    "FROM sys.extended_properties AS p LEFT JOIN sys.columns AS c ON c.object_id = p.major_id "
+    "AND c.column_id = p.minor_id WHERE p.class = 1 AND p.name = N'MS_Description'"
+)
 _AZURE_SQL_DATABASE = 5
 AZURE_CAPTURE_SECONDS = 25  # It looks at the log every twenty.
 _NO_TABLE = Entry("", "", 0, "", "", False, 0)
@@ -204,6 +209,18 @@ class Survey:
             self._once("woken", lambda: time.sleep(AZURE_CAPTURE_SECONDS))
         self.traits()  # On a secondary, that keeps the position to one replica.
         return self._of_table(entry, f"capture {may_be_waking}", read, "t.source_object_id")
+
+    def comments(self, entry: Entry) -> dict[str, str]:
+        """By column, and the table's own under the empty name."""
+
+        def ask() -> dict[int, dict[str, str]]:
+            found: dict[int, dict[str, str]] = defaultdict(dict)
+            for row in self._connection.rows(_COMMENTS):
+                if row.comment and (row.name or not row.minor_id):
+                    found[row.major_id][row.name or ""] = row.comment.replace("\0", "")
+            return found
+
+        return self._once("comments", ask).get(entry.object_id, {})
 
     def clock(self) -> Clock:
         return self._once("clock", lambda: read_clock(self._connection))

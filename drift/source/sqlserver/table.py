@@ -9,6 +9,7 @@ from typing import TypeVar
 from pyspark.sql import DataFrame
 
 from drift.batch.casts import convert
+from drift.batch.hashing import fingerprint, with_hashes
 from drift.batch.keys import Key, surplus_rows
 from drift.engine.extract import Coverage, Extract
 from drift.engine.sql import quote
@@ -23,10 +24,12 @@ from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.ranges import SMALLEST_RANGE, find_bounds, predicates, range_column
 from drift.source.sqlserver.readers.base import Query, Reader
 from drift.source.sqlserver.readers.choice import choose
+from drift.source.sqlserver.results import may_be_masked
 from drift.source.sqlserver.sampling import SAMPLE_ROWS, sample_from
 from drift.source.sqlserver.tsql import all_of, bracket, text
 from drift.source.sqlserver.types import (
     OPAQUE,
+    SPELT,
     decode,
     encode,
     from_text,
@@ -50,15 +53,21 @@ class SourceTable:
         self._needs_bytes = False  # once U+FFFD has arrived
 
     def shape(self, columns: Sequence[SourceColumn]) -> Shape:
-        """Before `type_overrides`, but for times that are wanted as text: those keep all digits."""
-        overrides = self.selection.overrides
-        types = {
-            c: lake_type(c.declared, as_text=overrides.get(c.name) == "string") for c in columns
-        }
-        typed = tuple(Column(c.name, types[c], c.declared, c.column_id) for c in columns)
-        return Shape(typed, tuple(c.name for c in self.selection.key), self.entry.identity)
+        """Before `type_overrides`, but for those that the server can give as text itself."""
+        key = tuple(column.name for column in self.selection.key)
+        return Shape(tuple(map(self._typed, columns)), key, self.entry.identity)
+
+    def _typed(self, column: SourceColumn) -> Column:
+        name, declared, secret = column.name, column.declared, self._settings.hash_key
+        if secret and name in self.selection.review.hashed:
+            return Column(name, "string", declared, column.column_id, fingerprint(secret))
+        as_text = self.selection.overrides.get(name) == "string"
+        declared = SPELT.get(declared.name, declared) if as_text else declared
+        return Column(name, lake_type(declared, as_text=as_text), declared, column.column_id)
 
     def estimate(self) -> int:
+        if self.entry.is_result:
+            return self.count()
         return int(
             self._connection.rows(f"SELECT {row_count(self.entry.object_id)} AS n")[0].n or 0
         )
@@ -68,8 +77,10 @@ class SourceTable:
 
     def has_row(self, key: DataFrame) -> bool:
         texts = (convert(quote(n), source=type_, target="string").value for n, type_ in key.dtypes)
-        pairs = zip(self.selection.key, key.selectExpr(*texts).collect()[0], strict=True)
-        same = (f"{bracket(column.name)} = {from_text(v, column.declared)}" for column, v in pairs)
+        pairs = zip(
+            map(self._typed, self.selection.key), key.selectExpr(*texts).collect()[0], strict=True
+        )
+        same = (f"{bracket(c.name)} = {from_text(v, c.declared)}" for c, v in pairs if c.declared)
         return bool(
             self._connection.rows(
                 f"SELECT TOP 1 1 AS found FROM {self.entry.sql_name}{all_of(*same)}"
@@ -141,6 +152,7 @@ class SourceTable:
             column.column_id: column
             for column in self.reader.columns(None)
             if not (column.is_masked and self._settings.allow_masked)
+            if column.name not in self.selection.review.hashed
         }
         columns = tuple(usable[each] for each in takewhile(usable.__contains__, clustered or ()))
         # With no position, a row that moves between ranges would be missing after every run.
@@ -264,10 +276,12 @@ class SourceTable:
                 )
             if column.declared and self._settings.allow_masked and self.selection.masked:
                 value = with_own_mask(value, column.declared)
-            decoded = decode(value, name=column.name, type_=column.type, is_key=is_key)
+            type_ = lake_type(column.declared) if column.hashed and column.declared else column.type
+            decoded = decode(value, name=column.name, type_=type_, is_key=is_key)
             values.append(f"{decoded} AS {quote(column.name)}")
         values += [surrogates.first_broken(in_bytes)] if self._needs_bytes else []
-        return rows.selectExpr(*values, *(name for name in (OP, POSITION) if name in query.own))
+        rows = rows.selectExpr(*values, *(name for name in (OP, POSITION) if name in query.own))
+        return with_hashes(rows, shape.columns, self._settings.hash_key)
 
     def _observe(self, columns: Sequence[SourceColumn]) -> list[SourceColumn]:
         """The columns with the types that the server gives them now, with no catalog query."""
@@ -298,6 +312,12 @@ class SourceTable:
 
     def _check_masks(self) -> None:
         selection, is_allowed = self.selection, self._settings.allow_masked
+        if self.entry.is_result and not is_allowed and may_be_masked(self._connection):
+            raise Denied(
+                f"The database has masked columns, and {self.entry.kind} may read them, so the "
+                f"lake could get false values. Run in {self._connection.database}: GRANT UNMASK TO "
+                f"{bracket(self._connection.login)}; or if it reads none, set allow_masked: true."
+            )
         needed = {column.name for column in (*selection.key, selection.watermark) if column}
         masked = [name for name in selection.masked if name in needed or not is_allowed]
         if masked and not self._may_unmask(masked):

@@ -28,6 +28,8 @@ _LAKE_TYPES = {
 TEMPORAL = DATE_AND_TIME | WITH_FRACTION | {"date"}
 # Spark refuses even to describe these.
 OPAQUE = frozenset({"sql_variant", "json", "vector"})
+# Under an override to string, the server spells these: as WKT, or as a path such as /1/3/.
+SPELT = {name: SqlType(f"{name} as text") for name in ("geography", "geometry", "hierarchyid")}
 _VARIANT_FORMS = (
     ("'binary', 'varbinary'", "varbinary(8000)", 1),
     ("'float', 'real'", "float", 3),
@@ -42,7 +44,7 @@ _VARIANT_FORMS = (
 
 def lake_type(declared: SqlType, *, as_text: bool = False) -> str:
     """All that is not listed is bytes: binaries, rowversion and the CLR types."""
-    if as_text and declared.name in TEMPORAL:
+    if (as_text and declared.name in TEMPORAL) or declared in SPELT.values():
         return "string"
     if declared.name in DECIMALS:
         return f"decimal({declared.precision},{declared.scale})"
@@ -64,7 +66,8 @@ def encode(value: str, declared: SqlType) -> str:
             for bases, via, style in _VARIANT_FORMS
         )
         return f"{base} + N':' + CASE {forms} ELSE CONVERT(nvarchar(max), {value}) END"
-    return f"CONVERT(nvarchar(max), {value})" if declared.name in OPAQUE else value
+    is_spelt = declared.name in OPAQUE or declared in SPELT.values()
+    return f"CONVERT(nvarchar(max), {value})" if is_spelt else value
 
 
 def from_text(value: str, declared: SqlType) -> str:
@@ -74,7 +77,8 @@ def from_text(value: str, declared: SqlType) -> str:
     if declared.name in TEMPORAL:  # A datetime takes no more than three digits.
         value = value[:23] if declared.name == "datetime" else value
         return f"CONVERT({declared}, {text(value)}, 121)"
-    return text(value) if declared.is_text else f"CONVERT({declared}, {text(value)})"
+    type_ = str(declared).removesuffix(" as text")
+    return text(value) if declared.is_text else f"CONVERT({type_}, {text(value)})"
 
 
 def with_own_mask(value: str, declared: SqlType) -> str:

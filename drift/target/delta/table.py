@@ -38,10 +38,17 @@ class DeltaTarget(SparkTable[State]):
     )
 
     def __init__(
-        self, spark: SparkSession, name: str, location: str | None, *, allowed: Collection[str]
+        self,
+        spark: SparkSession,
+        name: str,
+        location: str | None,
+        *,
+        allowed: Collection[str],
+        asked: Mapping[str, str] | None = None,
     ) -> None:
+        """`asked` are the properties that the settings give every target."""
         super().__init__(spark, name, location)
-        self._allowed = allowed
+        self._allowed, self._asked = allowed, dict(asked or {})
         self._log = FileLog(str(self._folder)) if self._folder else SparkLog(spark, self._table)
 
     @property
@@ -131,6 +138,7 @@ class DeltaTarget(SparkTable[State]):
         """The table's properties once it can hold `fields`."""
         state = self._seen or self.describe()
         gained = switches(lacking(state, fields=fields, in_place=(), allowed=self._allowed))
+        gained |= self._asked
         if state:
             return {**state.properties, **gained}
         defaults = {}
@@ -264,10 +272,18 @@ class DeltaTarget(SparkTable[State]):
         names = [plain.get(name, name) for name in detail["clusteringColumns"]]
         return names or json.loads(state.properties.get(_PENDING_CLUSTERING, "[]"))
 
+    def _cluster(self, now: State, columns: Sequence[str]) -> None:
+        if columns and now.partition_by:
+            raise self._refusal(
+                "Delta cannot cluster a table that has partitions",
+                "Remove cluster_by, or load into another destination with no partition_by.",
+            )
+        names = f"({', '.join(map(quote, columns))})" if columns else "NONE"
+        self._spark.sql(f"ALTER TABLE {self._table} CLUSTER BY {names}")
+
     def _restate_clustering(self, columns: Sequence[str]) -> None:
         if columns:
-            names = ", ".join(map(quote, columns))
-            self._spark.sql(f"ALTER TABLE {self._table} CLUSTER BY ({names})")
+            self._cluster(self._existing(), columns)
             self._unset_property(_PENDING_CLUSTERING)
 
     def _append(self, rows: DataFrame, tag: str) -> None:

@@ -357,6 +357,10 @@ class IcebergTarget(SparkTable[Description]):
         self._spark.sql(f"ALTER TABLE {self._table} WRITE {manner} ORDERED BY {terms}")
         self._unset_property(_PENDING_ORDER)
 
+    def _cluster(self, now: Description, columns: Sequence[str]) -> None:
+        order = f"ORDERED BY {', '.join(map(quote, columns))}" if columns else "UNORDERED"
+        self._spark.sql(f"ALTER TABLE {self._table} WRITE {order}")
+
     def _append(self, rows: DataFrame, tag: str) -> None:
         rows.writeTo(self._table).options(**_options({TAG: tag})).append()
 

@@ -1,13 +1,14 @@
 """Changes to a target's columns. Whatever else a user has given the table stays."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn
 from drift.schema.columns import named
+from drift.target.comments import comments_to_write
 from drift.target.postgres.records import LAYOUT_PROPERTY, Layout, Record, Stored
 from drift.target.postgres.server import Connection
-from drift.target.postgres.sql import Place, quoted
+from drift.target.postgres.sql import Place, quoted, text
 from drift.target.postgres.transfer import required_type
 from drift.target.postgres.types import (
     JSON,
@@ -69,6 +70,20 @@ def _clauses(
         type_ = required_type(column.name, change.type)
         value = column.read_value(name) + "::integer" * (column.type == "boolean")
         yield f"ALTER {name} TYPE {type_} USING ({'NULL' if is_empty else value})::{type_}"
+
+
+def give_comments(
+    db: Connection, place: Place, before: Mapping[str, str], after: Mapping[str, str]
+) -> None:
+    table = f"{text(str(place))}::regclass"
+    present = db.execute(
+        f"SELECT '', coalesce(obj_description({table}, 'pg_class'), '') UNION ALL "
+        "SELECT attname::text, coalesce(col_description(attrelid, attnum), '') FROM pg_attribute "
+        f"WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped"
+    )
+    for name, comment in comments_to_write(dict(present.fetchall()), before, after).items():
+        what = f"COLUMN {place}.{quoted(name)}" if name else f"TABLE {place}"
+        db.execute(f"COMMENT ON {what} IS {text(comment)}")
 
 
 def give_forms(db: Connection, place: Place, table: Stored, forms: dict[str, str]) -> None:

@@ -16,7 +16,7 @@ from drift.engine.sql import quote
 from drift.errors import TableError
 from drift.planning.narration import describe_change
 from drift.schema.changes import Change, RetypeColumn, trace
-from drift.schema.columns import OP, Field, Shape
+from drift.schema.columns import AUDIT, OP, Field, Shape
 from drift.schema.positions import Gap, Revision
 from drift.target.partitions import Limit, Partition
 from drift.target.postgres import columns, keys, records, transfer
@@ -25,7 +25,7 @@ from drift.target.postgres.server import Connection, check_schema, connect
 from drift.target.postgres.sql import Place, quoted, text
 from drift.target.postgres.types import TEXT, UUID, converts_alike
 from drift.target.postgres.writing import Incoming
-from drift.target.protocol import Writer
+from drift.target.protocol import COMMENTS_PROPERTY, Writer
 from drift.target.spark_table import comments_of, fields_of
 
 _SYSTEM_COLUMNS = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
@@ -237,6 +237,8 @@ class PostgresTarget(Writer):
     def set_properties(self, properties: Mapping[str, str]) -> None:
         with self._transaction() as work:
             record = work.table.record
+            if COMMENTS_PROPERTY in properties:
+                columns.give_comments(work.db, self._place, record.properties, properties)
             record = replace(record, properties=record.properties | dict(properties))
             keys.release(work.db, self._place, keep=record.layout.key)
             columns.give_forms(work.db, self._place, work.table, record.layout.forms)
@@ -313,7 +315,10 @@ class PostgresTarget(Writer):
         matched = {name: f"_drift_key_{number}" for number, name in enumerate(key.names)}
         # A deleted row's old values may be the very ones that could not be stored.
         is_kept = f"s.{OP} NOT IN ('delete', 'purge', 'mark')"
-        values = [f"IF({is_kept}, s.{name}, NULL) AS {name}" for name in map(quote, names)]
+        values = [
+            f"s.{n}" if n in AUDIT else f"IF({is_kept}, s.{quote(n)}, NULL) AS {quote(n)}"
+            for n in names
+        ]
         rows, side, operation = differences.alias("s"), "s", f"s.{OP}"
         if key.parts() != list(map(quote, key.names)) and set(operations) != {"insert"}:
             stored = self.read().selectExpr(*map(quote, key.names), "true AS _drift_found")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from psycopg import errors
 
 from drift.errors import TableError
-from drift.schema.columns import DELETED_AT, OP, POSITION, VALID_TO, Field
+from drift.schema.columns import AUDIT, DELETED_AT, OP, POSITION, VALID_TO, Field
 from drift.target.postgres.records import Stored
 from drift.target.postgres.server import Connection
 from drift.target.postgres.sql import Place, listed, quoted
@@ -88,7 +88,8 @@ class Incoming:
         self.db.execute(f"ANALYZE {self.scratch} ({self.value(OP)[2:]})")
         op, target, is_marking = self.value(OP), f"{self.place} t", self.table.column(DELETED_AT)
         same = " AND ".join(self._is_same(name, self.value(field)) for name, field in key.items())
-        counts = {}
+        is_current = f"t.{VALID_TO} IS NULL" if self.table.column(VALID_TO) else "true"
+        audit, counts = "".join(f", {n} = {self.value(n)}" for n in AUDIT if n in names), {}
         if {"delete", "purge"} & set(operations):
             counts["delete"] = self.db.execute(
                 f"DELETE FROM {target} USING {self.scratch} s "
@@ -96,14 +97,15 @@ class Incoming:
             ).rowcount
         if "mark" in operations:
             counts["mark"] = self.db.execute(
-                f"UPDATE {target} SET {DELETED_AT} = now() FROM {self.scratch} s "
+                f"UPDATE {target} SET {DELETED_AT} = now(){audit} FROM {self.scratch} s "
                 f"WHERE {op} = 'mark' AND t.{DELETED_AT} IS NULL AND {same}"
             ).rowcount
         if {"end", "supersede"} & set(operations):
             ending = ", ".join(f"{name} = {self.value(name)}" for name in (VALID_TO, POSITION))
             self.db.execute(
-                f"UPDATE {target} SET {ending} FROM {self.scratch} s "
-                f"WHERE {op} IN ('end', 'supersede') AND {same}"
+                f"UPDATE {target} SET {ending}{audit} FROM {self.scratch} s "
+                f"WHERE {op} IN ('end', 'supersede') AND {same} "
+                f"AND ({is_current} OR t.{VALID_TO} > {self.value(VALID_TO)})"
             )
         # Before the updates, which may respell the keys that are looked for here.
         if {"insert", "upsert"} & set(operations):
@@ -113,13 +115,15 @@ class Incoming:
         if {"update", "upsert"} & set(operations):
             values = self.assignments(names) | ({DELETED_AT: "NULL"} if is_marking else {})
             differs = [
-                f"{self.column(n).read('t')} IS DISTINCT FROM {self.value(n)}" for n in names
+                f"{self.column(n).read('t')} IS DISTINCT FROM {self.value(n)}"
+                for n in names
+                if n not in AUDIT
             ]
             differs += [f"t.{DELETED_AT} IS NOT NULL"] if is_marking else []
             counts["update"] = self.db.execute(
                 f"UPDATE {target} SET {', '.join(f'{quoted(n)} = {v}' for n, v in values.items())} "
                 f"FROM {self.scratch} s WHERE {op} IN ('update', 'upsert') AND {same} "
-                f"AND ({op} = 'update' OR {' OR '.join(differs)})"
+                f"AND {is_current} AND ({op} = 'update' OR {' OR '.join(differs)})"
             ).rowcount
         return {operation: count for operation, count in counts.items() if count}
 

@@ -1,5 +1,6 @@
 """Which reader a table gets, and why."""
 
+from drift.errors import TableError
 from drift.source.sqlserver.readers.base import Reader
 from drift.source.sqlserver.readers.cdc import Cdc
 from drift.source.sqlserver.readers.change_tracking import ChangeTracking
@@ -10,6 +11,15 @@ def choose(full: Reader) -> tuple[Reader, str]:
     """A reader that the settings name is taken without a question about any other."""
     parts = (full.connection, full.survey, full.definition, full.selection, full.settings)
     entry, selection, settings = full.definition.entry, full.selection, full.settings
+    if entry.is_result and settings.read != "watermark":
+        if settings.read in ("change_tracking", "cdc"):
+            raise TableError(f"It is {entry.kind}, so set read: full or watermark.")
+        return full, f"it is {entry.kind}"
+    if selection.hides_spelling:
+        why = "its key is hashed text, and two spellings of one key have two hashes"
+        if settings.read not in ("auto", "full"):
+            raise TableError(f"It needs read: full, since {why}.")
+        return full, why
     if settings.read != "auto":
         is_rowversion = selection.watermark and selection.watermark.declared.name == "rowversion"
         named = {

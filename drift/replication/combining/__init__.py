@@ -1,0 +1,1 @@
+"""`combine_as`: the same table of many databases, in one target."""

@@ -1,0 +1,114 @@
+import hmac
+import re
+
+import pytest
+from pydantic import SecretStr
+
+import drift
+from drift.batch.hashing import with_hashes
+from drift.schema.columns import Column
+from tests.support import lake
+from tests.support.story import fine, story
+
+KEY = "Jefe"
+# Test case 2 of RFC 4231.
+TEXT = "what do ya want for nothing?"
+HASH = "5bdcc146bf60754e6a042426089575c75a003f089d2739839dec58b964ec3843"
+
+
+def hashed(text, key=KEY):
+    return hmac.new(key.encode(), text.encode(), "sha256").hexdigest()
+
+
+@story(
+    quick=True,
+    hash_columns=["*ssn*", "n?"],
+    hash_key=KEY,
+    cases={"tracked": ("change_tracking",), "cdc": ("cdc",)},
+)
+def test_equal_values_hash_equally_and_null_stays(t, tracking):
+    t.create(
+        "id int PRIMARY KEY, ssn nvarchar(40), ssn2 char(30), n1 int, n2 decimal(9,2)",
+        f"(1, '{TEXT}', '{TEXT}', 50, 50)",
+        tracking=tracking,
+    )
+    yield
+    t.sql("INSERT INTO {t} VALUES (2, N'Åsa', NULL, 0, 0.5)")
+    fine((yield))
+    assert t.rows() == [
+        (1, HASH, HASH, hashed("50"), hashed("50")),
+        (2, hashed("Åsa"), None, hashed("0"), hashed("0.5")),
+    ]
+    fine(t.run(drift.verify))
+
+
+@story(hash_columns="ssn", hash_key=KEY)
+def test_a_rename_or_a_rebuild_lets_no_clear_value_through(t):
+    t.create("id int PRIMARY KEY, ssn varchar(9)", "(1, 'private')")
+    yield
+    t.rename("ssn", "tax")
+    fine((yield))
+    assert t.rows("tax") == [(hashed("private"),)]
+    t.sql("DROP TABLE {t}")
+    t.create("id int PRIMARY KEY, code varchar(9)", "(1, 'private')")
+    result = yield
+    assert result.status == "held" and "exclude_columns or hash_columns" in result.error
+    assert "private" not in str(t.rows())
+
+
+@story(hash_key=KEY)
+def test_a_newly_hashed_column_or_a_new_key_replaces_the_stored_values(t):
+    t.create("id int PRIMARY KEY, pin int, n int", "(1, 1234, 1)")
+    yield
+    t.settings["hash_columns"] = "pin"
+    fine((yield))
+    assert t.rows("id", "pin", "n") == [(1, hashed("1234"), 1)]
+    t.settings["hash_key"] = "another"
+    fine((yield))
+    assert t.rows("id", "pin", "n") == [(1, hashed("1234", "another"), 1)]
+    assert len(t.types()) == 3
+
+
+@story(hash_key=KEY, cases={"history": ("write", "history"), "marked": ("on_delete", "mark")})
+def test_values_that_only_the_lake_has_stop_a_change_of_hashing(t, name, value):
+    t.settings[name] = value
+    t.create("id int PRIMARY KEY, pin int", "(1, 1234)")
+    yield
+    t.settings["hash_columns"] = "pin"
+    assert "has rows that the source no longer has" in (yield).error
+
+
+@story(hash_columns="mail", hash_key=KEY, write="history")
+def test_a_hashed_text_key_is_read_in_full_and_can_be_erased(t):
+    t.create("mail varchar(9) PRIMARY KEY", "('a@b'), ('c@d')")
+    assert fine((yield)).read == "full"
+    t.sql("DELETE FROM {t} WHERE mail = 'a@b'")
+    fine((yield))
+    drift.erase(t.all_settings(), t.full_name, {"mail": "a@b"}, spark=t.spark)
+    assert t.rows("mail") == [(hashed("c@d"),)]
+
+
+@pytest.mark.parametrize("key", ["short-secret", "long-secret" * 9])
+def test_the_key_is_in_no_plan(spark, key):
+    rows = spark.sql("SELECT 'x' AS a")
+    found = with_hashes(rows, [Column("a", "string", hashed="yes")], SecretStr(key))
+    assert found.collect()[0][0] == hashed("x", key)
+    plan = found._jdf.queryExecution().toString()
+    assert "secret" not in plan and not re.search("0x[0-9A-F]{8}", plan)
+
+
+def test_the_key_may_be_a_reference_and_is_masked(table, monkeypatch):
+    monkeypatch.setenv("HASH_KEY", "s3cret")
+    settings = drift.load_settings(
+        table(hash_columns="a", hash_key="${env:HASH_KEY}").all_settings()
+    )
+    assert "s3cret" not in repr(settings) + settings.redact("it is s3cret")
+    with pytest.raises(drift.SettingsError, match="needs a hash_key"):
+        drift.load_settings(table(hash_columns="a").all_settings())
+
+
+def test_a_dataframe_is_hashed_too(spark, tmp_path):
+    path, rows = str(tmp_path / "t"), spark.sql(f"SELECT 1 AS id, '{TEXT}' AS ssn")
+    run = drift.write(rows, path, format="iceberg", hash_columns="ssn", hash_key=KEY)
+    fine(run.tables[0])
+    assert lake.read_rows("iceberg", path) == [{"id": 1, "ssn": HASH}]

@@ -1,0 +1,96 @@
+"""Views, synonyms and queries as sources, and a table that is listed twice."""
+
+from decimal import Decimal
+
+import pytest
+
+import drift
+from tests.support import lake
+from tests.support.story import fine, kinds, sorted_rows, story
+
+MIGRATE = {
+    "on_schema_drift_action": "migrate_target",
+    "on_schema_drift_action_handling": "do_schema_drift_action",
+}
+BASE = "CREATE TABLE {name}_base (id int PRIMARY KEY, n decimal(5,2), rv rowversion)"
+ROWS = "INSERT INTO {name}_base (id, n) VALUES (1, 1.5), (2, 2)"
+RESULTS = {
+    "view": ("CREATE VIEW {t} AS SELECT * FROM {name}_base", None),
+    "synonym": ("CREATE SYNONYM {t} FOR dbo.{name}_base", None),
+    "query": (None, "SELECT b.* FROM dbo.{name}_base AS b WHERE 'it''s' <> ';';"),
+}
+
+
+@story(quick=True, cases=RESULTS, primary_key="id", **MIGRATE)
+def test_drift_is_taken_from_the_columns_of_the_result(t, create, query):
+    t.sql(BASE, ROWS, *filter(None, [create]))
+    t.settings["query"] = query and query.format(name=t.name)
+    result = fine((yield))
+    assert result.read == "full" and result.read_reason.startswith("it is a ")
+    assert t.rows("id", "n") == [(1, Decimal("1.5")), (2, 2)]
+    t.sql("ALTER TABLE {name}_base ALTER COLUMN n varchar(9)", "DELETE {name}_base WHERE id = 2")
+    assert kinds(fine((yield))) == [("incompatible", "n")]
+    assert t.rows("id", "n") == [(1, "1.50")]
+    fine(t.run(drift.verify))
+
+
+@story(primary_key="id", read="watermark", watermark_column="rv")
+def test_a_view_is_read_by_a_watermark_and_again_when_it_is_redefined(t):
+    t.sql(BASE, ROWS, "CREATE VIEW {t} AS SELECT id, n, rv FROM {name}_base")
+    yield
+    t.sql("UPDATE {name}_base SET n = 3 WHERE id = 2")
+    assert fine((yield)).rows_read == 1
+    t.sql("DROP VIEW {t}", "CREATE VIEW {t} AS SELECT id, -n AS n, rv FROM {name}_base")
+    fine((yield))
+    assert t.rows("id", "n") == [(1, Decimal("-1.5")), (2, -3)]
+
+
+@story(exclude_columns="ssn")
+def test_a_view_that_renames_an_excluded_column_is_held(t):
+    t.sql(BASE, ROWS, "CREATE VIEW {t} AS SELECT id, n AS ssn FROM {name}_base")
+    yield
+    t.sql("DROP VIEW {t}", "CREATE VIEW {t} AS SELECT id, n AS tax FROM {name}_base")
+    assert (yield).status == "held"
+    assert t.rows() == [(1,), (2,)]
+
+
+@story(query="SELECT id FROM dbo.Nowhere")
+def test_a_query_that_the_server_refuses_fails_alone(t):
+    assert "Invalid object name 'dbo.Nowhere'" in (yield).error
+
+
+@pytest.mark.parametrize(
+    ("query", "problem"),
+    [
+        ("DELETE FROM t", "expected one SELECT"),
+        ("SELECT 1 AS a; DROP TABLE t", "no ; outside quotes"),
+        ("SELECT 1 AS a) AS q -- ", "comment"),
+        ("SELECT 1 AS a) AS q UNION (SELECT 2", "parentheses"),
+    ],
+)
+def test_a_query_is_one_select(table, query, problem):
+    with pytest.raises(drift.SettingsError, match=problem):
+        drift.load_settings(table(query=query).all_settings())
+
+
+def test_a_table_is_listed_twice_and_a_pattern_takes_no_view(table):
+    t = table("iceberg")
+    t.create("id int PRIMARY KEY, n int, note int", "(1, 1, 1)")
+    t.sql("CREATE VIEW dbo.V AS SELECT id FROM {t}")
+    settings = t.all_settings()
+    again = {"name": "T", "destination": "past", "write": "history", "exclude_columns": "note"}
+    settings["data_retrieval"]["databases"][0]["tables"] = ["dbo.*", again, "dbo.T"]
+
+    def sync(**arguments):
+        run = drift.sync(settings, spark=t.spark, **arguments)
+        return {each.table.partition(".")[2]: fine(each).status for each in run.tables}
+
+    assert sync() == {"dbo.T": "ok", "dbo.T as past": "ok"}
+    t.sql("UPDATE {t} SET n = 2")
+    assert sync(tables="T") == {"dbo.T": "ok"}
+    assert sync() == {"dbo.T": "unchanged", "dbo.T as past": "ok"}
+    assert t.rows() == [(1, 2, 1)]
+    assert sorted_rows(lake.read_rows("iceberg", f"{t.lake.path}/past"), ["n"]) == [(1,), (2,)]
+    assert [each.status for each in drift.status(settings).tables] == ["ok", "ok"]
+    settings["data_retrieval"]["databases"][0]["tables"] = ["dbo.*"]
+    assert sync() == {"dbo.T": "unchanged"}
