@@ -100,7 +100,8 @@ class Session:
         output = {"format": self.format, "catalog": self.catalog, "schema": lake}
         settings = self.box.settings(databases, tables) | {"output": output}
         settings["state"] = {"table": f"{self.catalog}.{lake}.{control}"}
-        settings["data_retrieval"] |= options
+        for entry in settings["data_retrieval"]["databases"]:
+            entry |= options
         return self.timed(driver.ours, settings)
 
     def loop(self, lake: str, database: str, tables: Sequence[str]) -> Timing:

@@ -88,6 +88,24 @@ def databases(bench: Bench) -> Iterator[Race]:
         yield Race(work, "one database", *bench.medians(idle, warm_ups=_WARM_UPS))
 
 
+def tenants(bench: Bench) -> Iterator[Race]:
+    names, rounds = [f"Shop{number}" for number in range(bench.scaled(30))], count()
+    tables = []
+    for name in names:
+        tables = provide(bench.box, name, tables=bench.scaled(10), rows=100)
+    with bench.session() as session:
+
+        def changed() -> Sequence[Timing]:
+            round_ = next(rounds)
+            for name in names:
+                change(bench.box, name, tables, round_)
+            sides = (("all", names), ("one", names[:1]))
+            return [session.ours(lake, *each, combine_as="Shops") for lake, each in sides]
+
+        work = f"{len(names)} combined databases of {len(tables)} changed tables"
+        yield Race(work, "one database", *bench.medians(changed, warm_ups=1))
+
+
 def many(bench: Bench) -> Iterator[Race]:
     """Its lake takes long to load, and is kept with the database for the next time."""
     tables = provide(bench.box, "Many", tables=bench.scaled(1000), rows=1)
@@ -223,5 +241,5 @@ def laptop(bench: Bench) -> Iterator[Race]:
     yield replace(idle, work=f"{idle.work}, with no class archive", ours=bare)
 
 
-_ALL = (small, databases, many, wide, large, history, postgres, long, laptop)
+_ALL = (small, databases, tenants, many, wide, large, history, postgres, long, laptop)
 WORKS = {work.__name__: work for work in _ALL}

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from drift.commands.init import init
     from drift.commands.inspect import inspect
     from drift.commands.maintain import maintain
+    from drift.commands.pause import pause, resume
     from drift.commands.report import report
     from drift.commands.rollback import rollback
     from drift.commands.status import status
@@ -36,12 +37,14 @@ _HOMES = {
     "TablesFailed": "reporting.results",
     "load_settings": "config",
     "plan": "commands.sync",
+    "resume": "commands.pause",
 }
 
 __all__ = ["DataValidationError", "DriftError", "SettingsError", "StartError", "TableError"]
 __all__ += ["Alert", "RunResult", "SchemaEvent", "Settings", "TableResult", "TablesFailed"]
 __all__ += ["doctor", "init", "load_settings", "maintain", "plan", "sync", "verify", "write"]
 __all__ += ["approve", "erase", "history", "inspect", "report", "rollback", "status"]
+__all__ += ["pause", "resume"]
 
 
 def __getattr__(name: str) -> Any:

@@ -27,12 +27,15 @@ exports:
     - maintain(settings, *, spark=..., tables=..., keep_days=...)
     - plan(settings, *, spark=..., tables=...)
     - report(settings, output=..., *, spark=..., tables=...)
-    - rollback(settings, table, *, spark=..., confirm=...)
+    - pause(settings, table, *, spark=..., reason=..., by=...)
+    - resume(settings, table, *, spark=..., by=...)
+    - rollback(settings, table, *, spark=..., confirm=..., pause=...)
     - status(settings, *, spark=..., tables=...)
     - sync(settings, *, spark=..., tables=..., dry_run=..., reload=..., adopt=..., replay=...,
       on_event=...)
     - verify(settings, *, spark=..., tables=..., repair=...)
-    - write(df, target, *, format=..., state=..., features=..., location=..., server=..., complete=...,
+    - write(df, target, *, format=..., state=..., features=..., location=..., server=...,
+      naming=..., table_properties=..., complete=...,
       batch_id=..., replay=..., adopt=..., dry_run=..., on_event=..., **table_settings)
   drift.sandbox:
     - Sandbox
@@ -41,7 +44,8 @@ exports:
 classes:
   Alert:
     - __init__(id, kind, run_id, at, table=..., status=..., message=..., schema_update=...,
-      expires_at=..., owner=..., layer=...)
+      expires_at=..., owner=..., layer=..., advice=...)
+    - advice
     - at
     - expires_at
     - id
@@ -70,9 +74,11 @@ classes:
      column, kind, kind=added, kind=adopted, kind=approved, kind=backfilled, kind=cleared,
      kind=created, kind=dropped, kind=folded, kind=incompatible, kind=key, kind=narrower,
      kind=protocol, kind=reader, kind=reloaded, kind=renamed, kind=replaced, kind=retired,
+     kind=erased, kind=paused, kind=resumed,
      kind=rolled_back, kind=safe, kind=widened, note, source_type, target_type]
   Settings:
-    [data_retrieval, databases, notifications, output, redact(text), source, state, valid_keys()]
+    [data_retrieval, databases, notifications, output, redact(text), source, state, valid_keys(),
+     databases_among(names), file, takes(database)]
   SettingsError: [__init__(problems), is a DriftError, problems]
   StartError: [is a DriftError]
   TableError: [is a DriftError]
@@ -80,7 +86,9 @@ classes:
     - __init__(table, target=..., status=..., read=..., read_reason=..., rows_read=...,
       rows_written=..., rows_deleted=..., rows_quarantined=..., table_created=...,
       columns_added=..., columns_dropped=..., schema_update=..., steps=..., caveats=..., error=...,
-      seconds=..., children=...)
+      seconds=..., children=..., columns=..., advice=...)
+    - advice
+    - columns
     - caveats
     - children
     - columns_added
@@ -151,12 +159,14 @@ commands:
   verify: [--config -c VALUE required, --tables VALUE repeated, --repair, --json, --verbose -v]
   approve: [TABLE, --config -c VALUE required, --reason VALUE, --yes -y, --json, --verbose -v]
   erase:
-    [TABLE, --config -c VALUE required, --key VALUE repeated required, --yes -y, --json,
+    [TABLE, --config -c VALUE required, --key VALUE required repeated, --yes -y, --json,
      --verbose -v]
-  rollback: [TABLE, --config -c VALUE required, --yes -y, --json, --verbose -v]
+  pause: [TABLE, --config -c VALUE required, --reason VALUE, --json, --verbose -v]
+  resume: [TABLE, --config -c VALUE required, --json, --verbose -v]
+  rollback: [TABLE, --config -c VALUE required, --pause, --yes -y, --json, --verbose -v]
   maintain:
     [--config -c VALUE required, --tables VALUE repeated, --keep-days VALUE, --json, --verbose -v]
-  status: [--config -c VALUE required, --tables VALUE repeated, --json, --verbose -v]
+  status: [--config -c VALUE required, --tables VALUE repeated, --metrics, --json, --verbose -v]
   history:
     [--config -c VALUE required, TABLE optional, --tables VALUE repeated, --json, --verbose -v]
   report:
@@ -172,7 +182,7 @@ commands:
   sandbox: [--password VALUE required, --port VALUE, --json]
   drift:
     [--version, -h, --help, sync, plan, verify, approve, rollback, maintain, status, history,
-     report, doctor, init, inspect, demo, sandbox, class-archive, erase]
+     report, doctor, init, inspect, demo, sandbox, class-archive, erase, pause, resume]
 
 # By section. name=value is a choice.
 settings:
@@ -192,7 +202,8 @@ settings:
      partition_by, where, type_overrides, schema_contract, layer, layer=bronze, layer=silver,
      layer=gold, model, expectations, on_expectation_failure, on_expectation_failure=fail,
      on_expectation_failure=warn, json_columns, max_depth, children, owner,
-     write=history, history_ignore_columns]
+     write=history, history_ignore_columns, audit_columns, cluster_by, comments, hash_columns,
+     hash_key, max_age]
   top: [source required, output required, state, notifications, data_retrieval required]
   source:
     [host required, port, user, password, options, max_connections, login_timeout, lock_timeout,
@@ -200,7 +211,8 @@ settings:
   output:
     [format, format=delta, format=iceberg, path, catalog, schema, location, features,
      features=column_mapping, features=type_widening, features=deletion_vectors,
-     format=postgres, host, port, database, user, password, options]
+     format=postgres, host, port, database, user, password, options, naming, naming=source,
+     naming=snake_case, table_name, table_properties]
   state: [path, table]
   notifications:
     [tables, owner, layer, layer=bronze, layer=silver, layer=gold, kinds, kinds=failed, kinds=held,
@@ -208,10 +220,12 @@ settings:
      kinds=retired, kinds=dropped, kinds=renamed, kinds=replaced, kinds=folded, kinds=safe,
      kinds=narrower, kinds=widened, kinds=incompatible, kinds=cleared, kinds=backfilled,
      kinds=protocol, kinds=reloaded, kinds=reader, kinds=key, kinds=adopted, kinds=approved,
-     kinds=rolled_back, kinds=erased, url, webhook]
+     kinds=rolled_back, kinds=erased, kinds=paused, kinds=resumed, url, webhook]
   data_retrieval: [schema_refresh_mode, databases required]
-  databases: [schema_refresh_mode, name required, tables required, exclude_tables]
-  tables: [name required, destination]
+  databases:
+    [schema_refresh_mode, name required, tables required, exclude_tables, exclude_databases,
+     combine_as]
+  tables: [name required, destination, query]
 
 # Values of the settings that have a syntax of their own. Each must load.
 spellings:
@@ -246,8 +260,9 @@ json:
      tables.schema_update, tables.schema_update.kind, tables.schema_update.column,
      tables.schema_update.source_type, tables.schema_update.target_type,
      tables.schema_update.action, tables.schema_update.note, tables.steps, tables.caveats,
-     tables.error, tables.seconds, tables.children, pending_drift, dry_run, warnings, seconds]
-  approve, rollback, erase: [table, done, message]
+     tables.error, tables.seconds, tables.children, tables.advice, tables.columns,
+     pending_drift, dry_run, warnings, seconds]
+  approve, rollback, erase, pause, resume: [table, done, message]
   verify:
     [tables.rows_missing, tables.rows_extra, tables.rows_different, tables.rows_pending,
      tables.differing_columns, tables.differing_keys]
@@ -258,7 +273,7 @@ json:
      tables.pending_drift.target_type, tables.pending_drift.renamed_from,
      tables.pending_drift.contract, tables.pending_drift.exclusion,
      tables.is_approved, tables.expires_at,
-     tables.retention_left_seconds, tables.error, last_run, start_error]
+     tables.retention_left_seconds, tables.error, tables.advice, last_run, start_error]
   history:
     [events, events.at, events.run_id, events.table, events.kind, events.column, events.source_type,
      events.target_type, events.action, events.note]
@@ -274,7 +289,7 @@ json:
   Alert.to_dict:
     [id, kind, run_id, at, table, status, message, schema_update, schema_update.kind,
      schema_update.column, schema_update.source_type, schema_update.target_type,
-     schema_update.action, schema_update.note, expires_at, owner, layer]
+     schema_update.action, schema_update.note, expires_at, owner, layer, advice]
   sandbox: [host, port]
   class-archive: [path, bytes]
   a webhook:
@@ -282,7 +297,7 @@ json:
      events.status, events.message, events.schema_update, events.schema_update.kind,
      events.schema_update.column, events.schema_update.source_type,
      events.schema_update.target_type, events.schema_update.action, events.schema_update.note,
-     events.expires_at, events.owner, events.layer]
+     events.expires_at, events.owner, events.layer, events.advice]
   demo:
     [ok, path, rows, runs, runs.run_id, runs.ok, runs.tables, runs.pending_drift, runs.dry_run,
      runs.warnings, runs.seconds]

@@ -33,7 +33,7 @@ PROGRAM = typer.main.get_command(app)
 ARGUMENTS = {
     **{name: [] for name in ("sync", "plan", "verify", "maintain")},
     **{name: [] for name in ("status", "history", "report", "doctor")},
-    **{name: ["T"] for name in ("approve", "rollback", "inspect")},
+    **{name: ["T"] for name in ("approve", "rollback", "inspect", "pause", "resume")},
     "erase": ["T", "--key", "id=1"],
     "init": ["--host", "h"],
 }

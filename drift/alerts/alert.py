@@ -9,13 +9,14 @@ from typing import Any, Literal
 
 from drift.config import matches
 from drift.config.notifications import Filter
+from drift.reporting.sentences import sentence
 from drift.reporting.words import counted, printable
 from drift.schema.events import SchemaEvent
 
 AlertKind = Literal["not_started", "expiring", "held", "failed", "schema_change"]
 
 # Nobody needs to act on these, so they go only where `kinds` names them.
-_ROUTINE = frozenset({"safe", "created", "backfilled", "approved"})
+_ROUTINE = frozenset({"safe", "created", "backfilled", "approved", "paused", "resumed"})
 _HEADLINES: dict[AlertKind, str] = {
     "not_started": "could not start",
     "expiring": "running out of time",
@@ -41,6 +42,7 @@ class Alert:
     expires_at: datetime | None = None
     owner: str | None = None
     layer: str | None = None
+    advice: str | None = None
 
     def to_dict(self) -> dict[str, Any]:
         times = {
@@ -114,8 +116,10 @@ def _headline(alert: Alert) -> str:
 
 def _paragraph(alert: Alert) -> str:
     owner = f", owner {alert.owner}" if alert.owner else ""
-    lines = [f"{_headline(alert)} (run {alert.run_id}{owner})", *filter(None, [alert.message])]
-    lines += [f"- {change}" for change in alert.schema_update[:_CHANGES_IN_FULL]]
+    lines = [f"{_headline(alert)} (run {alert.run_id}{owner})"]
+    lines += [f"- {sentence(change)}" for change in alert.schema_update[:_CHANGES_IN_FULL]]
     if rest := len(alert.schema_update[_CHANGES_IN_FULL:]):
         lines.append(f"- and {rest:,} more: see drift history")
-    return "\n".join(lines)
+    is_done = alert.kind == "schema_change" and not alert.message
+    ending = ["The table went on, and nobody needs to act."] if is_done else []
+    return "\n".join([*lines, *filter(None, (alert.message, alert.advice)), *ending])

@@ -86,6 +86,7 @@ def take_in(
         return memory
     about = table.table or None, table.status, message, tuple(changes)
     alert = Alert(uuid4().hex, kind, run_id, now, *about, expires_at=expiry.at if expiry else None)
+    alert = replace(alert, advice=table.advice)
     return replace(memory, unsent=(*memory.unsent, Unsent(alert))[-_MOST_KEPT:])
 
 

@@ -25,8 +25,14 @@ def fingerprint(key: SecretStr) -> str:
     return hmac.new(key.get_secret_value().encode(), b"lakedrift", "sha256").hexdigest()[:12]
 
 
-def with_hashes(rows: DataFrame, columns: Sequence[Column], key: SecretStr | None) -> DataFrame:
-    """`rows` have the clear values of those `columns` that are to be hashed."""
+def is_hash(value: str) -> str:
+    return f"CAST({value} AS string) RLIKE '^[0-9a-f]{{64}}$'"
+
+
+def with_hashes(
+    rows: DataFrame, columns: Sequence[Column], key: SecretStr | None, *, is_mixed: bool = False
+) -> DataFrame:
+    """`rows` have the clear values of those `columns`, or if `is_mixed`, some of their hashes."""
     hashed, types = [c for c in columns if c.hashed and c.name in rows.columns], dict(rows.dtypes)
     if not hashed:
         return rows
@@ -35,7 +41,9 @@ def with_hashes(rows: DataFrame, columns: Sequence[Column], key: SecretStr | Non
     for column in hashed:
         text = f"CAST({_text(column, types[column.name])} AS binary)"
         inner = f"unhex(sha2(concat(_drift_inner, {text}), 256))"
-        values[column.name] = f"sha2(concat(_drift_outer, {inner}), 256) AS {quote(column.name)}"
+        name, value = quote(column.name), f"sha2(concat(_drift_outer, {inner}), 256)"
+        value = f"IF({is_hash(name)}, CAST({name} AS string), {value})" if is_mixed else value
+        values[column.name] = f"{value} AS {name}"
     return rows.crossJoin(F.broadcast(_pads(rows, key))).selectExpr(*values.values())
 
 

@@ -133,7 +133,9 @@ def _is_settling(old: str, new: str, type_: str, may_be_converted: bool) -> str:
     is_near = {
         "number": f"abs(CAST({old} AS double) - CAST({new} AS double)) < 1",
         "wall clock": f"abs(datediff({old}, {new})) <= 1",
-        "string": f"rtrim({old}) = rtrim({new}) "
+        # A time or bytes that became text are spelt one way by us, and another by the server.
+        "string": f"rtrim({old}) = rtrim({new}) OR {old} RLIKE '^(0x|[0-9]{{4}}-[0-9]{{2}}-)' "
+        f"AND substring({old}, 1, 2) <> substring({new}, 1, 2) "
         f"OR abs(try_cast({old} AS double) - try_cast({new} AS double)) < 1",
         "binary": f"trim(TRAILING '0' FROM hex({old})) = trim(TRAILING '0' FROM hex({new}))",
     }.get(family(type_), "false")

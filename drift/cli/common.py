@@ -54,15 +54,20 @@ def as_text(value: Any) -> str:
     return str(value.isoformat() if hasattr(value, "isoformat") else value)
 
 
+def answer_to(question: str) -> bool | None:
+    """None if there is nobody to ask."""
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    answer = sys.stdin.readline()
+    return answer.strip().lower() in ("y", "yes") if answer else None
+
+
 def asking(yes: bool) -> Callable[[str], bool]:
     def confirm(text: str) -> bool:
         print(printable(text), file=sys.stderr)
         if yes:
             return True
-        print("Go ahead? [y/N] ", end="", file=sys.stderr, flush=True)
-        answer = sys.stdin.readline()
-        if not answer:
+        if (answer := answer_to("Go ahead?")) is None:
             raise SettingsError(["Nobody is there to answer, so nothing was done. Add --yes."])
-        return answer.strip().lower() in ("y", "yes")
+        return answer
 
     return confirm

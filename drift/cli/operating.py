@@ -8,6 +8,7 @@ import typer
 import drift
 from drift.cli.common import Config, Json, Tables, Verbose, show
 from drift.errors import SettingsError
+from drift.reporting.metrics import metrics
 from drift.reporting.words import counted
 
 app = typer.Typer()
@@ -15,12 +16,20 @@ app = typer.Typer()
 
 @app.command()
 def status(
-    config: Config, tables: Tables = None, as_json: Json = False, verbose: Verbose = False
+    config: Config,
+    tables: Tables = None,
+    as_metrics: Annotated[
+        bool, typer.Option("--metrics", help="Prometheus' text format. Then it exits 0.")
+    ] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
 ) -> int:
     """Show how each table is doing. Exit 1 if any needs attention."""
+    if as_metrics and as_json:
+        raise SettingsError(["Give only one of --metrics and --json."])
     found = drift.status(config, tables=tables)
-    show(found, str(found), as_json=as_json)
-    return 0 if found.ok else 1
+    show(found, metrics(found) if as_metrics else str(found), as_json=as_json)
+    return 0 if found.ok or as_metrics else 1
 
 
 @app.command()

@@ -1,12 +1,13 @@
 """The commands that read the source or change a target."""
 
+import shlex
 from typing import Annotated
 
 import typer
 
 import drift
 from drift.cli import operating
-from drift.cli.common import Config, Json, Table, Tables, Verbose, Yes, asking, show
+from drift.cli.common import Config, Json, Table, Tables, Verbose, Yes, answer_to, asking, show
 from drift.errors import SettingsError
 from drift.reporting.results import Decision, RunResult
 from drift.reporting.summary import summary
@@ -84,19 +85,57 @@ def approve(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> int:
-    """Let through the change or the reload that stopped a table."""
+    """Let through what stopped one or more tables."""
     decision = drift.approve(config, table, reason=reason, confirm=asking(yes))
     return _decided(decision, f"Approved. The next sync of {decision.table} applies it.", as_json)
 
 
 @app.command()
 def rollback(
-    table: Table, config: Config, yes: Yes = False, as_json: Json = False, verbose: Verbose = False
+    table: Table,
+    config: Config,
+    pause: Annotated[bool, typer.Option("--pause", help="Also pause the table.")] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
 ) -> int:
     """Undo a table's last migration."""
-    decision = drift.rollback(config, table, confirm=asking(yes))
-    done = f"Rolled back {decision.table}. It is behind until a sync, which meets the drift again."
+
+    def offer() -> bool:
+        nonlocal pause
+        question = "Pause the table too, so that the next run does not migrate it again?"
+        pause = pause or (not yes and bool(answer_to(question)))
+        return pause
+
+    decision = drift.rollback(config, table, confirm=asking(yes), pause=offer)
+    rest = f"{shlex.quote(decision.table)} -c {shlex.quote(str(config))}"
+    done = f"Rolled back {decision.table}. " + (
+        f"It is paused. To go on: drift resume {rest}"
+        if pause
+        else "It is behind until a sync, which meets the drift again. To keep runs away: "
+        f"drift pause {rest}"
+    )
     return _decided(decision, done, as_json)
+
+
+@app.command()
+def pause(
+    table: Table,
+    config: Config,
+    reason: Annotated[str | None, typer.Option(help="Shown by status and in alerts.")] = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Keep runs away from one or more tables."""
+    decision = drift.pause(config, table, reason=reason)
+    return _decided(decision, decision.message, as_json)
+
+
+@app.command()
+def resume(table: Table, config: Config, as_json: Json = False, verbose: Verbose = False) -> int:
+    """Let a paused table go on."""
+    decision = drift.resume(config, table)
+    return _decided(decision, decision.message, as_json)
 
 
 @app.command()
@@ -110,7 +149,7 @@ def erase(
     as_json: Json = False,
     verbose: Verbose = False,
 ) -> int:
-    """Remove all that the lake has of a row which the source has deleted."""
+    """Remove all that the lake has of one key."""
     if any("=" not in each for each in key):
         raise SettingsError(["Write --key as COLUMN=VALUE, such as --key ID=7."])
     values = dict(each.split("=", 1) for each in key)

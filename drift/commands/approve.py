@@ -1,12 +1,13 @@
 """Letting through exactly what stopped a table."""
 
+from collections import defaultdict
 from collections.abc import Callable
 
-from drift.commands.context import GivenSettings, GivenSpark, find_table
+from drift.commands.context import GivenSettings, GivenSpark, find_tables
 from drift.config import load_settings
 from drift.errors import TableError
 from drift.reporting.results import Decision
-from drift.state.claim import user_name
+from drift.state.claim import signed
 from drift.state.opening import new_run_id, open_ledger
 
 
@@ -21,17 +22,26 @@ def approve(
 ) -> Decision:
     """Record the approval; the next sync acts on it. `confirm` is shown it, and may decline.
 
-    It waits for no run that is under way.
+    `table` may be a pattern. It waits for no run that is under way.
     """
     settings = load_settings(settings)
     with open_ledger(settings.state, spark=spark, run_id=new_run_id(), writes=True) as ledger:
-        name, state = find_table(ledger, table)
-        if not (state.pending or state.held):
-            raise TableError(f"{name} has nothing that waits for approval.")
-        shown = [*map(str, state.pending), *([state.held] if state.held else [])]
-        text = "\n  ".join([f"Approve for the next run of {name}:", *shown])
+        found = find_tables(ledger, table)
+        # A release makes the same change in many tables, which is then shown once.
+        alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for name, state in sorted(found.items()):
+            if shown := (*map(str, state.pending), *filter(None, [state.held])):
+                alike[shown].append(name)
+        if not alike:
+            which = next(iter(found)) if len(found) == 1 else table
+            raise TableError(f"{which} has nothing that waits for approval.")
+        text = "\n".join(
+            "\n  ".join([f"Approve for the next run of {', '.join(names)}:", *shown])
+            for shown, names in alike.items()
+        )
+        waiting = sorted(name for names in alike.values() for name in names)
         if confirm and not confirm(text):
-            return Decision(name, done=False, message=text)
-        note = f"by {by or user_name()}" + (f": {reason}" if reason else "")
-        ledger.approve(name, note)
-        return Decision(name, done=True, message=text)
+            return Decision(", ".join(waiting), done=False, message=text)
+        for name in waiting:
+            ledger.approve(name, signed(by, reason))
+        return Decision(", ".join(waiting), done=True, message=text)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from drift.commands.choosing import choose
 from drift.config import Output, Settings, Source, State
+from drift.config.column_names import NamePattern
 from drift.config.names import Origin, bracketed
 from drift.config.section import nearest
 from drift.engine.jars import packages_for
@@ -75,6 +76,14 @@ def known(ledger: Ledger, patterns: Patterns) -> dict[str, TableState]:
     states = ledger.states()
     names = selected(patterns, {name: state.origin for name, state in states.items()})
     return {name: state for name, state in states.items() if name in names}
+
+
+def find_tables(ledger: Ledger, pattern: str) -> dict[str, TableState]:
+    """Several only for a pattern. A name that fits several tables is more likely a slip."""
+    found = known(ledger, [pattern])
+    if found and NamePattern.parse(pattern).is_pattern:
+        return found
+    return dict([find_table(ledger, pattern)])
 
 
 def find_table(ledger: Ledger, pattern: str) -> tuple[str, TableState]:

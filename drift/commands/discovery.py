@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from drift.commands.context import Patterns, as_list, selected
 from drift.commands.databases import find_databases
 from drift.commands.exclusions import Census
 from drift.commands.targets import Place, find_places, name_warnings
+from drift.commands.vanished import Vanished, find_vanished, follow, report
 from drift.config import Database, Resolution, Settings, TableSettings, Unmatched
 from drift.config.names import Origin, bracketed
 from drift.errors import SettingsError, StartError, TableError
@@ -20,7 +21,7 @@ from drift.replication.preview import Preview
 from drift.replication.table import Run, Table
 from drift.reporting.table_names import unmatched_names
 from drift.reporting.table_result import TableResult
-from drift.source.sqlserver.cache import SchemaCache, gone
+from drift.source.sqlserver.cache import SchemaCache
 from drift.source.sqlserver.catalog import listing_query
 from drift.source.sqlserver.connection import Connection, Server
 from drift.source.sqlserver.options import unknown_options
@@ -47,6 +48,12 @@ class Discovery:
     def results(self) -> list[TableResult]:
         results = (*self.failures, *(job.table.result for job in self.jobs))
         return sorted(results, key=lambda result: result.table)
+
+    def tell(self, news: TableResult | str | None) -> None:
+        if isinstance(news, TableResult):
+            self.failures.append(replace(news, error=self.redact(news.error or "")))
+        elif news:
+            self.warnings.append(news)
 
     def fail(self, table: str, message: object) -> None:
         error = self.redact(f"Error extracting {table}: {message}")
@@ -91,13 +98,25 @@ def discover(
         for each in listed
         for table, own in each.resolution.tables.items()
     }
-    missing = [table for each in listed for table in _missing(ledger, each)]
-    names = record_names(ledger, [*wanted, *(each.origin for each in missing)])
+    vanished = [
+        table
+        for each in listed
+        for table in find_vanished(
+            ledger, each.database, each.resolution, each.cache, each.connection
+        )
+    ]
+    missing = [table for each in listed for table in _missing(each, vanished)]
+    others = (*(each.origin for each in missing), *(each.state.origin for each in vanished))
+    names = record_names(ledger, [*wanted, *others])
     chosen = selected(patterns, {name: origin for origin, name in names.items()})
+
+    for pair in ({names[v.state.origin], names[v.successor]} for v in vanished if v.successor):
+        chosen |= pair if pair & chosen else set()  # One table, under two names.
 
     def places_now() -> dict[Origin, Place]:
         states = {state.origin: state for state in ledger.states().values()}
-        return find_places(settings.output, wanted, states)
+        renamed = {v.successor: v.state for v in vanished if v.successor and v.is_followed}
+        return find_places(settings.output, wanted, states, renamed)
 
     places = places_now()
     targets = {origin: place.target for origin, place in places.items()}
@@ -107,6 +126,12 @@ def discover(
     for name, claim in ledger.rivals.items():
         found.fail(name, f"It is {claim.refusal}")
     chosen -= ledger.rivals.keys()
+    for table in (v for v in vanished if names[v.state.origin] in chosen):
+        if table.successor and table.is_followed:
+            follow(ledger, names, table, places[table.successor].plain)
+        else:
+            found.tell(report(ledger, names, table, records=is_sync))
+    chosen -= {names[v.successor] for v in vanished if v.successor and v.blocks_successor}
     reserved = Reserved(ledger.states(), ((names[o], targets[o], s) for o, s in wanted.items()))
 
     def open_table(origin: Origin) -> Table | None:
@@ -115,8 +140,9 @@ def discover(
             return None
         keep_name(ledger, name, origin)
         place, own, is_plan = places[origin], wanted[origin], run.executor is Preview
-        found.warnings += name_warnings(name, place, own, ledger.state(name), is_plan=is_plan)
-        table = run.table(kind(name, target), origin, own, place.plain)
+        before, table = ledger.state(name), run.table(kind(name, target), origin, own, place.plain)
+        before = table.state if table.state.revision else before
+        found.warnings += name_warnings(name, place, own, before, is_plan=is_plan)
         # A table that was there first keeps its place, and the other is refused when it needs it.
         if not (table.state.revision or table.state.intent) and (user := reserved.user_of(target)):
             found.fail(name, taken(target, user))
@@ -155,6 +181,7 @@ def discover(
             f"{database.name}: exclude_tables names {entry.name}, which is no table.{_near(entry)}"
             for entry in resolution.unmatched_exclusions
             if not entry.is_pattern and entry.near
+            if not ledger.state(f"{database.name}.{entry.name}")  # It was a table once.
         ]
 
     opened = [
@@ -175,7 +202,7 @@ def discover(
             if not is_pattern:
                 keep_name(ledger, names[origin], origin)
             found.fail(names[origin], message)
-    if patterns and not found.jobs and not found.failures:
+    if patterns and not (chosen or found.failures):
         listing = ", ".join(as_list(patterns))
         raise SettingsError([f"{listing} matches none of the tables that the settings select."])
     found.warnings += census.take()
@@ -241,21 +268,13 @@ def _surveyed(
         yield
 
 
-def _missing(ledger: Ledger, listed: _Listed) -> Iterator[_Missing]:
-    """A table that a pattern used to find must not drop out of the run in silence."""
-    database, resolution = listed.database, listed.resolution
-    known = [
-        (state.origin[1], state.origin[2])
-        for state in ledger.states().values()
-        if len(state.origin) == 3 and state.origin[0] == database.name and state.revision
-        if not state.is_named_only
-    ]
-    missing = [table for table in known if table not in resolution.tables]
-    vanished = [t for t in database.resolve(missing).tables if t in missing] if missing else []
-    for table in vanished:
-        yield _Missing((database.name, *table), gone(table, listed.connection.login))
-    for name, entry in unmatched_names(database, resolution):
-        if name.is_pattern or not any(map(name.matches, vanished)):
+def _missing(listed: _Listed, vanished: Sequence[Vanished]) -> Iterator[_Missing]:
+    """The entries of the settings that find no table, and that no record of one speaks for."""
+    database = listed.database
+    origins = (each.state.origin for each in vanished)
+    known = [(origin[1], origin[2]) for origin in origins if origin[0] == database.name]
+    for name, entry in unmatched_names(database, listed.resolution):
+        if not any(map(name.matches, known)):
             yield _Missing((database.name, *name.spelling), _unmatched(entry), name.is_pattern)
 
 

@@ -1,6 +1,7 @@
 """The doctor's questions to SQL Server: the login, and each table's grants, reader and key."""
 
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from datetime import timedelta
@@ -51,6 +52,7 @@ def examine(
         *(_not_found(failure, run, settings) for failure in found.failures),
         *(Finding("settings", "warning", warning) for warning in found.warnings),
         *(finding for pair in surveys.items() for finding in _isolation(*pair)),
+        *_schema_grants(found.jobs),
         *(finding for findings in per_table for finding in findings),
     ]
     if ready := sum(map(are_fine, per_table)):
@@ -78,11 +80,41 @@ def _isolation(connection: Connection, survey: Survey) -> Iterator[Finding]:
             yield Finding("isolation", "warning", message, None, connection.database, (sql,))
 
 
+def _whole_schema(job: Job) -> str | None:
+    """Its schema, if a pattern takes all of that, and so the tables that are still to come."""
+    schema, patterns = job.source.name[0], map(str.lower, job.table.settings.patterns)
+    return schema if {f"{schema}.*".lower(), "*.*"} & set(patterns) else None
+
+
+def _schema_grants(jobs: Sequence[Job]) -> Iterator[Finding]:
+    needs: dict[tuple[Connection, str], set[str]] = defaultdict(lambda: {"SELECT"})
+    for job in jobs:
+        if schema := _whole_schema(job):
+            is_tracked = job.table.result.read == "change_tracking"
+            needs[job.source.connection, schema].update(["VIEW CHANGE TRACKING"] * is_tracked)
+    for (connection, schema), grants in needs.items():
+        with suppress(TableError):
+            tests = (
+                f"HAS_PERMS_BY_NAME({text(bracket(schema))}, 'SCHEMA', '{grant}') AS has{number}"
+                for number, grant in enumerate(sorted(grants))
+            )
+            if not all(connection.rows(f"SELECT {', '.join(tests)}")[0]):
+                message = (
+                    f"The settings take all of {connection.database}.{schema}, but the login has "
+                    "its grants table by table. A new table would be missed, or fail."
+                )
+                on = f"SCHEMA::{bracket(schema)} TO {bracket(connection.login)}"
+                sql = tuple(f"GRANT {grant} ON {on}" for grant in sorted(grants))
+                yield Finding("grants", "warning", message, None, connection.database, sql)
+
+
 def _not_found(failure: TableResult, run: Run, settings: Settings) -> Finding:
     database, *table = origin_of(failure.table, run.ledger, settings)
     message = (failure.error or "").removeprefix(f"Error extracting {failure.table}: ")
     login = bracket(settings.source.user or "your login")
     sql: tuple[str, ...] = ()
+    if failure.status == "held":
+        return Finding("tables", "warning", message, failure.table, database)
     if len(table) == 2 and "not visible" not in message:
         return Finding("target", "problem", message, failure.table, database)
     if len(table) == 1:
@@ -102,6 +134,8 @@ class _Examination:
     def __init__(self, job: Job, untracked: set[str]) -> None:
         (self._table, self._source), self._connection = job, job.source.connection
         self._name = ".".join(map(bracket, job.source.name))
+        schema = _whole_schema(job)
+        self._securable = f"SCHEMA::{bracket(schema)}" if schema else self._name
         self._database = bracket(self._connection.database)
         self._login = bracket(self._connection.login)
         self._is_database_tracked = self._connection.database not in untracked
@@ -158,7 +192,7 @@ class _Examination:
         try:
             self._connection.columns(f"SELECT 1 AS one FROM ({rows}) AS t")
         except Denied:
-            sql = (f"GRANT SELECT ON {self._name} TO {self._login}",)
+            sql = (f"GRANT SELECT ON {self._securable} TO {self._login}",)
             yield self._finding("grants", "problem", "The login may not read it.", sql=sql)
         if selection.masked and not settings.allow_masked:
             masked, sql = ", ".join(selection.masked), (f"GRANT UNMASK TO {self._login}",)
@@ -268,7 +302,7 @@ class _Examination:
         return (
             *(() if self._is_database_tracked else (database,)),
             f"ALTER TABLE {self._name} ENABLE CHANGE_TRACKING",
-            f"GRANT VIEW CHANGE TRACKING ON {self._name} TO {self._login}",
+            f"GRANT VIEW CHANGE TRACKING ON {self._securable} TO {self._login}",
         )
 
     def _to_capture(self) -> tuple[str, ...]:

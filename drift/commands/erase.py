@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
+from pydantic import SecretStr
 from pyspark.sql import DataFrame, SparkSession
 
-from drift.batch.hashing import with_hashes
+from drift.batch.hashing import fingerprint, with_hashes
 from drift.batch.keys import Key, rows_with_keys
 from drift.commands.context import GivenSettings, find_table, open_run
 from drift.commands.discovery import job_of
@@ -17,9 +19,12 @@ from drift.replication.erasing import find_remains, key_row
 from drift.replication.replicate import with_renewal
 from drift.replication.table import Table
 from drift.reporting.results import Decision
+from drift.reporting.table_names import known_databases
 from drift.reporting.words import counted
+from drift.schema.columns import Column
 from drift.schema.events import SchemaEvent
 from drift.source.sqlserver.source import SqlServerSource
+from drift.source.sqlserver.types import lake_type
 from drift.state.claim import user_name
 
 
@@ -40,19 +45,23 @@ def erase(
     with open_run(settings.output, settings.state, spark=spark, source=settings.source) as run:
         name, state = find_table(run.ledger, table)
         source = None
-        if state.reader == "dataframe":
+        databases = [each.name for each in known_databases(settings, run.ledger)]
+        is_gone = settings.takes(state.origin[0]) and state.origin[0] not in databases
+        if state.reader == "dataframe" or is_gone or state.is_retired or state.asked.retires:
             run.ledger.claim({name: state.target})
             root = run.recorded(name)
         else:
             root, source = job_of(run, settings, name)
         with root.staging():
-            return _erase(root, source, values, confirm)
+            secret = root.settings.hash_key or settings.data_retrieval.hash_key
+            return _erase(root, source, values, secret, confirm)
 
 
 def _erase(
     root: Table,
     source: SqlServerSource | None,
     values: Mapping[str, str],
+    secret: SecretStr | None,
     confirm: Callable[[str], bool] | None,
 ) -> Decision:
     name, found, shape = root.result.table, root.open(), root.state.shape
@@ -61,13 +70,16 @@ def _erase(
     root.require_own()
     if root.state.load or root.state.former_key:
         raise TableError(f"{name} is in the middle of a load. Run sync first.")
-    keys = key_row(root, shape, values)
-    if not (secret := root.settings.hash_key) and any(c.hashed for c in shape.key_columns):
-        raise TableError(f"The key of {name} is hashed, and the settings give it no hash_key.")
-    clear, keys = keys, with_hashes(keys, shape.key_columns, secret)
+    hashes = {column.hashed for column in shape.key_columns if column.hashed}
+    if hashes - {secret and fingerprint(secret)}:
+        raise TableError(f"The key of {name} is hashed. Give its hash_key under data_retrieval.")
+    clear = key_row(root, replace(shape, columns=tuple(map(_in_clear, shape.columns))), values)
+    keys = with_hashes(clear, shape.key_columns, secret)
     if source:
         with_renewal(source.at(root.state), lambda each: _require_gone(each, clear, keys))
     remains = find_remains(root, shape, keys)
+    if hashes and not any(each.count for each in remains):
+        raise TableError("No row has this key's hash. Spell it as the source did, case included.")
     lines = [f"  {each.name}: {counted(each.count, 'row')}" for each in remains]
     text = "\n".join([f"Erase this key from {name}, for good:", *lines])
     if confirm and not confirm(text):
@@ -80,6 +92,11 @@ def _erase(
     return Decision(
         name, done=True, message=f"{text}\n{root.target.after_erasing(SHORTEST_KEEP_DAYS)}"
     )
+
+
+def _in_clear(column: Column) -> Column:
+    declared = column.declared if column.hashed else None
+    return replace(column, type=lake_type(declared)) if declared else column
 
 
 def _require_gone(source: SqlServerSource, clear: DataFrame, keys: DataFrame) -> None:

@@ -111,6 +111,9 @@ class Census:
             if is_another(other):
                 yield from _kept_out(other, columns)
         if not (own and own.shape):
+            # A new tenant may begin on a release that has renamed a guarded column.
+            for other in (each for each in self._guarded if each.origin[1:] == origin[1:]):
+                yield from _renamed_in(other, columns) if other.origin != origin else ()
             for other in filter(is_another, self._states_of(origin[0])):
                 is_there = other.is_named_only or cache.lists((other.origin[1], other.origin[2]))
                 yield from _copied(other, columns, is_gone=not is_there)
@@ -127,6 +130,12 @@ def _kept_out(earlier: TableState, columns: list[NamedColumn]) -> Iterator[tuple
         yield from ((entry, by_id[c.column_id]) for c in each if c.column_id in by_id)
     if listed := {c.column_id for _, each in slots(earlier.names, "columns") for c in each}:
         yield from ((c.name, c) for c in columns if c.column_id not in listed)
+
+
+def _renamed_in(other: TableState, columns: list[NamedColumn]) -> Iterator[tuple[str, NamedColumn]]:
+    for entry, each in slots(other.names, *MATCHED):
+        renamed = (c.name for c in each if not NamePattern.parse(entry).matches(c.name))
+        yield from ((entry, same) for name in renamed if (same := named(columns, name)))
 
 
 def _copied(

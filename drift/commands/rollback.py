@@ -16,6 +16,7 @@ from drift.reporting.words import moment
 from drift.schema.columns import named
 from drift.schema.events import SchemaEvent
 from drift.source.sqlserver.source import SqlServerSource
+from drift.state.claim import signed
 from drift.state.model import Migration
 from drift.target.protocol import Versions
 
@@ -26,8 +27,12 @@ def rollback(
     *,
     spark: SparkSession | None = None,
     confirm: Callable[[str], bool] | None = None,
+    pause: bool | Callable[[], bool] = False,
 ) -> Decision:
-    """`confirm` is shown what will be done, and may decline. A refusal raises a TableError."""
+    """`confirm` is shown what will be done, and may decline. A refusal raises a TableError.
+
+    `pause` keeps the schedule from migrating again. A function is asked once it is confirmed.
+    """
     settings = load_settings(settings)
     with open_run(settings.output, settings.state, spark=spark, source=settings.source) as run:
         name, _ = find_table(run.ledger, table)
@@ -42,6 +47,8 @@ def rollback(
         text = _preview(job.table, migration, events)
         if confirm and not confirm(text):
             return Decision(name, done=False, message=text)
+        if pause() if callable(pause) else pause:
+            run.ledger.pause(name, signed(None, "its migration was rolled back"))
         note_rollback(run.ledger, name, migration.at)
         job.table.executor.roll_back(migration, events)
         return Decision(name, done=True, message=text)

@@ -77,7 +77,7 @@ def run_side_by_side(
                 future.result()
                 for result in waiting.pop(future):
                     on_done(result)
-                    log.info("  %s", table_line(result))
+                    log.info("  %s", table_line(result, is_plan=ledger.is_read_only))
             if waiting and time.monotonic() - ticked >= _TICK_SECONDS:
                 # A long load must not keep the positions of finished tables unsaved.
                 ledger.flush()

@@ -2,12 +2,14 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 
 from drift.commands.context import GivenSettings, GivenSpark, Patterns, selected
 from drift.config import Settings, TableSettings, load_settings
 from drift.config.names import Origin
 from drift.errors import SettingsError
+from drift.reporting.advice import advise
 from drift.reporting.last_runs import SENTENCE_START, Expiry, LastRuns
 from drift.reporting.status import Health, Status, TableStatus
 from drift.reporting.table_names import (
@@ -38,9 +40,10 @@ def status_in(ledger: Ledger, settings: Settings, patterns: Patterns) -> Status:
     served = _served(ledger, settings, last, states)
     chosen = selected(patterns, {name: origin for name, (origin, _) in served.items()})
     tables = [
-        _table_status(name, states.get(name), own, last, now)
+        _advised(_table_status(name, states.get(name), own, last, ledger, now), settings, now)
         for name, (origin, own) in served.items()
         if name in chosen or origin[1:] == ("*",)
+        if not (name in states and states[name].is_retired)
     ]
     if patterns and not tables:
         raise SettingsError(["--tables matches no table that the control table knows."])
@@ -136,11 +139,27 @@ def _health(
 
 
 def _table_status(
-    name: str, state: TableState | None, own: TableSettings | None, last: LastRuns, now: datetime
+    name: str,
+    state: TableState | None,
+    own: TableSettings | None,
+    last: LastRuns,
+    ledger: Ledger,
+    now: datetime,
 ) -> TableStatus:
     run, success, expiry = last.runs.get(name), last.successes.get(name), last.expiry(name)
     state = state or TableState("")
     health, error = _health(name, state, last, expiry, now)
+    if note := ledger.paused(name):
+        health, error = "paused", f"It was paused {note}."
+    elif health == "held" and "was paused by" in (error or ""):
+        health, error = "behind", "It was resumed, and the next sync brings it up to date."
+    elif health == "ok" and success and own and own.max_age:
+        age = now - success.recorded_at
+        if age > own.max_age:
+            health = "overdue"
+            error = (
+                f"No run has synced it for {span(age)}, which is over max_age. Check the scheduler."
+            )
     is_approved = bool(state.pending) and set(state.pending) <= set(state.approved)
     return TableStatus(
         name,
@@ -158,6 +177,13 @@ def _table_status(
         retention_left_seconds=int((expiry.at - now).total_seconds()) if expiry else None,
         error=error,
     )
+
+
+def _advised(table: TableStatus, settings: Settings, now: datetime) -> TableStatus:
+    if not table.error or table.status in ("overdue", "behind"):
+        return table
+    deadline = moment(table.expires_at) if table.expires_at and table.expires_at > now else None
+    return replace(table, advice=advise(table.table, table.error, settings.file, deadline=deadline))
 
 
 def _urgency(table: TableStatus) -> tuple[bool, bool, float, str]:

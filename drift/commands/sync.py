@@ -20,7 +20,7 @@ from drift.errors import SettingsError, TableError
 from drift.planning.facts import Request
 from drift.replication.replicate import is_untouched, may_rest, replicate, rest
 from drift.replication.table import Run, Table
-from drift.reporting.last_runs import tell_time_left
+from drift.reporting.last_runs import give_advice
 from drift.reporting.results import RunResult
 from drift.reporting.summary import state_block
 from drift.source.sqlserver.catalog import Entry
@@ -67,7 +67,7 @@ def sync(
         result = run.result(
             found.results, pending_drift=pending, dry_run=dry_run, warnings=found.warnings
         )
-        tell_time_left(run.ledger, result)
+        give_advice(run.ledger, result, settings.file)
         note_run(run.ledger, result)
         announce(run.ledger, result, settings=settings, on_event=on_event)
         compact_when_due(run.ledger, result)

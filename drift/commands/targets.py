@@ -23,9 +23,15 @@ class Place:
 
 
 def find_places(
-    output: Output, tables: Mapping[Origin, TableSettings], states: Mapping[Origin, TableState]
+    output: Output,
+    tables: Mapping[Origin, TableSettings],
+    states: Mapping[Origin, TableState],
+    renamed: Mapping[Origin, TableState],
 ) -> dict[Origin, Place]:
-    """Of all the tables of the settings, whether this run takes them or not."""
+    """Of all the tables of the settings, whether this run takes them or not.
+
+    `renamed` has, by their new names, the records of tables that keep their targets.
+    """
     kept = {
         (state.plain_target or state.target).lower(): state.target
         for state in states.values()
@@ -41,12 +47,26 @@ def find_places(
         state, target = states.get(origin), wanted
         if own.combine_as:  # Its databases may spell a name in different cases.
             target = kept.setdefault(plain.lower(), wanted)
+        elif origin in renamed and not own.destination:
+            target = renamed[origin].target
         elif state and (state.revision or state.intent):
-            target = state.target if (state.plain_target or state.target) == plain else wanted
+            target = _kept(state, plain) or wanted
         places[origin] = Place(target, plain, wanted)
-    if problems := [*_collisions(places, tables), *_too_long(places)]:
+    # A new table may take the name that a renamed one has left. It then fails alone.
+    followed = {o for o, s in states.items() if s.former_names and s.plain_target} | renamed.keys()
+    others = {origin: place for origin, place in places.items() if origin not in followed}
+    if problems := [*_collisions(others, tables), *_too_long(places)]:
         raise SettingsError(problems)
     return places
+
+
+def _kept(state: TableState, plain: str) -> str | None:
+    """Its target, also under another output.path, unless the settings now ask for another one."""
+    before = state.plain_target or state.target
+    if is_path(plain) and is_path(before):
+        (folder, _, name), old = plain.rpartition("/"), before.rpartition("/")[2]
+        return f"{folder}/{state.target.rpartition('/')[2]}" if name == old else None
+    return state.target if before == plain else None
 
 
 def _collisions(
@@ -89,7 +109,7 @@ def name_warnings(
         )
     if not (is_new or is_plan):
         return
-    if place.target.lower() != place.wanted.lower():
+    if place.target.lower() != place.wanted.lower() and not (state and state.former_names):
         yield (
             f"{name} keeps its target {place.target}, since output.table_name and output.naming "
             "apply to new tables only. To load it under another name, give it a destination."

@@ -11,6 +11,7 @@ from drift.commands.schedule import outcome_in, run_side_by_side
 from drift.config import load_settings
 from drift.replication.replicate import with_renewal
 from drift.replication.verifying import Verification
+from drift.reporting.advice import advise
 from drift.reporting.last_runs import LastRuns
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult, TableVerification
@@ -45,7 +46,10 @@ def verify(
         tasks = {job.table: partial(check, job) for job in found.jobs}
         run_side_by_side(tasks, run.ledger, settings)
         pending = sum(bool(job.table.state.pending) for job in found.jobs)
-        return run.result(found.results, pending_drift=pending, warnings=found.warnings)
+        result = run.result(found.results, pending_drift=pending, warnings=found.warnings)
+        for table in (each for each in result.tables if each.error):
+            table.advice = advise(table.table, table.error or "", settings.file, deadline=None)
+        return result
 
 
 def _note(ledger: Ledger, result: TableResult, action: str) -> None:

@@ -70,6 +70,7 @@ def load_settings(
         document.mistakes.append((document.line_of(each.place), message.removeprefix(": ")))
     if document.mistakes:
         raise document.error()
+    settings._origin.file = None if isinstance(source, Mapping) else os.fspath(source)
     return settings
 
 

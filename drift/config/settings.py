@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -231,12 +232,24 @@ class State(Section):
         return state
 
 
+@dataclass
+class _Origin:
+    file: str | None = field(default=None, compare=False)  # The same text is the same settings.
+
+
 class Settings(Section):
     source: Source
     output: Output
     state: State = Field(default_factory=State, validate_default=True)
     notifications: tuple[Notification, ...] = ()
     data_retrieval: DataRetrieval
+
+    _origin: _Origin = PrivateAttr(default_factory=_Origin)
+
+    @property
+    def file(self) -> str | None:
+        """As it was named, for the commands that messages offer."""
+        return self._origin.file
 
     @field_validator("state")
     @classmethod

@@ -80,6 +80,7 @@ class TableOptions(Section):
     max_depth: Annotated[Count, Field(ge=1, le=20)] = 5
     children: Children = Field(default_factory=dict)
     owner: Text | None = None
+    max_age: Duration | None = None
 
     def given(self) -> dict[str, Any]:
         """The table settings that were written at this level."""

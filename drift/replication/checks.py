@@ -8,6 +8,7 @@ from drift.errors import DataValidationError, TableError, TableHeld
 from drift.replication.parts import Part
 from drift.replication.storable import check_storable
 from drift.replication.table import Table
+from drift.reporting.sentences import sentence
 from drift.schema.columns import OP, POSITION
 from drift.schema.stops import wait_note
 from drift.state.table_store import drifts_of, in_child
@@ -49,6 +50,8 @@ def _check_no_drift(table: Table, parts: Sequence[Part]) -> None:
     ends = table.state.wait_ends(table.settings.fail_once_wait)
     if last := max((end for drift, end in ends.items() if drift in awaited), default=None):
         message += f"\n{wait_note(last)}"
+    others = (in_child(event, part.name) for part, stop in stops for event in stop.others)
+    message += "".join(f"\n- Waiting with it: {sentence(e, is_plan=True)}" for e in others)
     for part, stop in stops:
         if stop.contract:
             raise DataValidationError(

@@ -47,7 +47,7 @@ def remains(
     view: Callable[[str], Target],
 ) -> Iterator[str]:
     """Caveats for what the lake holds of columns that it should not. `found` is None if idle."""
-    if not (settings.exclusions or review.left_out):
+    if not (settings.guarded or review.left_out):
         return
     state, is_out = store.state, _Outside(store.state, settings, review)
     if kept := [column.name for column in state.retired if is_out(column)]:
@@ -79,14 +79,14 @@ def remains(
     )
     if inside := [name for name in nested if "__" in name and _is_named(name, settings)]:
         yield (
-            f"{', '.join(inside)}: written, since exclude_columns does not reach into nested "
-            "data; exclude the whole column that holds it"
+            f"{', '.join(inside)}: written, since exclude_columns and hash_columns do not reach "
+            "into nested data; exclude the whole column that holds it"
         )
 
 
 def _is_named(path: str, settings: TableSettings) -> bool:
     spellings = path, path.replace("__", "."), *path.split("__")[1:]
-    return any(entry.matches(each) for entry in settings.exclusions for each in spellings)
+    return any(entry.matches(each) for entry in settings.guarded for each in spellings)
 
 
 class _Outside:

@@ -294,7 +294,8 @@ class Executor:
         staging = self._writer(load.target)
         if not (found := staging.describe()):
             return
-        if not self._staging_properties.items() <= found.properties.items():
+        names = (self._result.table, *self._store.state.former_names)
+        if found.properties.get(SOURCE_PROPERTY) not in [f"staging of {name}" for name in names]:
             raise TableError(
                 f"{load.target}, where this load is staged, is another table's. Move it."
             )

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
 
+from drift.batch.hashing import is_hash
 from drift.engine.sql import quote
 from drift.errors import TableError
 from drift.replication.modes.base import WriteMode
@@ -58,5 +59,5 @@ def _has_clear(stored: DataFrame, fields: Sequence[Field], column: Column) -> bo
     """Of an adopted target, only the values can tell."""
     if not (field := named(fields, column.name)):
         return False
-    is_clear = f"{quote(field.name)} NOT RLIKE '^[0-9a-f]{{64}}$'"
+    is_clear = f"NOT {is_hash(quote(field.name))}"
     return field.type != "string" or not stored.where(is_clear).isEmpty()

@@ -38,6 +38,7 @@ _S = TypeVar("_S", bound=Source)
 
 def replicate(table: Table, source: Source, request: Request) -> Idle | Read:
     """Make the target equal to the source, or raise a TableError and keep the position."""
+    table.require_unpaused()
     try:
         return with_renewal(source, lambda each: _replicate(table, each, request))
     except holds.ReloadHeld as held:
@@ -160,7 +161,9 @@ def _load(table: Table, mode: WriteMode, read: AllRows, source: Source) -> None:
         result.rows_written = 0
         return table.executor.count_created()
 
-    if read.way == "plain" or not isinstance(source, LargeSource):
+    if not (table.executor.can_load or table.found) and isinstance(source, StoredSource):
+        _foresee_load(table, mode, read, source)
+    elif read.way == "plain" or not isinstance(source, LargeSource):
         _write(table, mode, read, source.read_all(), is_last=True)
     elif read.way == "direct":
         progress, count = source.read_directly(write_directly)
@@ -180,8 +183,21 @@ def _load(table: Table, mode: WriteMode, read: AllRows, source: Source) -> None:
         _replicate(table, source.afresh(), Request())
 
 
+def _foresee_load(table: Table, mode: WriteMode, read: AllRows, source: StoredSource) -> None:
+    """A plan of a first load must not cost the server what the load does."""
+    sample, result = source.read_sample(), table.result
+    _write(table, mode, read, sample.batch)
+    if not sample.has_all:
+        result.rows_read = result.rows_written = source.estimate()
+        result.caveats.append(
+            "the number of rows is the catalog's estimate, before any where, and only a sample of "
+            "their values was checked"
+        )
+
+
 def may_rest(table: Table, source: Source, request: Request) -> bool:
     """Whether the table is idle if its source is quiet and its targets are untouched."""
+    table.require_unpaused()
     state, quiet = table.state, replace(source.facts(), is_quiet=True)
     is_idle = choose_read(Facts(state, table.settings, quiet, TargetFacts(), request)) == Idle()
     return is_idle and not source.review().held

@@ -6,7 +6,7 @@ import json
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeVar
@@ -14,10 +14,11 @@ from typing import Any, TypeVar
 from pyspark.sql import SparkSession
 
 from drift.config import Output, TableSettings
+from drift.config.locations import is_path
 from drift.config.templates import snake_case
 from drift.engine.sql import is_reserved
 from drift.engine.staging import staging_in
-from drift.errors import TableError
+from drift.errors import TableError, TableHeld
 from drift.planning.facts import TargetFacts
 from drift.planning.steps import Step
 from drift.replication.combining.executor import Combination, CombinedExecutor
@@ -80,12 +81,24 @@ class Run:
         new = TableState(target, origin, None, None, plain, self.output.naming, database)
         new = replace(new, is_copy=origin[-1].endswith(f" as {settings.destination}"))
         state = self.ledger.state(result.table) or new
+        if state.target != target and not database and self._has_moved(state, target):
+            state = _relocated(state, target.rpartition("/")[0], plain)
         if (state.target, state.database) != (target, database):
             # The old position tells nothing about another target.
             state = replace(new, names=state.names)
         elif not (state.revision or state.intent):
             state = replace(state, plain_target=plain, naming=new.naming)
         return self._with_state(result, state, settings)
+
+    def _has_moved(self, state: TableState, target: str) -> bool:
+        """Whether the table on record is now in another folder, under the same name."""
+        folders = (state.target.rpartition("/"), target.rpartition("/"))
+        if not (state.revision and folders[0][1:] == folders[1][1:] and is_path(target)):
+            return False
+        with suppress(Exception):  # The table meets the same error, and reports it.
+            found = self.writer(replace(state, target=target)).describe()
+            return bool(found and found.revision.table_id == state.revision.table_id)
+        return False
 
     def recorded(self, name: str) -> Table:
         """For work that needs no settings of the table's."""
@@ -122,6 +135,20 @@ class Run:
             state = replace(state, digest=None)  # It is not idle until its target has been checked.
         store = TableStore(self.ledger, result.table, state, result.schema_update)
         return Table(self, settings, store, result)
+
+
+def _relocated(state: TableState, folder: str, plain: str | None = None) -> TableState:
+    """With all that names its place. A staged load starts anew."""
+    intent, point = state.intent, state.migration
+    return replace(
+        state,
+        target=f"{folder}/{state.target.rpartition('/')[2]}",
+        plain_target=plain,
+        children={name: _relocated(child, folder) for name, child in state.children.items()},
+        intent=intent and replace(intent, after=_relocated(intent.after, folder, plain)),
+        migration=point and replace(point, before=_relocated(point.before, folder, plain)),
+        load=None,
+    )
 
 
 def _may_be_damaged(state: TableState, settings: TableSettings) -> bool:
@@ -218,7 +245,8 @@ class Table:
         properties = self.found.properties if self.found else {}
         source, writer = properties.get(SOURCE_PROPERTY), properties.get(WRITER_PROPERTY)
         require_role(self.found, self.state.target, "target")
-        if source and source.lower() != self.result.table.lower():
+        names = (self.result.table, *self.state.former_names)
+        if source and source.lower() not in map(str.lower, names):
             other = source
         elif writer and self.state.writer_id not in (None, writer):
             other = "a job with another control table"
@@ -231,6 +259,10 @@ class Table:
                 "--adopt (adopt=True in Python) for this table."
             )
         self.store.forget()
+
+    def require_unpaused(self) -> None:
+        if note := self.run.ledger.paused(self.store.name):
+            raise TableHeld(f"It was paused {note}. Nothing is written until drift resume.")
 
     def look_at(self, source: _S) -> _S:
         source = source.at(self.state)
@@ -262,6 +294,15 @@ class Table:
             SOURCE_PROPERTY: self.result.table,
             WRITER_PROPERTY: self.store.writer_id,
         }
+        if not self.found:
+            self.result.columns = [
+                {
+                    "name": snake_case(c.name) if self.state.naming == "snake_case" else c.name,
+                    "source_type": str(c.declared or c.type),
+                    "target_type": self.target.stored_type(c.type),
+                }
+                for c in shape.columns
+            ]
         asked = prepared.batch.partition_by
         found = (
             after(prepared.plan, self.partitions) if self.found else tuple(map(Partition, asked))

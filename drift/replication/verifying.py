@@ -82,6 +82,8 @@ class Verification:
         if not found:
             raise TableError(f"There is no target at {state.target}. Run sync.")
         table.require_own()
+        if self._repair:
+            table.require_unpaused()
         if self._repair and (state.pending or state.held or not state.revision):
             raise TableHeld("A repair would get round what stops its sync. See drift status.")
         if state.pending:

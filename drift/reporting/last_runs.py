@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
+from drift.reporting.advice import advise
 from drift.reporting.results import RunResult
 from drift.reporting.words import moment, span
 from drift.state import records
@@ -26,6 +27,8 @@ class Expiry:
     @staticmethod
     def of(state: TableState | None, position: Record | None) -> "Expiry | None":
         """None for a table without Change Tracking or CDC, which has nothing to lose."""
+        if state and (state.asked.retires or state.is_retired):
+            return None
         if not (state and state.retention_seconds and state.position and position):
             return None
         return Expiry(_read_at(position), timedelta(seconds=state.retention_seconds))
@@ -114,9 +117,12 @@ class LastRuns:
         return Expiry.of(self._ledger.state(table), self.positions.get(table))
 
 
-def tell_time_left(ledger: Ledger, result: RunResult) -> None:
-    """Add to each held table's message how long a person has to decide."""
-    last = LastRuns(ledger)
-    for table in result.tables:
-        if table.status == "held" and (expiry := last.expiry(table.table)):
-            table.error = f"{table.error}\n{expiry.sentence(datetime.now(UTC))}"
+def give_advice(ledger: Ledger, result: RunResult, settings_file: str | None = None) -> None:
+    """Say of each stopped table what a person should do, and how long there is for it."""
+    last, now = LastRuns(ledger), datetime.now(UTC)
+    for table in (each for each in result.tables if each.error):
+        expiry = last.expiry(table.table) if ledger.state(table.table) else None
+        deadline = moment(expiry.at) if expiry and expiry.at > now else None
+        table.advice = advise(table.table, table.error or "", settings_file, deadline=deadline)
+        if table.status == "held" and expiry:
+            table.error = f"{table.error}\n{expiry.sentence(now)}"

@@ -37,6 +37,7 @@ _COLOURS = {
     "held": "#c77700",
     "overdue": "#c77700",
     "behind": "#c77700",
+    "paused": "#c77700",
 }
 
 

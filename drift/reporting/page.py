@@ -12,11 +12,13 @@ from typing import Any
 
 from drift.reporting.charts import PastRun, bars, strip
 from drift.reporting.markup import Html, joined, tag
+from drift.reporting.sentences import sentence
 from drift.reporting.status import History, PastEvent, Status, TableStatus
 from drift.reporting.words import counted, moment, span
+from drift.schema.events import SchemaEvent
 
 _OPEN_PROBLEMS, _OPEN_DAYS, _MOST_EVENTS, _NAMES_IN_FULL = 5, 4, 2000, 3
-_TONES = {"incompatible": "failed", "dropped": "held", "narrower": "held", "rolled_back": "held"}
+_WORTH_A_LOOK = ("dropped", "narrower", "rolled_back")
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,7 @@ def _header(status: Status, history: History) -> Html:
     )
     tiles = [
         *((counts[each], each, each) for each in ("failed", "held")),
-        *((counts[each], each, each) for each in ("differs", "behind") if counts[each]),
+        *((counts[each], each, each) for each in ("differs", "behind", "paused") if counts[each]),
         *((counts[each], each, each) for each in ("overdue", "ok")),
         (changes, "schema events in 7 days", None),
     ]
@@ -221,13 +223,17 @@ def _entry(entry: Sequence[PastEvent]) -> Html:
     if len(entry) > _NAMES_IN_FULL:
         text = tag("details", tag("summary", counted(len(entry), "table")), tag("small", names))
     else:
-        sides = (("source", event.source_type), ("target", event.target_type))
-        types = ", ".join(f"{side} {type_}" for side, type_ in sides if type_)
-        notes = "; ".join(filter(None, (event.action, event.note))) if len(entry) == 1 else ""
-        column = tag("code", event.column) if event.column else None
-        text = tag("div", tag("b", names), " ", column, " ", types, " ", tag("small", notes))
+        text = tag("div", tag("b", names), " ", sentence(event) if len(entry) == 1 else None)
     time = tag("time", f"{first.at:%H:%M}", title=f"{moment(first.at)}, run {first.run_id}")
-    return tag("li", time, _badge(event.kind, _TONES.get(event.kind, "plain")), text, class_="item")
+    return tag("li", time, _event_badge(event), text, class_="item")
+
+
+def _event_badge(event: SchemaEvent) -> Html:
+    if "the table stopped" in (event.note or ""):
+        return _badge("stopped", "held")
+    if event.kind == "incompatible":
+        return _badge("migrated" if event.action == "migrate_target" else "handled", "ok")
+    return _badge(event.kind, "held" if event.kind in _WORTH_A_LOOK else "plain")
 
 
 def _tables(status: Status, runs: Sequence[PastRun]) -> Iterator[Html]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from drift.errors import DataValidationError, DriftError
 from drift.reporting.markup import notebook_table
+from drift.reporting.sentences import sentence
 from drift.reporting.table_result import TableResult
 
 _MOST_ROWS = 200
@@ -78,6 +79,7 @@ def _row(table: TableResult, *, is_plan: bool) -> tuple[object, ...]:
     quarantined = [f"{table.rows_quarantined:,} quarantined"] if table.rows_quarantined else []
     steps = (f"would: {step}" for step in table.steps if is_plan)
     caveats = (f"caveat: {caveat}" for caveat in table.caveats)
-    notes = (table.error, *map(str, table.schema_update), *steps, *quarantined, *caveats)
+    events = (sentence(event, is_plan=is_plan) for event in table.schema_update)
+    notes = (table.error, table.advice, *events, *steps, *quarantined, *caveats)
     numbers = (table.rows_read, table.rows_written, table.rows_deleted, table.seconds)
     return table.table, table.status, table.read, *numbers, "\n".join(filter(None, notes))

@@ -7,11 +7,12 @@ from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from drift.reporting.markup import notebook_table
+from drift.reporting.sentences import sentence
 from drift.reporting.words import counted, moment, span
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.positions import Position
 
-Health = Literal["ok", "overdue", "behind", "differs", "held", "failed"]
+Health = Literal["ok", "overdue", "behind", "differs", "held", "failed", "paused"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class TableStatus:
     expires_at: datetime | None = None
     retention_left_seconds: int | None = None  # below zero once it has run out
     error: str | None = None
+    advice: str | None = None
 
     @property
     def ok(self) -> bool:
@@ -52,9 +54,11 @@ class TableStatus:
     def details(self) -> Iterator[str]:
         yield from filter(None, [self.error])
         unsaid = (str(d) for d in self.pending_drift if str(d) not in (self.error or ""))
-        yield from (f"pending drift: {drift}" for drift in unsaid)
+        yield from (f"This change waits: {drift}" for drift in unsaid)
         if self.is_approved:
-            yield "Approved: the next sync applies it."
+            yield "It is approved, and the next sync applies it."
+        elif self.advice:
+            yield self.advice
 
 
 @dataclass(frozen=True)
@@ -130,11 +134,13 @@ class History:
         return {"events": [past | event for past in pasts for event in [past.pop("event")]]}
 
     def __str__(self) -> str:
-        rows = [(moment(each.at), each.table, str(each.event)) for each in self.events]
+        rows = [(moment(each.at), each.table, sentence(each.event)) for each in self.events]
         return "\n".join(_aligned(rows)) or "No schema event is on record."
 
     def _repr_html_(self) -> str:
-        rows = ((moment(each.at), each.table, each.event, each.run_id) for each in self.events)
+        rows = (
+            (moment(each.at), each.table, sentence(each.event), each.run_id) for each in self.events
+        )
         caption = counted(len(self.events), "schema event")
         return notebook_table(caption, ("When", "Table", "Event", "Run"), rows)
 

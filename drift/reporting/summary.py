@@ -4,13 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from drift.config import Settings
+from drift.reporting.advice import cause_of
 from drift.reporting.results import RunResult, heading
+from drift.reporting.sentences import sentence
 from drift.reporting.table_result import TableResult, TableVerification
-from drift.reporting.words import printable
+from drift.reporting.words import counted, printable
 from drift.state.model import TableState
 
-# Past this many, unchanged tables are only counted.
-_LISTED_UNCHANGED = 50
+_MOST_NAMED = 3  # of the unchanged tables
 
 
 def state_block(settings: Settings, states: Mapping[str, TableState]) -> str:
@@ -26,60 +27,78 @@ def state_block(settings: Settings, states: Mapping[str, TableState]) -> str:
     return printable("\n".join(lines))
 
 
-def table_line(table: TableResult, width: int = 0) -> str:
+def table_line(table: TableResult, *, is_plan: bool = False) -> str:
     counts = {
-        "read": table.rows_read,
-        "written": table.rows_written,
-        "deleted": table.rows_deleted,
-        "quarantined": table.rows_quarantined,
+        ("read", "read"): table.rows_read,
+        ("wrote", "write"): table.rows_written,
+        ("deleted", "delete"): table.rows_deleted,
+        ("quarantined", "quarantine"): table.rows_quarantined,
     }
-    rows = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count)
-    parts = (table.status.upper().ljust(9), table.table.ljust(width), table.read, rows)
-    return printable("  ".join(filter(None, (*parts, f"{table.seconds:.1f} s"))))
+    done = [f"{verbs[is_plan]} {counted(n, 'row')}" for verbs, n in counts.items() if n]
+    text = " and ".join(filter(None, (", ".join(done[:-1]), *done[-1:])))
+    if text and table.ok:
+        time = f" in {table.seconds:.1f} s" if table.seconds and not is_plan else ""
+        text = f"{'would ' * is_plan}{text}{time}"
+    elif table.ok:
+        text = "needs no change" if table.status == "unchanged" else "has no row to write"
+    elif cause_of(table.error or "").heals:
+        text = f"{'would stop' if is_plan else 'stopped'}, and goes on by itself"
+    else:
+        text = f"{'would need' if is_plan else 'needs'} a person"
+    return printable(f"{table.status.upper():9} {table.table} {text}.")
 
 
 def summary(result: RunResult) -> str:
-    counts = Counter(table.status for table in result.tables)
-    shown = [
-        table
-        for table in result.tables
-        if counts["unchanged"] <= _LISTED_UNCHANGED
-        or table.status != "unchanged"
-        or table.schema_update
-    ]
-    width = max((len(table.table) for table in shown), default=0)
-    lines = [heading(result)]
-    # Failures come last, where the eye lands.
-    for table in sorted(shown, key=lambda table: not table.ok):
-        lines.append(table_line(table, width))
+    lines, quiet = [heading(result)], []
+    for table in sorted(result.tables, key=_urgency):
+        is_news = table.schema_update or table.steps or (table.rows_read and result.dry_run)
+        if table.status == "unchanged" and not is_news:
+            quiet.append(table)
+            continue
+        lines.append(table_line(table, is_plan=result.dry_run))
         details = _details(table, is_plan=result.dry_run)
         lines += ["    " + detail.replace("\n", "\n    ") for detail in details]
-    listed = {table.table for table in shown}
-    hidden = (table for table in result.tables if table.table not in listed)
-    caveats = Counter(caveat for table in hidden for caveat in table.caveats)
-    lines += [f"caveat for {count} unchanged table(s): {text}" for text, count in caveats.items()]
-    lines += [f"warning: {warning}" for warning in result.warnings]
-    tally = ", ".join(f"{count} {status}" for status, count in sorted(counts.items()))
-    lines.append(
-        f"{len(result.tables)} table(s): {tally or 'none'}; pending drift: {result.pending_drift}; "
-        f"{result.seconds:.1f} s"
-    )
+    if quiet:
+        names = ", ".join(each.table for each in quiet)
+        names = names if len(quiet) <= _MOST_NAMED else counted(len(quiet), "table")
+        lines.append(f"UNCHANGED {names} need{'s' * (len(quiet) == 1)} no change.")
+    for text, count in Counter(caveat for table in quiet for caveat in table.caveats).items():
+        lines.append(f"    Caveat for {count:,} of them: {text}.")
+    lines += [f"Warning: {warning}" for warning in result.warnings]
+    counts = Counter(table.status for table in result.tables)
+    tally = ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items()))
+    waiting = f" Drift waits in {result.pending_drift:,} of them." if result.pending_drift else ""
+    tables = counted(len(result.tables), "table")
+    lines.append(f"The run took {result.seconds:.1f} s for {tables}: {tally or 'none'}.{waiting}")
     return printable("\n".join(lines))
 
 
+def _urgency(table: TableResult) -> tuple[bool, bool, bool]:
+    return (
+        table.ok,
+        bool(table.error) and cause_of(table.error or "").heals,
+        not table.schema_update,
+    )
+
+
 def _details(table: TableResult, *, is_plan: bool) -> Iterator[str]:
+    yield from (sentence(event, is_plan=is_plan) for event in table.schema_update)
+    if table.table_created:
+        yield f"Its target is {table.target}."
+    if is_plan:
+        for each in table.columns:
+            yield f"  {each['name']}: {each['source_type']}, stored as {each['target_type']}"
     if table.read_reason and (is_plan or table.table_created):
-        yield f"read by {table.read}: {table.read_reason}"
-    yield from map(str, table.schema_update)
+        yield f"It is read by {table.read}: {table.read_reason}."
     if is_plan or not (table.schema_update or table.error):
-        yield from (f"would: {step}" if is_plan else step for step in table.steps)
+        steps = (step for step in table.steps if step != "create the table")
+        yield from (f"{'Planned' if is_plan else 'Done'}: {step}." for step in steps)
     if isinstance(table, TableVerification):
-        for each in table.differing_keys:
-            key = ", ".join(f"{name}={value}" for name, value in each["key"].items())
-            yield " ".join(filter(None, (f"{key}: {each['problem']}", ", ".join(each["columns"]))))
-    yield from (f"caveat: {caveat}" for caveat in table.caveats)
-    for child in table.children:
-        if child.status != "unchanged":
-            yield table_line(child).removesuffix("  0.0 s")
-    if table.error:
-        yield table.error
+        for found in table.differing_keys:
+            key = ", ".join(f"{name}={value}" for name, value in found["key"].items())
+            columns = f" in {', '.join(found['columns'])}" if found["columns"] else ""
+            yield f"The row {key} is {found['problem']}{columns}."
+    yield from (f"Caveat: {caveat}." for caveat in table.caveats)
+    changed = (child for child in table.children if child.status != "unchanged")
+    yield from (table_line(child, is_plan=is_plan) for child in changed)
+    yield from filter(None, (table.error, table.advice))

@@ -28,6 +28,8 @@ class TableResult:
     error: str | None = None
     seconds: float = 0.0
     children: list["TableResult"] = field(default_factory=list)  # made from nested lists
+    columns: list[dict[str, str]] = field(default_factory=list)  # of a target that is created
+    advice: str | None = None  # whether a person is needed, by when, and the command
 
     def __post_init__(self) -> None:
         self.exception: Exception | None = None  # no field, so that it stays out of the JSON

@@ -6,7 +6,7 @@ from typing import Literal
 _OfColumns = Literal["created", "added", "retired", "dropped", "renamed", "replaced", "folded"]
 _OfTypes = Literal["safe", "narrower", "widened", "incompatible", "cleared"]
 _OfWork = Literal["backfilled", "protocol", "reloaded", "reader", "key"]
-_OfPeople = Literal["adopted", "approved", "rolled_back", "erased"]
+_OfPeople = Literal["adopted", "approved", "rolled_back", "erased", "paused", "resumed"]
 EventKind = Literal[_OfColumns, _OfTypes, _OfWork, _OfPeople]
 
 

@@ -104,7 +104,11 @@ def make_plan(
     due = [drift for drift in evidence.pending if drift not in evidence.waiting]
     if stop := decide(draft.drifts, refused, policy, pending=due, cleared=cleared):
         unfit = {name: fit.misfits for name, fit in evidence.fits.items()}
-        return Plan(matching.basis, stop=replace(stop, unfit=unfit))
+        stopped = {drift.column for drift in stop.drifts}
+        others = tuple(event for event in draft.events if event.column not in stopped)
+        declared = {m.column.name: note for m in matching.matches if (note := _retyping(m))}
+        stop = replace(stop, unfit=unfit, declared=declared, others=others)
+        return Plan(matching.basis, stop=stop)
 
     seen = {event.column for event in draft.events} | {drift.column for drift in draft.drifts}
     draft.events += [
@@ -172,7 +176,10 @@ class _Draft:
         return moved
 
     def add(self, column: Column) -> None:
-        self._add(Field(column.name, self.stored_type(column.type)), column.type, "add_column")
+        new, note = Field(column.name, self.stored_type(column.type)), None
+        if column.declared and str(column.declared) != new.type:
+            note = f"declared as {column.declared}"
+        self._add(new, column.type, "add_column", note)
         self.casts.append(Cast(column.name, column.type, self.stored_type(column.type)))
         self.backfill.append(column.name)
 
@@ -279,16 +286,19 @@ class _Draft:
             SchemaEvent("folded", column.name, type_, home.type, "migrate_target", note)
         )
 
-    def _add(self, new: Field, incoming: str, action: str) -> None:
+    def _add(self, new: Field, incoming: str, action: str, note: str | None = None) -> None:
         self.changes.append(AddColumn(new.name, new.type))
-        self.events.append(SchemaEvent("added", new.name, incoming, new.type, action))
+        self.events.append(SchemaEvent("added", new.name, incoming, new.type, action, note))
+
+
+def _retyping(match: Match) -> str | None:
+    before, now = match.previous, match.column
+    is_retyped = before and before.declared != now.declared
+    return f"{before.declared} became {now.declared}" if before and is_retyped else None
 
 
 def _type_event(match: Match, way: _Way, stored: str, remedy: str, fit: Fit) -> SchemaEvent:
-    before, now = match.previous, match.column
-    notes = []
-    if before and before.declared != now.declared:
-        notes.append(f"{before.declared} became {now.declared}")
+    now, notes = match.column, [*filter(None, [_retyping(match)])]
     kind: EventKind = "safe"
     action = "align"
     if way == "narrower":

@@ -20,13 +20,16 @@ class Stop:
     action: str = "fail"
     unfit: Mapping[str, int] = field(default_factory=dict)  # values, by column
     awaited: tuple[Drift, ...] = ()  # that goes through once its fail_once_wait is over
+    declared: Mapping[str, str] = field(default_factory=dict)  # each column's change, in words
+    others: tuple[SchemaEvent, ...] = ()  # that would have gone through, and wait too
 
     @property
     def events(self) -> Iterator[SchemaEvent]:
         for drift in self.pending:
             count = self.unfit.get(drift.column)
             values = f"; {unfit_note(count, drift.target_type)}" if count else ""
-            yield drift.event(self.action, f"the table stopped{values}")
+            types = f"; {note}" if (note := self.declared.get(drift.column)) else ""
+            yield drift.event(self.action, f"the table stopped{values}{types}")
 
     def message(self, target: str) -> str:
         listing = ", ".join(map(str, self.drifts))

@@ -146,9 +146,9 @@ class DataFrameSource:
             for column in self._shape.columns
             for name in [quote(column.name)]
         ]
-        rows = self.rows
-        if self.given != "replay":  # The quarantine has the hashes already.
-            rows = with_hashes(rows, self._shape.columns, self.settings.hash_key)
+        # The quarantine has hashes, but for rows from before a column was hashed.
+        key, is_mixed = self.settings.hash_key, self.given == "replay"
+        rows = with_hashes(self.rows, self._shape.columns, key, is_mixed=is_mixed)
         return stage(rows.selectExpr(*values, *({ORIGINAL} & set(self.rows.columns))))
 
 

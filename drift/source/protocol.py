@@ -89,6 +89,8 @@ class StoredSource(Source, Protocol):
 
     def read_sample(self) -> Sample: ...
 
+    def estimate(self) -> int: ...
+
     def read_missed(self, label: str) -> Batch | None:
         """Each change that was never read and that the source still has, even after a gap.
 

@@ -39,12 +39,13 @@ class Approval:
 
 
 def approval_events(state: TableState, note: str) -> list[SchemaEvent]:
+    action = "retire" if state.asked.retires else "reload"
     return [
         *(
             SchemaEvent("approved", d.column, d.source_type, d.target_type, "approve", note)
             for d in state.pending
         ),
-        *([SchemaEvent("approved", action="reload", note=note)] if state.held else []),
+        *([SchemaEvent("approved", action=action, note=note)] if state.held else []),
     ]
 
 

@@ -30,7 +30,7 @@ _LEASES_KEPT = timedelta(days=1)
 
 class Ledger:
     def __init__(self, store: Store, *, run_id: str, read_only: bool = False) -> None:
-        self._store, self.run_id, self._read_only = store, run_id, read_only
+        self._store, self.run_id, self.is_read_only = store, run_id, read_only
         self.commits, self.has_events = 0, False  # of this run
         self.rivals: Mapping[str, Claim] = {}  # of the tables that this run asked for in vain
         self._buffer: list[Row] = []
@@ -55,7 +55,7 @@ class Ledger:
 
     def claim(self, tables: Tables, *, wait_seconds: int = 0) -> None:
         """Get sole use of those that are free, before anything is saved. Raises if none is."""
-        if self._read_only or not tables:
+        if self.is_read_only or not tables:
             return
         deadline = time.monotonic() + wait_seconds
         while not without(tables, taken := self._store.take(tables)):
@@ -96,6 +96,21 @@ class Ledger:
         rows = _event_rows(table, approval_events(shown, note))
         self._add(rows + self._document_rows("approval", table, detail))
 
+    def paused(self, table: str) -> str | None:
+        """Who has paused the table, when and why. Like an approval, it needs no claim."""
+        return json.loads(self.document("pause", table) or "{}").get("note") or None
+
+    def pause(self, table: str, note: str) -> None:
+        since = f"{note} (at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC)"
+        self._set_pause(table, since, SchemaEvent("paused", action="pause", note=note))
+
+    def resume(self, table: str, note: str) -> None:
+        self._set_pause(table, None, SchemaEvent("resumed", action="resume", note=note))
+
+    def _set_pause(self, table: str, note: str | None, event: SchemaEvent) -> None:
+        detail = json.dumps({"note": note})
+        self._add(_event_rows(table, [event]) + self._document_rows("pause", table, detail))
+
     def document(self, record: str, table: str) -> str | None:
         return self._current.get((record, table))
 
@@ -122,7 +137,7 @@ class Ledger:
         with self._flush_lock:
             with self._buffer_lock:
                 rows = list(self._buffer)
-            if rows and not self._read_only:
+            if rows and not self.is_read_only:
                 self._store.append(rows)
                 self.commits += 1
             with self._buffer_lock:

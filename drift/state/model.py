@@ -28,6 +28,7 @@ class Identity:
     naming: str = "source"  # of its columns
     database: str | None = None  # whose rows of a combined target these are
     is_copy: bool = False  # the table is listed twice, and this is not its first target
+    former_names: tuple[str, ...] = ()  # of a table that was renamed in the source
 
     def unwritten(self) -> TableState:
         kept = ("target", "origin", "plain_target", "naming", "database", "is_copy")
@@ -74,6 +75,7 @@ class Permit:
     repeat: tuple[str, ...] = ()  # columns for whose new values rows are appended again
     skip: str | None = None  # the error of the changes that a log is to go without
     ends_history: bool = False  # all but the current versions are discarded
+    retires: bool = False  # the table is gone from the source, and nobody is told of it again
     # As they were when it was held, so that the next run need not count or read the rows again.
     digest: str | None = field(default=None, compare=False)
     counted: int | None = field(default=None, compare=False)
@@ -136,6 +138,10 @@ class TableState(Waiting, Columns, Progress, Identity):
     @property
     def progress(self) -> Progress:
         return Progress(**{each.name: getattr(self, each.name) for each in fields(Progress)})
+
+    @property
+    def is_retired(self) -> bool:
+        return self.permit.retires
 
     @property
     def is_named_only(self) -> bool:

@@ -12,7 +12,7 @@ REPLACED = (
     *("state", "source_schema", "source_tables", "admitted", "alerts", "compaction"),
     *("databases", "combined"),
 )
-CURRENT = (*REPLACED, "approval")
+CURRENT = (*REPLACED, "approval", "pause")
 _DIGITS = 20
 
 

@@ -62,6 +62,12 @@ class TableStore:
     def hold(self, reason: str, asked: Permit) -> None:
         self._change(held=reason, asked=asked)
 
+    def retire(self, question: str | None, events: Sequence[SchemaEvent]) -> None:
+        """The table is gone from the source. With a `question`, a person has the last word."""
+        permit = Permit(retires=True)
+        values = {"asked": permit} if question else {"permit": permit}
+        self._change(events, held=question, pending=(), failures=(), **values)
+
     def require_reload(self, reason: str, events: Sequence[SchemaEvent] = ()) -> None:
         self._change(events, intent=None, reload_due=reason)
 

@@ -178,6 +178,7 @@ class SnakeCased(Forwarding):
         self._inner.create(_renamed(rows, _fresh), properties, parts, tag, is_long=is_long)
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
+        self._present()
         stored = _properties(properties, self._stored)
         self._inner.set_properties(stored | {NAMES_PROPERTY: json.dumps(self._sources)})
 

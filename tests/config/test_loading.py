@@ -127,7 +127,8 @@ data_retrieval:
         "s.yaml:2: source.hots: unknown setting. Did you mean host?",
         "s.yaml:3: source.user: the environment variable ABSENT is not set.",
         "s.yaml:5: source.port: it should be greater than or equal to 1.",
-        "s.yaml:8: write: apend is not valid. Did you mean append? Choose from: merge, append.",
+        "s.yaml:8: write: apend is not valid. Did you mean append? "
+        "Choose from: merge, append, history.",
         "s.yaml:15: backfill: expected true or false.",
         "s.yaml:16: backfill is repeated: it is also on line 15.",
     )
@@ -205,3 +206,14 @@ def test_a_file_that_holds_no_settings_is_refused(tmp_path, text):
 def test_settings_need_no_spark():
     code = "import sys, drift.config; sys.exit('pyspark' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("key", "meant"),
+    [("rename_columns", None), ("exclude_colums", "exclude_columns")],
+)
+def test_another_setting_is_suggested_only_if_it_is_close(key, meant):
+    tables = {"databases": [{"name": "d", "tables": [{"name": "t", key: "x"}]}]}
+    with pytest.raises(SettingsError) as raised:
+        load_settings({"source": {"host": "h"}, "output": {"path": "l"}, "data_retrieval": tables})
+    assert re.findall(r"Did you mean (\w+)", str(raised.value)) == [meant] * bool(meant)

@@ -11,7 +11,19 @@ from drift.sandbox.client import Client
 from tests.e2e.processes import DRIFT, NO_JAVA, drift, saved, started, submit
 
 COMMANDS = [
-    *("sync", "plan", "verify", "approve", "rollback", "maintain", "status", "history"),
+    *(
+        "sync",
+        "plan",
+        "verify",
+        "approve",
+        "rollback",
+        "pause",
+        "resume",
+        "erase",
+        "maintain",
+        "status",
+        "history",
+    ),
     *("report", "doctor", "init", "inspect", "demo", "sandbox", "class-archive"),
 ]
 

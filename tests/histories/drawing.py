@@ -4,7 +4,7 @@ from dataclasses import replace
 from random import Random
 
 from tests.histories.history import History
-from tests.histories.settings import APART, AT_FIRST, LATER, TO_CHANGE
+from tests.histories.settings import APART, AT_FIRST, LATER, ONCE, TO_CHANGE
 from tests.histories.source import Source
 
 # Methods of `Source`, each with its weight.
@@ -62,6 +62,8 @@ def draw(seed, number, *, syncs=3):
     history.drawn.add(f"{history.rounds[0].settings['write']} from {history.rounds[0].reader}")
     for name, values in APART.items():
         _draw_apart(Random(f"{seed}.{number}.{name}"), history, name, values)
+    history.once = {n for n, each in ONCE.items() if Random(f"{seed}.{number}.{n}").choice(each)}
+    history.drawn |= history.once
     return history
 
 

@@ -90,9 +90,10 @@ class History:
     table: str
     rounds: list[Round] = field(default_factory=list)
     drawn: set[str] = field(default_factory=set)
+    once: set[str] = field(default_factory=set)  # the settings of ONCE that it has
 
     def __str__(self):
-        lines, before = [], {}
+        lines, before = [f"-- with {name}" for name in sorted(self.once)], {}
         for each in self.rounds:
             names = {**before, **each.settings}
             news = {n: each.settings.get(n) for n in names if each.settings.get(n) != before.get(n)}

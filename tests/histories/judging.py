@@ -15,6 +15,7 @@ from tests.histories.versions import Versions
 from tests.support import lake
 
 _RUNS_TO_RECOVER = 4
+_ODD = {"order_no": "Order No", "x_y": "x.y", "50_net": "50% (net)"}
 
 
 class Fault(Exception):
@@ -28,6 +29,7 @@ class Call:
     command: str
     control: str
     flag: str | None = None
+    has_output: bool = False
     kill: tuple[int, bool] | None = field(default=None, compare=False)
     cuts: int = field(default=0, compare=False)
 
@@ -40,7 +42,11 @@ class Judge:
         self.name, self.past = f"{database}.dbo.{history.table}", Past()
         self.result = self.status = self.mode = self.target = self.version = None
         self.stored, self.told, self.public, self.is_unfinished = [], [], set(), False
-        self.has_differed = False
+        self.has_differed, self.twin, self.twins_rows = False, None, None
+        self.past.once = history.once
+
+    def _call(self, command, round_, flag=None, *more):
+        return Call(command, round_.control, flag, "output" in self.history.once, *more)
 
     def play(self):
         for each in self.history.rounds:
@@ -60,7 +66,7 @@ class Judge:
         if round_.by_hand and self.mode:
             self._write_by_hand(round_.by_hand)
         if round_.repairs and self.mode and round_.control == self.past.rounds[-2].control:
-            result, self.status = yield Call("verify", round_.control, "repair")
+            result, self.status = yield self._call("verify", round_, "repair")
             self._tell("repair", result)
             self._look()
         yield from self._sync(round_)
@@ -69,7 +75,7 @@ class Judge:
 
     def _sync(self, round_):
         version, status, past = self.version, self.status, self.past
-        call = Call("sync", round_.control, round_.flag, round_.kill, round_.cuts)
+        call = self._call("sync", round_, round_.flag, round_.kill, round_.cuts)
         self.result, self.status = result, _ = yield call
         self._tell("sync", result)
         self.stage.counts.update(f"event: {event.kind}" for event in result.schema_update)
@@ -91,14 +97,15 @@ class Judge:
             self._require(not self.status.ok, "status is ok after a stop")
             # Finishing a killed run's work may move both to where that run had come.
             # A sample is taken once the changes are written.
-            if not self.is_unfinished and "a sample of its rows" not in result.error:
+            is_twins = self.twin and len(past.rounds) == 1
+            if not (self.is_unfinished or is_twins) and "a sample of its rows" not in result.error:
                 self._require(self.version == version, "a run that stopped wrote to the target")
                 if status and "lost state" not in round_.events:
                     self._require(self.status.position == status.position, "a stop moved on")
         self.is_unfinished = result.error == "killed" or (self.is_unfinished and not result.ok)
 
     def _verify(self, round_):
-        result, _ = yield Call("verify", round_.control)
+        result, _ = yield self._call("verify", round_)
         self._tell("verify", result)
         self.has_differed |= result.status == "differs"
         if self.result.status == "held" or self.status.pending_drift:
@@ -181,18 +188,36 @@ class Judge:
         version = self.target and lake.newest_version(fmt, self.target)
         if version is not None and version != self.version:
             self.version, rows = version, lake.read_newest_rows(fmt, self.target)
-            self.stored = [{name.lower(): value for name, value in row.items()} for row in rows]
+            self.stored = self._own([{self._name(n): v for n, v in row.items()} for row in rows])
             self.mode = self.mode or self._first_mode()(past)
             # A run that stops after the change of mode may leave no row to show it.
-            is_taken = "_drift_valid_to" in self.stored[0] if rows else self.result.ok
+            is_taken = "_drift_valid_to" in self.stored[0] if self.stored else self.result.ok
             if self.mode.write == "merge" and past.ever_set("write", "history") and is_taken:
                 self.mode = Versions(past, first=self.mode.held)
             self._require_none(self.mode.kept(self.stored))
-            rows += lake.read_newest_rows(fmt, f"{self.target}__quarantine")
+            rows += lake.read_newest_rows(fmt, self._quarantine())
             leaked = set(re.findall(r"secret-\d+", str(rows))) - self.public
             self._require(not leaked, f"values of an excluded column have landed: {leaked}")
         elif self.mode:
             self._require_none(self.mode.kept(self.stored))
+
+    def _name(self, stored):
+        for snake, name in _ODD.items() if "output" in self.history.once else ():
+            stored = re.sub(f"^{snake}(?=$|__)", name, stored)
+        return stored.lower()
+
+    def _own(self, rows):
+        """The twin's rows must stay as they were loaded."""
+        if not self.twin:
+            return rows
+        others = sorted(row["n"] for row in rows if row["_drift_database"] == self.twin)
+        is_touched = len(self.past.rounds) == 1 or self.past.ever("by hand")
+        self._require(is_touched or others == (self.twins_rows or []), "the twin's rows changed")
+        self.twins_rows = others
+        return [row for row in rows if row["_drift_database"] == self.database]
+
+    def _quarantine(self):
+        return f"{self.target}__{f'{self.database}__' * bool(self.twin)}quarantine"
 
     def _first_mode(self):
         if self.past.settings["write"] == "merge":

@@ -13,6 +13,7 @@ import psycopg
 import drift
 from tests.histories.history import Hook
 from tests.histories.judging import Fault, Judge
+from tests.histories.settings import OUTPUT
 from tests.support import lake
 from tests.support.kills import Fate, Point, killing
 
@@ -28,12 +29,17 @@ class Stage:
         self._connections, self._closing = {}, ExitStack()
 
     def play(self, histories):
-        shared, plays = self._new_database(), {}
+        shared, plays = defaultdict(self._new_database), {}
         for history in histories:
             self.counts.update(f"drawn: {what}" for what in history.drawn)
             # CDC's cleanup takes the changes of the whole database.
             is_alone = any(Hook("cleanup_cdc") in each.steps for each in history.rounds)
-            judge = Judge(history, self, self._new_database() if is_alone else shared)
+            is_combined = "combine_as" in history.once
+            judge = Judge(history, self, self._new_database() if is_alone else shared[is_combined])
+            if is_combined:
+                judge.twin = shared["twin"]
+                for step in history.rounds[0].steps:
+                    self.connection(judge.twin).run(step)
             plays[judge] = judge.play()
         with self._closing:
             answers, waiting = dict.fromkeys(plays), defaultdict(dict)
@@ -74,16 +80,33 @@ class Stage:
         return {judge: (results.get(judge.name), statuses.get(judge.name)) for judge in calls}
 
     def settings(self, judges, control):
-        tables = defaultdict(list)
+        databases, places = {}, lake.places(self.format, self.path / "lake", self.path / control)
         for judge in judges:
-            name = f"dbo.[{judge.history.table}]"
-            unfit = {"partition_by": None} if self.format == "postgres" else {}
-            tables[judge.database].append({"name": name, **judge.past.settings, **unfit})
+            has_twin = judge.twin and len(judge.past.rounds) == 1
+            for name in (judge.database, *[judge.twin] * bool(has_twin)):
+                entry = {"name": name, "combine_as": judge.twin and "All", "tables": []}
+                databases.setdefault(name, entry)["tables"].append(self._entry(judge))
+            if "output" in judge.history.once:
+                places["output"] |= OUTPUT
+        if self.format == "postgres":
+            places["output"].pop("table_properties", None)
         return {
             "source": self.server.source_settings() | {"retries": 1, "max_connections": THREADS},
-            **lake.places(self.format, self.path / "lake", self.path / control),
-            "data_retrieval": {"databases": [{"name": n, "tables": t} for n, t in tables.items()]},
+            **places,
+            "data_retrieval": {"databases": list(databases.values())},
         }
+
+    def _entry(self, judge):
+        entry = {"name": f"dbo.[{judge.history.table}]", **judge.past.settings}
+        if "hash_columns" in judge.history.once:
+            entry |= {"hash_columns": entry.pop("exclude_columns", None), "hash_key": "Pw1-hash"}
+        if judge.twin and entry["on_rename"] == "follow":
+            entry["on_rename"] = "add_column"
+        is_partitioned = any("partition_by" in each.settings for each in judge.history.rounds)
+        changes = len({each.settings.get("cluster_by") for each in judge.history.rounds}) > 1
+        if self.format == "postgres" or is_partitioned or (judge.twin and changes):
+            entry.pop("cluster_by", None)
+        return entry | ({"partition_by": None} if self.format == "postgres" else {})
 
     def connection(self, database):
         if database not in self._connections:

@@ -47,6 +47,12 @@ APART = {
 }
 # These stay as they are throughout a history.
 ONCE = {
-    "hash_columns": [None, "ssn", "*ss?"],  # where that column is not excluded
-    "combine_as": [None, None, None, "All"],  # with a second database, which never changes
+    "hash_columns": [False, True],  # in place of exclude_columns
+    "combine_as": [False] * 3 + [True],  # with a second database, which is loaded and then left
+    "output": [False] * 4 + [True],  # with all of OUTPUT
+}
+OUTPUT = {
+    "naming": "snake_case",
+    "table_name": "{database}_{table}",
+    "table_properties": {"delta.enableChangeDataFeed": True},
 }

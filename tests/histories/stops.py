@@ -117,11 +117,25 @@ REASONS = {
         lambda p: _is(p, "write", "append") and p.lately(*_SCHEMA, "lost state"),
     ),
     "excluded column gone": (
-        "correct exclude_columns|exclude_columns names",
+        "correct exclude_columns|(exclude|hash)_columns names",
         lambda p: (
             "exclude_columns" in p.settings
             and p.ever("rename", "drop")
             and not any(column.name == "ssn" for column in p.now.columns)
+        ),
+    ),
+    "other hashing": (
+        "hash_columns or hash_key has changed",
+        lambda p: "hash_columns" in p.once and p.ever("exclude_columns", "lost state"),
+    ),
+    "unlike the twin": (
+        "The combined target has the rows|the combined target goes by",
+        lambda p: (
+            "combine_as" in p.once
+            and (
+                p.ever("key", "rename", "feed", "read")
+                or len({each.settings["write"] for each in p.rounds}) > 1
+            )
         ),
     ),
     "reserved name": ("|".join(RESERVED), lambda p: any(c.name in RESERVED for c in p.now.columns)),

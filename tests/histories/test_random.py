@@ -4,7 +4,7 @@ import pytest
 
 from tests.histories.drawing import BY_HAND, DDL, WRITES, draw
 from tests.histories.playing import Stage
-from tests.histories.settings import APART, AT_FIRST
+from tests.histories.settings import APART, AT_FIRST, ONCE
 
 SEED = 1
 
@@ -39,6 +39,7 @@ def test_every_action_and_setting_is_drawn():
     settings = AT_FIRST | APART
     assert drawn >= {
         *WRITES,
+        *ONCE,
         *DDL,
         *(f"by_hand: {what}" for what in BY_HAND),
         *(f"changed: {name}" for name in settings),

@@ -224,7 +224,7 @@ def test_apprise_gets_inert_text_and_logs_no_url(job, endpoint, caplog):
         "lakedrift: 1 table failed, 1 table changed",
         "failure",
     )
-    assert r"- added <! channel> @ everyone [x] (http://e) \x1b[2J" in document["message"]
+    assert r"- The column <! channel> @ everyone [x] (http://e) \x1b[2J" in document["message"]
     assert "t0ken" not in caplog.text
 
 

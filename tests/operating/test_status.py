@@ -197,7 +197,7 @@ def test_the_report_shows_problems_runs_and_changes(job):
         "latest 12.5 s",
         ">unfinished<",
         "<summary>5 tables</summary>",
-        "<code>Fax</code>",
+        "The column Fax is new.",
     ):
         assert expected in html
     assert "Sales.dbo.T1" not in drift.report(job.settings, tables="T0").html

@@ -145,7 +145,7 @@ CASES = {
     ),
     "another where": (
         {"now": {"scope": "some"}},
-        "plain reload, changed: where, on_delete or a JSON column changed",
+        "plain reload, changed: where, on_delete, a query, a view or a JSON column changed",
     ),
     "the changes were not enough": ({"setback": Reload.of(CLEANED)}, LOST),
     "a reload from a cached definition": (

@@ -6,6 +6,7 @@ import pytest
 import drift
 from drift.config import Output
 from drift.errors import SettingsError, StartError, TableError
+from drift.state.model import Identity
 from drift.target.access import check_server
 from drift.target.locate import quarantine_name, target_name
 
@@ -58,7 +59,7 @@ def test_names_fit_and_stay_apart():
     assert target_name(output, origin, None) == "public.db_dbo_order_details"
     assert target_name(output, origin, "Raw.Customers") == "Raw.customers"
     long = [target_name(output, ("Db", "dbo", "x" * 70 + end), None) for end in "ab"]
-    names = {*long, *map(quarantine_name, long)}
+    names = {*long, *(quarantine_name(Identity(name)) for name in long)}
     assert [len(name.removeprefix("public.")) for name in names] == [63] * 4
 
 

@@ -9,7 +9,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from drift.alerts.announce import announce
 from drift.commands.finishing import note_run, note_table
 from drift.config import load_settings
-from drift.reporting.last_runs import tell_time_left
+from drift.reporting.last_runs import give_advice
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult
 from drift.schema.events import Drift, SchemaEvent
@@ -74,7 +74,7 @@ class Job:
                 self._save(ledger, table)
             note_table(ledger, table)
         if not killed:
-            tell_time_left(ledger, result)
+            give_advice(ledger, result)
             note_run(ledger, result)
             announce(ledger, result, settings=load_settings(self.settings), on_event=on_event)
         ledger.flush()

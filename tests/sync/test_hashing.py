@@ -8,7 +8,7 @@ import drift
 from drift.batch.hashing import with_hashes
 from drift.schema.columns import Column
 from tests.support import lake
-from tests.support.story import fine, story
+from tests.support.story import fine, sorted_rows, story
 
 KEY = "Jefe"
 # Test case 2 of RFC 4231.
@@ -53,6 +53,17 @@ def test_a_rename_or_a_rebuild_lets_no_clear_value_through(t):
     t.create("id int PRIMARY KEY, code varchar(9)", "(1, 'private')")
     result = yield
     assert result.status == "held" and "exclude_columns or hash_columns" in result.error
+    assert "private" not in str(t.rows())
+
+
+@story(hash_columns="ssn", hash_key=KEY, write="history", database={"schema_refresh_mode": "never"})
+def test_a_swap_of_names_under_a_cached_definition_lets_no_clear_value_through(t):
+    t.create("id int PRIMARY KEY, ssn varchar(9), note varchar(9)", "(1, 'private', 'x')")
+    yield
+    for old, new in ("ssn", "passing"), ("note", "ssn"), ("passing", "note"):
+        t.rename(old, new)
+    t.sql("INSERT INTO {t} VALUES (2, 'private', 'y')")
+    yield
     assert "private" not in str(t.rows())
 
 
@@ -107,8 +118,14 @@ def test_the_key_may_be_a_reference_and_is_masked(table, monkeypatch):
         drift.load_settings(table(hash_columns="a").all_settings())
 
 
-def test_a_dataframe_is_hashed_too(spark, tmp_path):
-    path, rows = str(tmp_path / "t"), spark.sql(f"SELECT 1 AS id, '{TEXT}' AS ssn")
-    run = drift.write(rows, path, format="iceberg", hash_columns="ssn", hash_key=KEY)
-    fine(run.tables[0])
-    assert lake.read_rows("iceberg", path) == [{"id": 1, "ssn": HASH}]
+def test_a_dataframe_is_hashed_too_and_so_is_what_waited_in_the_quarantine(spark, tmp_path):
+    path, hashing = str(tmp_path / "t"), {"hash_columns": "ssn", "hash_key": KEY}
+
+    def write(columns, **settings):
+        rows = spark.sql(f"SELECT {columns}")
+        fine(drift.write(rows, path, format="iceberg", primary_key="id", **settings).tables[0])
+
+    write("1 AS id")
+    write(f"1 AS id, '{TEXT}' AS ssn", schema_contract="discard_row")
+    write(f"2 AS id, '{TEXT}' AS ssn", replay=True, **hashing)
+    assert sorted_rows(lake.read_rows("iceberg", path)) == [(1, HASH), (2, HASH)]

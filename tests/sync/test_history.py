@@ -128,6 +128,25 @@ def test_a_backfill_a_rename_and_a_migration_begin_no_version(t, tracking):
     assert [m for _, m, _ in versions(t, "m")] == [Decimal("1.26"), Decimal("1.3")]
 
 
+@story(write="history", database={}, **MIGRATE)
+def test_a_change_just_before_a_backfill_is_a_version_and_a_respelt_time_is_none(t):
+    t.create(
+        "id int PRIMARY KEY, m decimal(5,2), at datetime",
+        "(1, 100, NULL), (2, 1, '2024-01-02 03:04')",
+    )
+    yield
+    t.sql(
+        "ALTER TABLE {t} ALTER COLUMN m decimal(5,1)", "ALTER TABLE {t} ALTER COLUMN at varchar(30)"
+    )
+    backfill = rf"AS c2 FROM \[dbo\]\.\[{t.name}\]"
+    t.box.before_query(backfill, lambda: t.sql("UPDATE {t} SET m = 200 WHERE id = 1"))
+    fine((yield))
+    fine((yield))
+    assert versions(t, "m", "at") == [
+        *((1, 100, None, PAST), (1, 200, None, NOW), (2, 1, "Jan  2 2024  3:04AM", NOW))
+    ]
+
+
 @story(write="history", **MIGRATE)
 def test_an_old_value_that_does_not_fit_stops_the_table(t):
     t.create("id int PRIMARY KEY, code varchar(5)", "(1, 'x')")

@@ -3,7 +3,7 @@
 import pytest
 
 import drift
-from drift.target.locate import quarantine_name
+from drift.target.locate import related_name
 from tests.support import lake
 from tests.support.keeping import DROP_KEY, KEYED, forget, key, log
 from tests.support.story import fine, kinds, story
@@ -156,11 +156,11 @@ def test_a_dropped_quarantine_is_filled_again(t):
     yield
     t.sql("ALTER TABLE {t} ALTER COLUMN n varchar(11)", "INSERT INTO {t} VALUES (2, 'x')")
     yield
-    lake.remove(t.format, quarantine_name(t.path))
+    lake.remove(t.format, related_name(t.path, "quarantine"))
     fine(t.run(drift.maintain, tables=t.full_name))
     t.sql("INSERT INTO {t} VALUES (3, '3')")
     assert fine((yield)).rows_quarantined == 1
-    lake.remove(t.format, quarantine_name(t.path))
+    lake.remove(t.format, related_name(t.path, "quarantine"))
     t.settings["schema_contract"] = {}
     assert fine(t.run(drift.sync, replay=True)).caveats == []
     assert t.rows() == [(1, "1"), (2, "x"), (3, "3")]

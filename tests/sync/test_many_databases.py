@@ -197,3 +197,17 @@ def test_without_combine_as_each_tenant_has_its_own_target(estate):
     assert len({each.target for each in e.ok(drift.plan).values()}) == 2
     e.entry["name"] = "Nobody_*"
     assert "matches no database" in e.run()["Nobody_*.*"].error
+
+
+@pytest.mark.ci
+def test_a_new_tenant_is_held_for_a_column_that_is_hashed_under_its_old_name(estate):
+    e = estate("iceberg", hash_columns="n", hash_key="Pw1-hash")
+    e.add("a", *tracked("T"))
+    e.ok()
+    e.sql("a", "EXEC sp_rename 'dbo.T.n', 'pin', 'COLUMN'")
+    e.ok()
+    e.add("b", *tracked("T", "id int PRIMARY KEY, pin int"))
+    assert e.run()["b.T"].status == "held"
+    drift.approve(e.settings, f"{e.prefix}b.dbo.T")
+    assert "is not as for" in e.run()["b.T"].error
+    assert e.rows("T", "id") == [("a", 1), ("a", 2)]

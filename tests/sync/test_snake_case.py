@@ -58,7 +58,7 @@ def test_settings_and_drift_go_by_the_names_of_the_source(t):
     fine(t.run(drift.verify))
 
 
-@story(write="history")
+@story(write="history", comments=True)
 def test_a_history_follows_a_swap_of_names(t):
     t.create("Id int PRIMARY KEY, OldA int, OldB int", "(1, 1, 2)")
     yield
@@ -101,7 +101,11 @@ def test_a_table_keeps_its_names_and_a_new_destination_says_what_stays(table):
     run = drift.sync(t.all_settings(), spark=t.spark)
     assert f"Its earlier target {first} keeps its rows" in run.warnings[0]
     assert "order: a word of SQL" in run.tables[0].caveats[0]
-    assert list(lake.read_types("iceberg", run.tables[0].target)) == ["line_no2", "order", "unit_price"]
+    assert list(lake.read_types("iceberg", run.tables[0].target)) == [
+        "line_no2",
+        "order",
+        "unit_price",
+    ]
 
 
 def test_tables_that_collide_are_refused_before_any_write(table):

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from drift.batch.differences import DIFFERING, Differences, by_key, data_columns
+from drift.batch.differences import DIFFERING, Differences, data_columns
 from drift.batch.keys import Key, latest_per_key, rows_with_keys, rows_without_keys
 from drift.batch.versions import (
     BY_A_READ,
@@ -129,14 +129,15 @@ class History(WriteMode):
         yield self.differences(replace(batch, extract=extract), own(read()), key)
 
     def backfill(self, fill: Extract, stored: DataFrame, key: Key, batch: Batch) -> DataFrame:
-        """The current versions take the values, and no new one begins."""
+        """The current versions take the values, but for those that no DDL can have made."""
         current, names = _current(stored), data_columns(fill.rows)
-        found = by_key(fill.rows, current, key=key, columns=names, on_delete="ignore")
-        rows = found.where(f"{OP} = 'update'").drop(OP).alias("s")
-        starts = current.select(*map(quote, key.names), VALID_FROM).alias("t")
-        label = f"{literal(batch.label)} AS {POSITION}"
-        joined = rows.join(starts, F.expr(key.matches("s", "t")))
-        return joined.selectExpr("s.*", f"t.{VALID_FROM}", label, f"'update' AS {OP}")
+        found = super().backfill(fill, current, key, batch).alias("s")
+        others = (f"t.{quote(n)}" for n in data_columns(batch.extract.rows) if n not in names)
+        joined = found.join(current.alias("t"), F.expr(key.matches("s", "t")))
+        changes = _as_read(joined.selectExpr("s.*", *others), batch)
+        return new_versions(
+            changes, current, key, ignored=batch.ignored, unsettled=names, may_be_converted=True
+        )
 
     def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Merge:
         key = replace(key, names=(*key.names, VALID_FROM), collations=(*key.collations, None))

@@ -153,6 +153,8 @@ class SchemaCache:
         self._fresh.add(table)
         self._keep(define(self._connection, find_table(self._connection, table)))
         self._locked.discard(table)
+        if table not in self._definitions:  # The next run lists the tables, and finds out why.
+            self._ledger.save_document("source_tables", self._settings.name, "")
 
     def _is_result(self, table: Table) -> bool:
         return table in self._entries and self._entries[table].is_result

@@ -59,15 +59,17 @@ class Selection:
 
     def confirm(self, connection: Connection, table: str) -> None:
         """Queries go by name, and a cached name may have passed to a column that is left out."""
-        if not (ids := ", ".join(str(column.column_id) for column in self.review.left_out)):
+        hashed = (column for column in self.review.selected if column.name in self.review.hashed)
+        guarded = (*self.review.left_out, *hashed)
+        if not (ids := ", ".join(str(column.column_id) for column in guarded)):
             return
         rows = connection.rows(
             f"SELECT name FROM sys.columns WHERE object_id = OBJECT_ID({text(table)}) "
             f"AND column_id IN ({ids})"
         )
-        out = {column.name for column in self.review.left_out}
+        out = {column.name for column in guarded}
         if any(row.name not in out and named(self.columns, row.name) for row in rows):
-            raise SchemaMoved("A column that is left out has taken another's name. Run again.")
+            raise SchemaMoved("A left-out or hashed column has taken another's name. Run again.")
 
 
 class _Names:

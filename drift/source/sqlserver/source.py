@@ -253,6 +253,9 @@ class SqlServerSource:
         shown = (asked.reload if asked.counted is None else asked.counted) if is_same else None
         return self.table.count() if shown is None else min(shown, estimate)
 
+    def estimate(self) -> int:
+        return self.table.estimate()
+
     def has_row(self, key: DataFrame) -> bool:
         """Whatever `where` says. `key` is one row."""
         return self.table.has_row(key)

@@ -8,9 +8,11 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from urllib.parse import unquote
 from uuid import uuid4
 
 from drift.engine.sql import quote
+from drift.errors import TableError
 from drift.target.locate import digest
 
 if TYPE_CHECKING:
@@ -58,6 +60,19 @@ def newest_metadata(folder: Path) -> Any:
 
 def parse_metadata(content: bytes) -> Any:
     return json.loads(gzip.decompress(content) if content.startswith(b"\x1f\x8b") else content)
+
+
+def require_in_place(folder: Path) -> None:
+    """Iceberg names every file by its full path. A copy would read and write the original's."""
+    location = newest_metadata(folder)["location"]
+    spellings = {location, unquote(location)}
+    places = (Path(re.sub(r"^file:(//)?", "", each)) for each in spellings)
+    if not any(place.exists() and place.samefile(folder) for place in places):
+        raise TableError(
+            f"The Iceberg table {folder} was written at another place, {location}, and names its "
+            "files by their full paths. Nothing was written. Move it back, or make the old folder "
+            "a symbolic link to the new one. Or delete this table's folder to load it anew."
+        )
 
 
 def repair_hint(folder: Path) -> None:

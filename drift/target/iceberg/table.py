@@ -67,6 +67,7 @@ class IcebergTarget(SparkTable[Description]):
         if self._folder:
             if not iceberg_folder.metadata_files(self._folder):
                 return None
+            iceberg_folder.require_in_place(self._folder)
             iceberg_folder.repair_hint(self._folder)
         if (shown := self._shown_properties()) is None:
             return None
