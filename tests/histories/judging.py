@@ -43,7 +43,7 @@ class Judge:
         self.result = self.status = self.mode = self.target = self.version = None
         self.stored, self.told, self.public, self.is_unfinished = [], [], set(), False
         self.has_differed, self.twin, self.twins_rows = False, None, None
-        self.past.once = history.once
+        self.past.once, self.past.clock = history.once, stage.server.now
 
     def _call(self, command, round_, flag=None, *more):
         return Call(command, round_.control, flag, "output" in self.history.once, *more)

@@ -16,6 +16,7 @@ class Past:
     tampered: set[int] = field(default_factory=set)  # rows that another writer has touched
     is_secret_known: bool = False  # a run has seen the excluded column under a matching name
     is_secret_let_in: bool = False
+    clock: object = None  # gives the server's time
     once: set[str] = field(default_factory=set)
 
     def begin(self, round_):

@@ -37,9 +37,8 @@ def _is(past, name, *values):
 
 def _types_differ(past):
     # Without ids, columns match by name, and one may have another type than its namesake had.
-    return past.ever("retype") or (
-        past.ever("rebuild", "lost state") and past.ever("add", "rename")
-    )
+    is_by_name = past.ever("rebuild", "lost state") or "combine_as" in past.once
+    return past.ever("retype") or (is_by_name and past.ever("add", "rename"))
 
 
 def _drift_stops(past):

@@ -1,7 +1,7 @@
 """What a table with `write: history` must hold. Its methods are those of the other modes."""
 
 from collections import Counter, defaultdict
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from itertools import pairwise
 
 from tests.histories.history import N, key_of
@@ -33,7 +33,7 @@ class Versions:
         yield from self._are_in_order(stored)
         if not past.may_discard_rows:
             # CDC rounds the time of the next commit, which may follow at once.
-            self.runs.append((datetime.now(UTC) - timedelta(milliseconds=10), now))
+            self.runs.append((past.clock() - timedelta(milliseconds=10), now))
             current = [row for row in stored if not row[TO]]
             yield from self._equal(current, now, past.delivered)
             for number, (time, round_) in enumerate(self.runs[:-1], 1):
@@ -106,6 +106,8 @@ class Versions:
         allowed = Counter(c.row[N] for c in past.changes if c.row and c.op != "delete")
         # Without ids or state, a column under an old name cannot be told from changed values.
         is_blind = past.lately("rebuild", "lost state") and past.ever("add", "rename", "retype")
+        is_blind |= past.lately("lost state") and past.ever("exclude_columns")
+        is_blind |= "combine_as" in past.once and past.lately("add", "rename")
         others = past.ever_set("where", "amt") or past.lately("where", "key") or is_blind
         for number, added in (Counter(row["n"] for row in stored) - self.synced).items():
             is_first = not self.synced[number]

@@ -142,7 +142,7 @@ def test_a_union_may_have_a_thousand_branches(db):
     assert db.value(f"SELECT SUM(n) FROM ({branches}) t") == 499500
 
 
-@pytest.mark.parametrize("sql", ["SELECT SOUNDEX('a')", "CREATE VIEW v AS SELECT 1 AS n"])
+@pytest.mark.parametrize("sql", ["SELECT SOUNDEX('a')", "CREATE PROCEDURE p AS SELECT 1 AS n"])
 def test_what_is_missing_is_an_error(db, box, sql):
     assert db.error(sql)[1].startswith("The sandbox does not implement")
 

@@ -33,6 +33,7 @@ def test_the_stored_names_are_those_of_the_first_release(store):
     store.hold("why", Permit())
 
     added = {"approval", "asked", "failures", "filtered_by", "former_key", "modified", "permit"}
+    added |= {"database", "former_names", "is_copy", "naming", "plain_target"}
     assert " ".join(sorted(json.loads(store.ledger.document("state", "t")).keys() - added)) == (
         "accepted appends approved batches caveats children digest held intent load mark "
         "migration names origin owed owner partitioning pending position quarantined reader "

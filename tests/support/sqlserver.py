@@ -8,6 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -37,6 +38,11 @@ class SqlServer(Client):
         if self.box is None:
             pytest.skip("needs the sandbox's hooks")
         return self.box
+
+    def now(self) -> datetime:
+        """By the server's clock, which a test may have moved."""
+        ((text,),) = self.rows("master", "SELECT CONVERT(varchar(26), SYSUTCDATETIME(), 121)")
+        return datetime.fromisoformat(f"{text}Z")
 
     def source_settings(self) -> dict[str, Any]:
         options = {"encrypt": False} if self.box else {"trustServerCertificate": True}

@@ -8,6 +8,8 @@ import pytest
 import drift
 from tests.support.story import fine, kinds, story
 
+pytestmark, ON_DELTA = pytest.mark.ci, pytest.mark.slow
+
 MIGRATE = {
     "on_schema_drift_action": "migrate_target",
     "on_schema_drift_action_handling": "do_schema_drift_action",
@@ -92,7 +94,7 @@ class Schema:
         return {t.table.rpartition(".")[2]: t.status for t in drift.status(self.settings).tables}
 
 
-@pytest.mark.parametrize("on_rename", ["follow", pytest.param("fail", marks=pytest.mark.ci)])
+@pytest.mark.parametrize("on_rename", ["follow", pytest.param("fail", marks=pytest.mark.slow)])
 def test_a_renamed_table_goes_on_from_its_position(table, on_rename):
     s = Schema(table, on_rename=on_rename)
     s.sync()
@@ -129,7 +131,6 @@ def test_a_renamed_table_is_recognised_and_a_dropped_one_is_reported_once(table)
     assert s.b.rows() == [(3, 3)] and s.statuses() == {"B": "ok", "C": "ok"}
 
 
-@pytest.mark.ci
 def test_a_lost_grant_keeps_failing_and_doctor_grants_on_the_schema(table):
     s = Schema(table, read="full")
     login = s.a.database
@@ -145,7 +146,7 @@ def test_a_lost_grant_keeps_failing_and_doctor_grants_on_the_schema(table):
         assert s.sync()["A"].status == "failed"
 
 
-@pytest.mark.parametrize("fmt", ["iceberg", pytest.param("delta", marks=pytest.mark.ci)])
+@pytest.mark.parametrize("fmt", ["iceberg", pytest.param("delta", marks=pytest.mark.slow)])
 def test_a_moved_lake_goes_on_or_says_what_to_do(table, fmt):
     t = table(fmt)
     t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2)")

@@ -7,11 +7,13 @@ from tests.support import lake
 from tests.support.postgres import running, sql_name
 from tests.support.story import fine, story
 
+pytestmark, ON_DELTA = pytest.mark.ci, pytest.mark.slow
+
 OUTPUT = {"table_properties": {"delta.enableChangeDataFeed": True, "team": "it's ours"}}
 MODES = {"mark": ({"on_delete": "mark"},), "history": ({"write": "history"},)}
 
 
-@story(quick=True, audit_columns=True, cases=MODES)
+@story(audit_columns=True, cases=MODES)
 def test_audit_columns_tell_of_the_last_write_and_are_no_difference(t, settings):
     t.settings.update(settings)
     t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2), (3, 3)")

@@ -3,6 +3,8 @@ import pytest
 import drift
 from tests.support.story import fine, story
 
+pytestmark, ON_DELTA = pytest.mark.ci, pytest.mark.slow
+
 KEPT = {
     "history": ({"write": "history"}, "cdc"),
     "log": ({"write": "append"}, "change_tracking"),

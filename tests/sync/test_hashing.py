@@ -10,6 +10,8 @@ from drift.schema.columns import Column
 from tests.support import lake
 from tests.support.story import fine, sorted_rows, story
 
+pytestmark, ON_DELTA = pytest.mark.ci, pytest.mark.slow
+
 KEY = "Jefe"
 # Test case 2 of RFC 4231.
 TEXT = "what do ya want for nothing?"
@@ -21,7 +23,6 @@ def hashed(text, key=KEY):
 
 
 @story(
-    quick=True,
     hash_columns=["*ssn*", "n?"],
     hash_key=KEY,
     cases={"tracked": ("change_tracking",), "cdc": ("cdc",)},

@@ -1,6 +1,6 @@
 """write: history. A version is shown as its values and whether it is the current one."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 from decimal import Decimal
 from itertools import pairwise
 
@@ -8,6 +8,8 @@ import pytest
 
 import drift
 from tests.support.story import fine, kinds, story
+
+pytestmark, ON_DELTA = pytest.mark.ci, pytest.mark.slow
 
 FROM, TO = "_drift_valid_from", "_drift_valid_to"
 NOW, PAST = "current", "ended"
@@ -55,10 +57,10 @@ def test_an_update_begins_a_version_and_a_delete_ends_one(t, tracking):
 def test_each_transaction_is_a_version_at_its_commit_time(t):
     t.create("id int PRIMARY KEY, n int", "(1, 0)", tracking="cdc")
     yield
-    before = datetime.now(UTC)
+    before = t.server.now()
     t.sql("; ".join(f"UPDATE {{t}} SET n = {n}" for n in (1, 2, 1, 3)))
     t.sql("BEGIN TRANSACTION; UPDATE {t} SET n = 4; UPDATE {t} SET n = 5; COMMIT")
-    after = datetime.now(UTC)
+    after = t.server.now()
     fine((yield))
     assert [n for _, n, _ in versions(t, "n")] == [0, 1, 2, 1, 3, 5]
     assert are_seamless(spans(t, 1))
@@ -66,7 +68,7 @@ def test_each_transaction_is_a_version_at_its_commit_time(t):
     assert all(before - tick <= start <= after + tick for start, _ in spans(t, 1)[1:])
 
 
-@pytest.mark.parametrize("offsets", [(120, 60), pytest.param((-300, -240), marks=pytest.mark.ci)])
+@pytest.mark.parametrize("offsets", [(120, 60), pytest.param((-300, -240), marks=pytest.mark.slow)])
 def test_daylight_saving_moves_no_version(table, offsets):
     t = table("iceberg", write="history")
     try:
@@ -145,6 +147,18 @@ def test_a_change_just_before_a_backfill_is_a_version_and_a_respelt_time_is_none
     assert versions(t, "m", "at") == [
         *((1, 100, None, PAST), (1, 200, None, NOW), (2, 1, "Jan  2 2024  3:04AM", NOW))
     ]
+
+
+@story(write="history")
+def test_a_column_that_comes_with_a_reload_begins_no_version(t):
+    t.create("id int PRIMARY KEY", "(1)", tracking="cdc")
+    yield
+    t.sql("ALTER TABLE {t} ADD n int NOT NULL DEFAULT 7")
+    t.sql("EXEC sys.sp_cdc_disable_table N'dbo', N'{name}', N'all'")
+    t.capture(f"{t.name}_2")
+    t.sql("INSERT INTO {t} VALUES (2, 8)")
+    fine((yield))
+    assert versions(t, "n") == [(1, 7, NOW), (2, 8, NOW)]
 
 
 @story(write="history", **MIGRATE)

@@ -8,12 +8,9 @@ import drift
 from tests.support import lake
 from tests.support.story import Lake, Table, fine, kinds, new_database, sorted_rows
 
-FORMATS = [
-    "iceberg",
-    pytest.param("delta", marks=pytest.mark.ci),
-    pytest.param("postgres", marks=pytest.mark.ci),
-]
-LATER = [pytest.param(name, marks=pytest.mark.slow) for name in ("iceberg", "delta", "postgres")]
+pytestmark = pytest.mark.ci
+ALL = [pytest.param(name, marks=pytest.mark.slow) for name in ("iceberg", "delta", "postgres")]
+FORMATS = ["iceberg", *ALL[1:]]
 MIGRATE = {"on_schema_drift_action": "migrate_target"}
 _numbers = count()
 
@@ -106,7 +103,7 @@ def test_tenants_on_different_releases_share_one_target(estate, fmt):
     assert {each.status for each in e.ok().values()} == {"unchanged"}
 
 
-@pytest.mark.parametrize("fmt", ["iceberg", *LATER[1:]])
+@pytest.mark.parametrize("fmt", FORMATS)
 def test_every_write_mode_takes_one_commit_for_all_tenants(estate, fmt):
     modes = {"M": {"on_delete": "mark"}, "H": {"write": "history"}, "L": {"write": "append"}}
     e = estate(fmt, [{"name": name, **each} for name, each in modes.items()])
@@ -130,7 +127,7 @@ def test_every_write_mode_takes_one_commit_for_all_tenants(estate, fmt):
     ]
 
 
-@pytest.mark.parametrize("fmt", LATER)
+@pytest.mark.parametrize("fmt", ALL)
 def test_one_tenant_is_verified_repaired_approved_and_reloaded_alone(estate, fmt):
     e = estate(fmt, on_schema_drift_action_handling="require_approval", **MIGRATE)
     for tenant, type_ in zip("abc", ("int", "bigint", "int"), strict=True):
@@ -199,7 +196,6 @@ def test_without_combine_as_each_tenant_has_its_own_target(estate):
     assert "matches no database" in e.run()["Nobody_*.*"].error
 
 
-@pytest.mark.ci
 def test_a_new_tenant_is_held_for_a_column_that_is_hashed_under_its_old_name(estate):
     e = estate("iceberg", hash_columns="n", hash_key="Pw1-hash")
     e.add("a", *tracked("T"))

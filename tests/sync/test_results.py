@@ -8,6 +8,8 @@ import drift
 from tests.support import lake
 from tests.support.story import fine, kinds, sorted_rows, story
 
+pytestmark, ON_DELTA = pytest.mark.ci, pytest.mark.slow
+
 MIGRATE = {
     "on_schema_drift_action": "migrate_target",
     "on_schema_drift_action_handling": "do_schema_drift_action",
@@ -21,7 +23,7 @@ RESULTS = {
 }
 
 
-@story(quick=True, cases=RESULTS, primary_key="id", **MIGRATE)
+@story(cases=RESULTS, primary_key="id", **MIGRATE)
 def test_drift_is_taken_from_the_columns_of_the_result(t, create, query):
     t.sql(BASE, ROWS, *filter(None, [create]))
     t.settings["query"] = query and query.format(name=t.name)

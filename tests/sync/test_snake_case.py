@@ -7,6 +7,8 @@ from drift.target.locate import target_name
 from tests.support import lake
 from tests.support.story import fine, kinds, story
 
+pytestmark, ON_DELTA = pytest.mark.ci, pytest.mark.slow
+
 OUTPUT = {"naming": "snake_case"}
 MIGRATE = {
     "on_schema_drift_action": "migrate_target",
@@ -41,7 +43,7 @@ def test_templates_name_the_target(output, expected):
     assert target_name(output, ("SalesDb", "dbo", "OrderLine"), None) == expected
 
 
-@story(quick=True, on_rename="follow", **MIGRATE)
+@story(on_rename="follow", **MIGRATE)
 def test_settings_and_drift_go_by_the_names_of_the_source(t):
     t.settings["type_overrides"] = {"ShipVia": "bigint"}
     t.create("OrderID varchar(5) PRIMARY KEY, [Unit Price] int, ShipVia int", "('a', 1, 1)")

@@ -6,7 +6,10 @@ from tests.support.story import fine
 ROW = "id int, n int, tags array<string>"
 
 
-@pytest.mark.parametrize("fmt", [pytest.param("delta", marks=pytest.mark.slow), "iceberg"])
+@pytest.mark.parametrize(
+    "fmt",
+    [pytest.param("delta", marks=pytest.mark.slow), pytest.param("iceberg", marks=pytest.mark.ci)],
+)
 def test_a_dataframe_gives_versions_and_a_key_can_be_erased(sink, spark, tmp_path, fmt):
     s = sink(fmt, primary_key="id", write="history")
     fine(s.write(ROW, "(1, 1, array('a'))", "(2, 2, array('b'))"))
