@@ -14,6 +14,7 @@ from benchmarks.session import Session
 from tests.support.postgres import Postgres, open_postgres
 
 _OTHERS = ["customer", "quantity", "price", "weight", "paid", "code", "ordered"]
+_SAME_TYPES = {"price": "price::numeric(18,2)", "ordered": "ordered::timestamp"}  # dlt has its own
 
 
 def _changes(since: int) -> str:
@@ -56,7 +57,7 @@ def races(box: RememberingSandbox, session: Session, rows: int, changed: int) ->
         def all_three(name: str, since: int | None) -> list[Timing]:
             settings: dict[str, Any] = box.settings(["Million"])
             settings |= {"output": server.output(f"ours_{name}")}
-            settings["state"] = {"table": f"{session.catalog}.state.{name}"}
+            settings["state"] = {"path": str(session.home / "state" / name)}
             query = "SELECT * FROM dbo.T0" if since is None else _changes(since)
             login = f"{server.user}:{server.password}@{server.host}:{server.port}"
             timings = [
@@ -65,10 +66,10 @@ def races(box: RememberingSandbox, session: Session, rows: int, changed: int) ->
                 processes.dlt(name, "Million", query, f"postgresql://{login}/{server.database}"),
             ]
             tables = (f"ours_{name}.million_dbo_t0", f"plain_{name}", f"{name}.t0")
-            row = f"concat_ws(',', id, {', '.join(_OTHERS)}::timestamp)"
+            row = f"concat_ws(',', id, {', '.join(_SAME_TYPES.get(n, n) for n in _OTHERS)})"
             sums = (f"SELECT count(*), sum(hashtextextended({row}, 0)) FROM {t}" for t in tables)
-            if len({server.sql(each)[0] for each in sums}) > 1:
-                raise RuntimeError("The three sides have different rows.")
+            if len(set(found := [server.sql(each)[0] for each in sums])) > 1:
+                raise RuntimeError(f"The three sides have different rows: {found}")
             return timings
 
         def race(work: str, since: int | None) -> Iterator[Race]:

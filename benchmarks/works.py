@@ -208,7 +208,7 @@ def history(bench: Bench) -> Iterator[Race]:
 
 
 def postgres(bench: Bench) -> Iterator[Race]:
-    """The format is that of the control table."""
+    """The control table is in a folder, so the format makes no difference."""
     with bench.session() as session:
         yield from races(bench.box, session, bench.scaled(1_000_000), bench.scaled(10_000))
 

@@ -6,6 +6,10 @@ from collections.abc import Sequence
 class DriftError(Exception):
     """Base of every error that lakedrift raises on purpose."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """So that it can cross to another process, whatever arguments its class takes."""
+        return Exception.__new__, (type(self), *self.args), vars(self)
+
 
 class SettingsError(DriftError):
     """The settings or the arguments are wrong. Exit code 2."""

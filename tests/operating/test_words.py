@@ -1,5 +1,6 @@
 """Sentences, advice, the summary and the metrics."""
 
+import pickle
 import re
 from pathlib import Path
 
@@ -130,3 +131,10 @@ def test_approve_takes_a_pattern_and_shows_a_release_once(tmp_path):
     decision = drift.approve(job.settings, "dbo.*")
     assert decision.message.count("Valid") == 1 and decision.table.count("dbo.T") == 30
     assert sum(each.is_approved for each in drift.status(job.settings).tables) == 30
+
+
+def test_a_failure_can_cross_to_another_process():
+    with pytest.raises(drift.TablesFailed) as raised:
+        RunResult("r", [failed("A")]).raise_for_failures()
+    copy = pickle.loads(pickle.dumps(raised.value))
+    assert (str(copy), copy.errors) == (str(raised.value), {"Sales.A": "The disk is full."})
