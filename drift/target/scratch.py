@@ -121,8 +121,9 @@ class _Tables(_Scratch):
         table = open_target(self._spark, self._output, name)
         has_variant = self._output.format == "iceberg" and "variant" in rows.schema.simpleString()
         table.create(rows, {"format-version": "3"} if has_variant else {}, (), uuid4().hex)
-        table.describe()
-        return table.read()
+        state = table.describe()
+        # Spark 4.1 cannot plan a MERGE from a view of an Iceberg table, unless it is of one version.
+        return table.read(state.revision.version if state else None)
 
     def _all(self) -> list[str]:
         schema, dot, start = self._prefix.rpartition(".")
