@@ -43,7 +43,7 @@ _STORY = (
         True,
     ),
     (
-        "A bit becomes text. The table fails once, so that somebody hears of it.",
+        "A bit becomes text. The table stops for one run, so that the change is noticed.",
         (
             "ALTER TABLE dbo.Location ALTER COLUMN GeocodeValidated varchar(10)",
             "INSERT INTO dbo.Location VALUES (4, N'Accra', 'pending', 0)",

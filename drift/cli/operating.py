@@ -19,7 +19,7 @@ def status(
     config: Config,
     tables: Tables = None,
     as_metrics: Annotated[
-        bool, typer.Option("--metrics", help="Prometheus' text format. Then it exits 0.")
+        bool, typer.Option("--metrics", help="Print metrics for Prometheus, and always exit 0.")
     ] = False,
     as_json: Json = False,
     verbose: Verbose = False,

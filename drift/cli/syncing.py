@@ -87,7 +87,9 @@ def approve(
 ) -> int:
     """Let through what stopped one or more tables."""
     decision = drift.approve(config, table, reason=reason, confirm=asking(yes))
-    return _decided(decision, f"Approved. The next sync of {decision.table} applies it.", as_json)
+    return _decided(
+        decision, f"The approval of {decision.table} is recorded for the next sync.", as_json
+    )
 
 
 @app.command()

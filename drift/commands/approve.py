@@ -1,13 +1,15 @@
 """Letting through exactly what stopped a table."""
 
+import re
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from drift.commands.context import GivenSettings, GivenSpark, find_tables
 from drift.config import load_settings
 from drift.errors import TableError
 from drift.reporting.results import Decision
 from drift.state.claim import signed
+from drift.state.model import TableState
 from drift.state.opening import new_run_id, open_ledger
 
 
@@ -30,7 +32,7 @@ def approve(
         # A release makes the same change in many tables, which is then shown once.
         alike: dict[tuple[str, ...], list[str]] = defaultdict(list)
         for name, state in sorted(found.items()):
-            if shown := (*map(str, state.pending), *filter(None, [state.held])):
+            if shown := tuple(_waiting(state)):
                 alike[shown].append(name)
         if not alike:
             which = next(iter(found)) if len(found) == 1 else table
@@ -45,3 +47,13 @@ def approve(
         for name in waiting:
             ledger.approve(name, signed(by, reason))
         return Decision(", ".join(waiting), done=True, message=text)
+
+
+def _waiting(state: TableState) -> Iterator[str]:
+    for drift in state.pending:
+        yield f"{drift}. An approval copies it to the lake." if drift.exclusion else str(drift)
+    if state.held and state.asked.retires:
+        # The rest of the message tells the reader to run this very command.
+        yield re.sub(r" To [^.]*, run drift approve\.$", "", state.held)
+    elif state.held:
+        yield state.held

@@ -116,8 +116,8 @@ def report(
         event, waits = SchemaEvent("retired", action="keep"), True
         text = (
             "It was dropped from the source, or got a name that the settings do not select. Its "
-            "target keeps its rows, and later runs go on without it. To retire it, run drift "
-            "approve."
+            "target keeps its rows, and later runs go on without it. Once it is retired, they no "
+            "longer report it. To retire it, run drift approve."
         )
     if records and not state.asked.retires:
         store.retire(text if waits else None, [event])

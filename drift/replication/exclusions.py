@@ -30,7 +30,10 @@ def check_exclusions(store: TableStore, review: Review) -> None:
     others = (drift for drift in state.pending if not drift.exclusion)
     store.stop((*others, *review.held), events)
     if review.held:
-        doubts = " ".join(f"{drift}, since {reason}." for drift, reason in review.held.items())
+        doubts = " ".join(
+            f"The column {drift.column} may be the excluded {drift.exclusion}, since {reason}."
+            for drift, reason in review.held.items()
+        )
         columns = ", ".join(dict.fromkeys(drift.column for drift in review.held))
         lists = "exclude_columns or hash_columns" if review.has_hashing else "exclude_columns"
         raise TableHeld(

@@ -13,6 +13,7 @@ class Cause:
     words: str  # by which its messages are known
     command: str | None = None  # that moves it on, with {table}
     heals: bool = False  # with no person
+    when: str = "Run"  # the words before the command
 
 
 _APPROVE, _DOCTOR = "approve {table}", "doctor --tables {table}"
@@ -23,7 +24,13 @@ CAUSES = (
         "a-table-or-a-database-is-gone", "is gone from the server|is loaded as a new", heals=True
     ),
     Cause("a-table-or-a-database-is-gone", "was dropped from|was renamed to", _APPROVE),
-    Cause("a-column-may-hold-personal-data", "may be the excluded", _APPROVE),
+    Cause(
+        "a-column-may-hold-personal-data",
+        "may be the excluded",
+        _APPROVE,
+        when="Look at the column first. If it is personal, add it to exclude_columns or "
+        "hash_columns. Only if it may be copied to the lake, run",
+    ),
     Cause("hashing-has-changed", "hash_columns or hash_key has changed"),
     Cause("a-contract-or-an-expectation-is-broken", r"=freeze", _APPROVE),
     Cause("a-contract-or-an-expectation-is-broken", "fails its expectations|DataValidationError"),
@@ -61,5 +68,6 @@ def advise(table: str, error: str, settings_file: str | None, *, deadline: str |
         lines = [f"A person needs to act{by}."]
     if cause.command:
         command = cause.command.format(table=shlex.quote(table))
-        lines.append(f"Run: drift {command} -c {shlex.quote(settings_file or 'SETTINGS.yaml')}")
+        file = shlex.quote(settings_file or "SETTINGS.yaml")
+        lines.append(f"{cause.when}: drift {command} -c {file}")
     return "\n".join([*lines, f"See {RUNBOOK}#{cause.entry}"])

@@ -10,7 +10,7 @@ _MISFITS = re.compile(r"([\d,]+) value\(s\) would change as (.+)")
 # Parts of a note that the sentences say in their own way.
 _SAID = re.compile(r"the table stopped|changed in place|the target was rewritten|was .*")
 _STOPS = {
-    "fail_once": "The table stops once, so that somebody hears of it.",
+    "fail_once": "The table stops for one run, so that the change is noticed.",
     "require_approval": "The table waits for an approval.",
     "hold": "The table waits for an approval.",
     "freeze": "The contract allows no such change, so the table stops.",
@@ -26,7 +26,7 @@ _WHAT = {
     "dropped": "The column {column} {was} dropped from the target.",
     "replaced": "The column {column} was dropped and added again in the source.",
     "folded": "The column {column} {was} made one {source} column again.",
-    "cleared": "The change of {column} has been undone, and no longer stops the table.",
+    "cleared": "The column {column} no longer stops the table.",
     "backfilled": "The column {column} {was} read again for the rows that the target has.",
     "protocol": "The target {was} upgraded, so its readers need a further Delta feature:",
     "reloaded": "All rows {were} read again, as",
@@ -55,7 +55,8 @@ def sentence(event: SchemaEvent, *, is_plan: bool = False) -> str:
     )
     patterns = [_TYPES, _DECLARED, _SAID] if event.column else [_SAID]
     patterns += [_MISFITS] * (event.action == "migrate_target")
-    rest = [_plain(n) for n in notes if n and not any(p.fullmatch(n) for p in patterns)]
+    unsaid = (n for n in notes if n and not any(p.fullmatch(n) for p in patterns))
+    rest = [_plain(n, of_column=event.action == "hold" and bool(event.column)) for n in unsaid]
     if event.kind == "created" and event.action == "create_table":
         return f"{text[:-1]} with {rest[0]}." if rest else text
     if rest and not text.endswith("."):
@@ -63,10 +64,11 @@ def sentence(event: SchemaEvent, *, is_plan: bool = False) -> str:
     return " ".join([text, *(f"{each[0].upper()}{each[1:].rstrip('.')}." for each in rest)])
 
 
-def _plain(note: str) -> str:
+def _plain(note: str, *, of_column: bool) -> str:
     if found := _MISFITS.fullmatch(note):
-        return f"the new rows have {found[1]} value(s) that {found[2]} cannot hold"
-    return note
+        values = "1 value" if found[1] == "1" else f"{found[1]} values"
+        return f"the new rows have {values} that {found[2]} cannot hold"
+    return re.sub("^it ", "the column ", note) if of_column else note
 
 
 def _literal(text: str) -> str:

@@ -42,7 +42,7 @@ def table_line(table: TableResult, *, is_plan: bool = False) -> str:
     elif table.ok:
         text = "needs no change" if table.status == "unchanged" else "has no row to write"
     elif cause_of(table.error or "").heals:
-        text = f"{'would stop' if is_plan else 'stopped'}, and goes on by itself"
+        text = "would stop for now" if is_plan else "stopped, but will go on by itself"
     else:
         text = f"{'would need' if is_plan else 'needs'} a person"
     return printable(f"{table.status.upper():9} {table.table} {text}.")
@@ -67,7 +67,9 @@ def summary(result: RunResult) -> str:
     lines += [f"Warning: {warning}" for warning in result.warnings]
     counts = Counter(table.status for table in result.tables)
     tally = ", ".join(f"{count:,} {status}" for status, count in sorted(counts.items()))
-    waiting = f" Drift waits in {result.pending_drift:,} of them." if result.pending_drift else ""
+    waiting = ""
+    if result.pending_drift:
+        waiting = f" A schema change is pending in {counted(result.pending_drift, 'table')}."
     tables = counted(len(result.tables), "table")
     lines.append(f"The run took {result.seconds:.1f} s for {tables}: {tally or 'none'}.{waiting}")
     return printable("\n".join(lines))
@@ -89,7 +91,7 @@ def _details(table: TableResult, *, is_plan: bool) -> Iterator[str]:
         for each in table.columns:
             yield f"  {each['name']}: {each['source_type']}, stored as {each['target_type']}"
     if table.read_reason and (is_plan or table.table_created):
-        yield f"It is read by {table.read}: {table.read_reason}."
+        yield f"It is read with the method {table.read}: {table.read_reason}."
     if is_plan or not (table.schema_update or table.error):
         steps = (step for step in table.steps if step != "create the table")
         yield from (f"{'Planned' if is_plan else 'Done'}: {step}." for step in steps)

@@ -122,7 +122,7 @@ class _Tables(_Scratch):
         has_variant = self._output.format == "iceberg" and "variant" in rows.schema.simpleString()
         table.create(rows, {"format-version": "3"} if has_variant else {}, (), uuid4().hex)
         state = table.describe()
-        # Spark 4.1 cannot plan a MERGE from a view of an Iceberg table, unless it is of one version.
+        # Spark 4.1 plans a MERGE from a view of an Iceberg table only if a version is named.
         return table.read(state.revision.version if state else None)
 
     def _all(self) -> list[str]:

@@ -53,8 +53,8 @@ HEALS = (
                 *("incompatible", "n", "string", "int", "fail_once"),
                 "the table stopped; 2 value(s) would change as int; int became varchar(9)",
             ),
-            "The column n changed from int to varchar(9). The table stops once, so that somebody "
-            "hears of it. The new rows have 2 value(s) that int cannot hold.",
+            "The column n changed from int to varchar(9). The table stops for one run, so that "
+            "the change is noticed. The new rows have 2 values that int cannot hold.",
         ),
         (
             SchemaEvent("approved", "n", "string", "int", "approve", "by ann: CHG-1; urgent"),
@@ -79,7 +79,7 @@ def test_the_summary_puts_attention_first_and_folds_what_is_unchanged():
     lines = summary(RunResult("r", tables)).splitlines()
     assert [line for line in lines[1:-1] if not line.startswith(" ")] == [
         "FAILED    Sales.C needs a person.",
-        "FAILED    Sales.B stopped, and goes on by itself.",
+        "FAILED    Sales.B stopped, but will go on by itself.",
         "OK        Sales.A wrote 1 row.",
         "UNCHANGED 300 tables need no change.",
     ]
@@ -91,6 +91,14 @@ def test_advice_says_who_must_act_by_when_and_with_what():
         "A person needs to act before noon, or the table will need a reload.\n"
         "Run: drift approve 'Db.dbo.a b'\"'\"'' -c s\n"
         "See docs/runbook.md#a-column-changed-its-type"
+    )
+
+
+def test_advice_does_not_hurry_anyone_into_copying_personal_data():
+    error = "The column tax_id may be the excluded ssn, since it is new."
+    assert advise("T", error, "s", deadline=None).splitlines()[1] == (
+        "Look at the column first. If it is personal, add it to exclude_columns or hash_columns. "
+        "Only if it may be copied to the lake, run: drift approve T -c s"
     )
 
 

@@ -31,7 +31,7 @@ def rebuild(t, columns, values):
 def test_a_near_miss_waits_until_the_setting_is_corrected(t):
     t.create("id int PRIMARY KEY, CustomerEmail varchar(9)", "(1, 'secret')")
     error = held((yield))
-    assert "CustomerEmail: may be the excluded CustomerEmial" in error
+    assert "CustomerEmail may be the excluded CustomerEmial" in error
     assert "correct exclude_columns" in error and "drift approve" in error
     t.database_settings["exclude_columns"] = ["*Email*"]
     assert kinds(fine((yield))) == [("cleared", "CustomerEmail"), ("created", None)]
@@ -56,7 +56,7 @@ def test_a_rebuild_that_renames_an_excluded_column_is_held(t):
     t.create("id int PRIMARY KEY, ssn varchar(9)", "(1, 'secret')")
     yield
     rebuild(t, "id int PRIMARY KEY, tax_id varchar(9)", "(2, 'secret')")
-    assert "tax_id: may be the excluded ssn" in held((yield))
+    assert "tax_id may be the excluded ssn" in held((yield))
     t.settings["exclude_columns"] = ["ssn", "tax_id"]
     fine((yield))
     assert t.rows() == [(2,)]
@@ -136,7 +136,7 @@ def test_nothing_gets_round_the_hold_of_a_renamed_table(job, spark):
     held(*drift.verify(settings, spark=spark, tables="B", repair=True).tables)
     for request in {}, {"reload": True}, {"adopt": True}:
         for result in drift.sync(settings, spark=spark, tables=["B", "C"], **request).tables:
-            assert "tax_id: may be the excluded ssn" in held(result)
+            assert "tax_id may be the excluded ssn" in held(result)
     settings["data_retrieval"]["databases"][1]["tables"] = [{"name": "B", "destination": "other"}]
     held(*drift.sync(settings, spark=spark, tables="B").tables)
     assert b.rows() == [(1,)]
@@ -165,12 +165,12 @@ def test_an_adopted_target_with_an_excluded_column_is_a_caveat(table):
 @pytest.mark.parametrize("fmt", ["delta", "iceberg"])
 def test_a_frame_follows_the_same_rules(spark, sqlserver, tmp_path, fmt):
     s = Sink(spark, fmt, tmp_path, primary_key="id", exclude_columns=["*ssn*", "Emial"])
-    assert "Email: may be the excluded Emial" in held(s.write("id int, Email int", "(1, 2)"))
+    assert "Email may be the excluded Emial" in held(s.write("id int, Email int", "(1, 2)"))
     assert "exclude_columns has Emial, which matches no column of the DataFrame." in s.run.warnings
     anything = Table(Lake(spark, sqlserver, fmt, str(tmp_path)), "d", "t")
     drift.approve(anything.all_settings(), s.path, spark=spark)
     fine(s.write("id int, Email int, my_ssn int", "(1, 2, 3)"))
-    assert "tax: may be the excluded *ssn*" in held(s.write("id int, tax int", "(1, 3)"))
+    assert "tax may be the excluded *ssn*" in held(s.write("id int, tax int", "(1, 3)"))
     assert lake.read_rows(fmt, s.path) == [{"id": 1, "Email": 2}]
 
     s.settings["exclude_columns"] = ["*mail"]
