@@ -10,6 +10,7 @@ import drift
 from drift.replication import staging
 from tests.support.story import fine
 
+pytestmark = pytest.mark.ci
 ROWS = "INSERT INTO {t} SELECT value, value FROM GENERATE_SERIES(1, 100)"
 HUNDRED = [(n, n) for n in range(1, 101)]
 
