@@ -183,6 +183,20 @@ def test_an_ignored_column_updates_the_current_version(t, tracking):
     ]
 
 
+@story(write="history", history_ignore_columns="seen", cases=READERS)
+def test_a_new_rowversion_alone_begins_no_version(t, tracking):
+    t.create("id int PRIMARY KEY, n int, seen int, rv rowversion", tracking=tracking)
+    t.sql("INSERT INTO {t} (id, n, seen) VALUES (1, 1, 1), (2, 2, 1), (3, 3, 1)")
+    yield
+    before = dict(t.rows("id", "rv"))
+    t.sql("UPDATE {t} SET n = n WHERE id = 1", "UPDATE {t} SET seen = 2 WHERE id = 2")
+    t.sql("UPDATE {t} SET n = 30 WHERE id = 3")
+    fine((yield))
+    kept = [(1, 1, 1, NOW), (2, 2, 2, NOW), (3, 3, 1, PAST), (3, 30, 1, NOW)]
+    assert versions(t, "n", "seen") == kept
+    assert [rv == before[id_] for id_, rv, _ in versions(t, "rv")] == [False, False, True, False]
+
+
 @story(on_delete="mark")
 def test_a_mirror_becomes_a_history_in_place_and_goes_back_on_approval(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2), (3, 3)")

@@ -177,7 +177,9 @@ def select(
         if hashed := [name for name in needs if name in reviewed.hashed]:
             raise SchemaMoved(f"{setting} needs {hashed[0]}, which hash_columns matches.")
     clustered = names.each(settings.cluster_by, "cluster_by")
-    ignored = names.each(settings.history_ignore_columns, "history_ignore_columns")
+    # Every write gives a row a new rowversion, also a rebuild's or one that changes no value.
+    ignored = [column for column in columns if column.declared.name == "rowversion"]
+    ignored += names.each(settings.history_ignore_columns, "history_ignore_columns")
     return Selection(
         columns=columns,
         key=tuple(key),
