@@ -20,7 +20,7 @@ from drift.replication.parts import Part, prepare_parts
 from drift.replication.prepared import Prepared
 from drift.replication.table import Table
 from drift.schema.changes import trace
-from drift.schema.columns import Shape, named
+from drift.schema.columns import VALID_TO, Shape, named
 from drift.source.protocol import Batch
 from drift.target.protocol import KEY_PROPERTY
 
@@ -37,6 +37,8 @@ def rekeyed(table: Table, parts: list[Part], batch: Batch) -> list[Part]:
         return parts
     if not (carried := _carried_over(parts, former)):
         _require_permit(table, prepared, former)
+        if mode.name == "history" and not batch.extract.is_complete:
+            _require_keyed_versions(prepared)
         if mode.overwrites:
             plain = replace(mode, settings=mode.settings.model_copy(update={"on_delete": "delete"}))
             _, parts = prepare_parts(table, plain, batch)
@@ -100,6 +102,18 @@ def _require_stored_key(prepared: Prepared, former: tuple[str, ...]) -> None:
             f"primary_key was ({', '.join(former)}) and is now ({', '.join(key.names)}), which "
             "some stored rows lack or share. Nothing was written. Give primary_key as before, or "
             "write all rows with complete=True."
+        )
+
+
+def _require_keyed_versions(prepared: Prepared) -> None:
+    """Only a read of all rows can end the versions that lack the key."""
+    key, is_feed = prepared.key.names, prepared.batch.extract.coverage == "history"
+    lacks_key = " OR ".join(f"{quote(name)} IS NULL" for name in key)
+    if not prepared.stored.where(f"{VALID_TO} IS NULL AND ({lacks_key})").isEmpty():
+        raise TableError(
+            f"The current versions lack the new key ({', '.join(key)}), so new versions would "
+            "overlap them. Nothing was written. Name the old key as primary_key"
+            + ("." if is_feed else ", or write all rows with complete=True.")
         )
 
 

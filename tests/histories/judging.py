@@ -121,7 +121,8 @@ class Judge:
                 yield from self._round(self._quiet(flag=now.flag))
                 self._require(wait_end(self.result.error) == end, "a retry ended or moved a wait")
                 self.stage.counts["retries in a wait"] += 1
-            if error == "killed" or now.cuts > 1 or "the next run applies" in error:
+            is_cut = now.cuts > 1 and self.result.status != "held"
+            if error == "killed" or is_cut or "the next run applies" in error:
                 remedy = {}
             elif "no record of it" in error or "another control table" in error:
                 remedy = {"flag": "adopt"}

@@ -296,6 +296,22 @@ def test_a_new_key_ends_the_current_versions_and_no_others(t):
 
 
 @story(write="history")
+def test_changes_under_a_key_that_the_versions_lack_are_skipped_only_on_approval(t):
+    t.create("id int PRIMARY KEY, n int, code int", "(1, 1, NULL), (2, 2, NULL)", tracking="cdc")
+    yield
+    t.sql("UPDATE {t} SET code = id", "UPDATE {t} SET n = 20 WHERE id = 2")
+    t.settings["primary_key"] = "code"
+    assert "belong together by the old key" in (yield).error
+    drift.approve(t.all_settings(), t.full_name)
+    result = yield
+    assert result.status == "held" and "lack the new key (code)" in result.error
+    drift.approve(t.all_settings(), t.full_name)
+    fine((yield))
+    assert versions(t, "n") == [(1, 1, PAST), (1, 1, NOW), (2, 2, PAST), (2, 20, NOW)]
+    assert are_seamless(spans(t, 1)) and are_seamless(spans(t, 2))
+
+
+@story(write="history")
 def test_a_shorter_key_is_refused_if_versions_would_overlap(t):
     t.create("id int, part int, PRIMARY KEY (id, part)", "(1, 1), (1, 2)", tracking=None)
     yield

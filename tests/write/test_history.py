@@ -26,3 +26,20 @@ def test_a_dataframe_gives_versions_and_a_key_can_be_erased(sink, spark, tmp_pat
     }
     assert drift.erase(settings, "payments", {"id": 1}, spark=spark).done
     assert s.rows("id") == [(2,)]
+
+
+@pytest.mark.slow
+def test_some_rows_cannot_begin_versions_by_a_key_that_the_stored_ones_lack(sink, spark, tmp_path):
+    s, wider = sink("iceberg", primary_key="id", write="history"), "id int, code int"
+    fine(s.write("id int", "(1)"))
+    assert s.write(wider, "(1, 7)", primary_key="code").status == "held"
+    settings = {
+        "source": {"host": "unused"},
+        "output": {"format": "iceberg", "path": str(tmp_path)},
+        "data_retrieval": {"databases": [{"name": "unused", "tables": "t"}]},
+    }
+    drift.approve(settings, "payments", spark=spark)
+    assert "complete=True" in s.write(wider, "(1, 7)", primary_key="code").error
+    fine(s.write(wider, "(1, 7)", primary_key="code", complete=True))
+    ended = {code: bool(end) for code, end in s.rows("code", "_drift_valid_to")}
+    assert ended == {None: True, 7: False}
