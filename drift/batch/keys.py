@@ -46,6 +46,11 @@ class Key:
             if "AI" in flags and not has_plain_alphabet(flags)
         ]
 
+    @property
+    def is_filled(self) -> str:
+        """A condition. Rows that were stored before a column of the key came do not meet it."""
+        return "(" + " AND ".join(f"{quote(name)} IS NOT NULL" for name in self.names) + ")"
+
     def within(self, names: Collection[str]) -> "Key":
         """The part of the key that has these names, such as a parent's in its child."""
         kept = [pair for pair in zip(self.names, self.collations, strict=True) if pair[0] in names]

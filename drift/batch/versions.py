@@ -144,9 +144,8 @@ def _is_settling(old: str, new: str, type_: str, may_be_converted: bool) -> str:
 
 def _with_next_start(stored: DataFrame, key: Key) -> DataFrame:
     """Versions from before the key had its columns have none, and are no versions of one row."""
-    has_key = " AND ".join(f"{quote(name)} IS NOT NULL" for name in key.names)
     in_order = f"PARTITION BY {', '.join(key.parts())} ORDER BY {VALID_FROM}"
-    return stored.where(f"{has_key} OR {VALID_TO} IS NULL").selectExpr(
+    return stored.where(f"{key.is_filled} OR {VALID_TO} IS NULL").selectExpr(
         "*", f"lead({VALID_FROM}) OVER ({in_order}) AS _drift_next"
     )
 

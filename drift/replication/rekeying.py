@@ -12,7 +12,6 @@ from pyspark.sql import DataFrame
 
 from drift.batch.keys import Key, rows_with_keys, rows_without_keys, surplus_rows
 from drift.batch.versions import overlaps
-from drift.engine.sql import quote
 from drift.errors import TableError
 from drift.planning.facts import Reload, ReloadNeeded
 from drift.planning.holds import ReloadHeld
@@ -84,8 +83,7 @@ def _has_other_collation(before: Shape | None, now: Shape) -> bool:
 
 def _repeats(rows: DataFrame, key: Key) -> bool:
     """Rows that were kept before a key's column came have no key, and match no row."""
-    has_key = " AND ".join(f"{quote(name)} IS NOT NULL" for name in key.names)
-    return surplus_rows(rows.where(has_key), key) > 0
+    return surplus_rows(rows.where(key.is_filled), key) > 0
 
 
 def _unsettled(prepared: Prepared) -> set[str]:
@@ -96,8 +94,7 @@ def _require_stored_key(prepared: Prepared, former: tuple[str, ...]) -> None:
     key, stored = prepared.key, prepared.stored
     if prepared.batch.read_columns:
         raise ReloadNeeded(Reload("the key changed", "changed"))
-    lacks_key = " OR ".join(f"{quote(name)} IS NULL" for name in key.names)
-    if not stored.where(lacks_key).isEmpty() or _repeats(stored, key):
+    if not stored.where(f"NOT {key.is_filled}").isEmpty() or _repeats(stored, key):
         raise TableError(
             f"primary_key was ({', '.join(former)}) and is now ({', '.join(key.names)}), which "
             "some stored rows lack or share. Nothing was written. Give primary_key as before, or "
@@ -107,12 +104,11 @@ def _require_stored_key(prepared: Prepared, former: tuple[str, ...]) -> None:
 
 def _require_keyed_versions(prepared: Prepared) -> None:
     """Only a read of all rows can end the versions that lack the key."""
-    key, is_feed = prepared.key.names, prepared.batch.extract.coverage == "history"
-    lacks_key = " OR ".join(f"{quote(name)} IS NULL" for name in key)
-    if not prepared.stored.where(f"{VALID_TO} IS NULL AND ({lacks_key})").isEmpty():
+    key, is_feed = prepared.key, prepared.batch.extract.coverage == "history"
+    if not prepared.stored.where(f"{VALID_TO} IS NULL AND NOT {key.is_filled}").isEmpty():
         raise TableError(
-            f"The current versions lack the new key ({', '.join(key)}), so new versions would "
-            "overlap them. Nothing was written. Name the old key as primary_key"
+            f"The current versions lack the new key ({', '.join(key.names)}), so new versions "
+            "would overlap them. Nothing was written. Name the old key as primary_key"
             + ("." if is_feed else ", or write all rows with complete=True.")
         )
 
@@ -156,8 +152,7 @@ def _require_permit(table: Table, prepared: Prepared, former: tuple[str, ...]) -
     if _folded(former) == _folded(key):
         change = f"The key {was} has another collation, under which stored keys are equal"
     if mode.name == "history":
-        has_key = " AND ".join(f"{quote(name)} IS NOT NULL" for name in key)
-        if not overlaps(prepared.stored.where(has_key), prepared.key).isEmpty():
+        if not overlaps(prepared.stored.where(prepared.key.is_filled), prepared.key).isEmpty():
             raise TableError(
                 f"{change}, by which the versions of different rows would overlap. Nothing was "
                 "written. Name the old key as primary_key, or set another destination."

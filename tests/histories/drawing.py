@@ -76,8 +76,9 @@ def _keep_versions(dice, history):
     for index, round_ in list(enumerate(history.rounds))[start:]:
         if round_.settings["write"] == "merge":
             settings = round_.settings | {"write": "history", "on_delete": "delete"}
-            was = history.rounds[max(index - 1, 0)].settings["on_delete"]
-            events = round_.events | ({"on_delete"} if index and was != "delete" else set())
+            events = round_.events
+            if index and history.rounds[index - 1].settings["on_delete"] != "delete":
+                events |= {"on_delete"}
             history.rounds[index] = replace(round_, settings=settings, events=events)
 
 

@@ -6,6 +6,14 @@ from tests.support.story import fine
 ROW = "id int, n int, tags array<string>"
 
 
+def settings_of(fmt, folder):
+    return {
+        "source": {"host": "unused"},
+        "output": {"format": fmt, "path": str(folder)},
+        "data_retrieval": {"databases": [{"name": "unused", "tables": "t"}]},
+    }
+
+
 @pytest.mark.parametrize(
     "fmt",
     [pytest.param("delta", marks=pytest.mark.slow), pytest.param("iceberg", marks=pytest.mark.ci)],
@@ -19,11 +27,7 @@ def test_a_dataframe_gives_versions_and_a_key_can_be_erased(sink, spark, tmp_pat
     assert [(*row, end is None) for *row, end in rows] == [
         *((1, 1, False), (1, 10, True), (2, 2, False))
     ]
-    settings = {
-        "source": {"host": "unused"},
-        "output": {"format": fmt, "path": str(tmp_path)},
-        "data_retrieval": {"databases": [{"name": "unused", "tables": "t"}]},
-    }
+    settings = settings_of(fmt, tmp_path)
     assert drift.erase(settings, "payments", {"id": 1}, spark=spark).done
     assert s.rows("id") == [(2,)]
 
@@ -33,11 +37,7 @@ def test_some_rows_cannot_begin_versions_by_a_key_that_the_stored_ones_lack(sink
     s, wider = sink("iceberg", primary_key="id", write="history"), "id int, code int"
     fine(s.write("id int", "(1)"))
     assert s.write(wider, "(1, 7)", primary_key="code").status == "held"
-    settings = {
-        "source": {"host": "unused"},
-        "output": {"format": "iceberg", "path": str(tmp_path)},
-        "data_retrieval": {"databases": [{"name": "unused", "tables": "t"}]},
-    }
+    settings = settings_of("iceberg", tmp_path)
     drift.approve(settings, "payments", spark=spark)
     assert "complete=True" in s.write(wider, "(1, 7)", primary_key="code").error
     fine(s.write(wider, "(1, 7)", primary_key="code", complete=True))
