@@ -4,8 +4,8 @@ from dataclasses import replace
 from random import Random
 
 from tests.histories.history import History
-from tests.histories.settings import APART, AT_FIRST, LATER, ONCE, TO_CHANGE
-from tests.histories.source import Source
+from tests.histories.settings import APART, AT_FIRST, LATER, ONCE, THROUGH, TO_CHANGE
+from tests.histories.source import Source, listed
 
 # Methods of `Source`, each with its weight.
 WRITES = {"insert": 3, "update": 5, "delete": 4, "change_a_key": 1, "respell_a_key": 2}
@@ -64,7 +64,34 @@ def draw(seed, number, *, syncs=3):
         _draw_apart(Random(f"{seed}.{number}.{name}"), history, name, values)
     history.once = {n for n, each in ONCE.items() if Random(f"{seed}.{number}.{n}").choice(each)}
     history.drawn |= history.once
+    if all(each.reader in ("full", "watermark") for each in history.rounds):
+        _read_through(history, Random(f"{seed}.{number}.through").choice(THROUGH))
     return history
+
+
+def _read_through(history, kind):
+    """A result has no key of its own, and no ids for its columns."""
+    if not kind:
+        return
+    history.through, before = kind, None
+    history.drawn.add(f"{kind} by {history.rounds[0].reader}")
+    table, name = f"dbo.[{history.table}]", f"dbo.[{history.listed}]"
+    rowversion = ", rv" * ("watermark_column" in history.rounds[0].settings)
+    for index, round_ in enumerate(history.rounds):
+        key, columns = [column.name for column in round_.key], listed(round_.columns)
+        more = {"read": round_.reader, "primary_key": key or None}
+        more["query"] = f"SELECT * FROM {table}" if kind == "query" else None
+        steps, events = round_.steps, round_.events
+        if kind == "synonym" and not before:
+            steps += (f"CREATE SYNONYM {name} FOR {table}",)
+        if kind == "view" and not (before and listed(before.columns) == columns):
+            steps += (f"DROP VIEW {name}",) * bool(before)
+            steps += (f"CREATE VIEW {name} AS SELECT {columns}{rowversion} FROM {table}",)
+        if before and key != [column.name for column in before.key]:
+            events |= {"key"}
+        settings = round_.settings | {n: value for n, value in more.items() if value}
+        history.rounds[index] = replace(round_, settings=settings, steps=steps, events=events)
+        before = round_
 
 
 def _keep_versions(dice, history):

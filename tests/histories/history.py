@@ -91,6 +91,12 @@ class History:
     rounds: list[Round] = field(default_factory=list)
     drawn: set[str] = field(default_factory=set)
     once: set[str] = field(default_factory=set)  # the settings of ONCE that it has
+    through: str | None = None  # a view, a synonym or a query
+
+    @property
+    def listed(self):
+        """The name that the settings give."""
+        return self.table + "_r" * bool(self.through)
 
     def __str__(self):
         lines, before = [f"-- with {name}" for name in sorted(self.once)], {}

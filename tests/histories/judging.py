@@ -39,11 +39,12 @@ class Judge:
 
     def __init__(self, history, stage, database):
         self.history, self.stage, self.database = history, stage, database
-        self.name, self.past = f"{database}.dbo.{history.table}", Past()
+        self.name, self.past = f"{database}.dbo.{history.listed}", Past()
         self.result = self.status = self.mode = self.target = self.version = None
         self.stored, self.told, self.public, self.is_unfinished = [], [], set(), False
         self.has_differed, self.twin, self.twins_rows = False, None, None
         self.past.once, self.past.clock = history.once, stage.server.now
+        self.past.is_by_name = bool(history.through) or "combine_as" in history.once
 
     def _call(self, command, round_, flag=None, *more):
         return Call(command, round_.control, flag, "output" in self.history.once, *more)

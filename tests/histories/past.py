@@ -18,6 +18,7 @@ class Past:
     is_secret_let_in: bool = False
     clock: object = None  # gives the server's time
     once: set[str] = field(default_factory=set)
+    is_by_name: bool = False  # the target knows columns by their names alone
 
     def begin(self, round_):
         self.rounds.append(round_)

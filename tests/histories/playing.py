@@ -97,7 +97,7 @@ class Stage:
         }
 
     def _entry(self, judge):
-        entry = {"name": f"dbo.[{judge.history.table}]", **judge.past.settings}
+        entry = {"name": f"dbo.[{judge.history.listed}]", **judge.past.settings}
         if "hash_columns" in judge.history.once:
             entry |= {"hash_columns": entry.pop("exclude_columns", None), "hash_key": "Pw1-hash"}
         if judge.twin and entry["on_rename"] == "follow":

@@ -51,6 +51,8 @@ ONCE = {
     "combine_as": [False] * 3 + [True],  # with a second database, which is loaded and then left
     "output": [False] * 4 + [True],  # with all of OUTPUT
 }
+# What a table that no feed reads is read through.
+THROUGH = [None, None, "view", "synonym", "query"]
 OUTPUT = {
     "naming": "snake_case",
     "table_name": "{database}_{table}",

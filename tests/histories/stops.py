@@ -37,7 +37,7 @@ def _is(past, name, *values):
 
 def _types_differ(past):
     # Without ids, columns match by name, and one may have another type than its namesake had.
-    is_by_name = past.ever("rebuild", "lost state") or "combine_as" in past.once
+    is_by_name = past.ever("rebuild", "lost state") or past.is_by_name
     return past.ever("retype") or (is_by_name and past.ever("add", "rename"))
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from tests.histories.drawing import BY_HAND, DDL, WRITES, draw
 from tests.histories.playing import Stage
-from tests.histories.settings import APART, AT_FIRST, ONCE
+from tests.histories.settings import APART, AT_FIRST, ONCE, THROUGH
 
 SEED = 1
 
@@ -45,5 +45,6 @@ def test_every_action_and_setting_is_drawn():
         *(f"changed: {name}" for name in settings),
         *(f"{name}: {v}" for name, values in settings.items() for v in values if v is not None),
         *(f"{write} from {r}" for write in ("merge", "append", "history") for r in readers),
+        *(f"{kind} by {r}" for kind in filter(None, THROUGH) for r in ("full", "watermark")),
         "merge becomes history",
     }

@@ -107,7 +107,7 @@ class Versions:
         # Without ids or state, a column under an old name cannot be told from changed values.
         is_blind = past.lately("rebuild", "lost state") and past.ever("add", "rename", "retype")
         is_blind |= past.lately("lost state") and past.ever("exclude_columns")
-        is_blind |= "combine_as" in past.once and past.lately("add", "rename")
+        is_blind |= past.is_by_name and past.lately("add", "rename")
         others = past.ever_set("where", "amt") or past.lately("where", "key") or is_blind
         for number, added in (Counter(row["n"] for row in stored) - self.synced).items():
             is_first = not self.synced[number]
