@@ -10,8 +10,8 @@ from typing import Any, Literal
 from drift.config import matches
 from drift.config.notifications import Filter
 from drift.reporting.sentences import sentence
-from drift.reporting.words import counted, printable
 from drift.schema.events import SchemaEvent
+from drift.words import counted, printable
 
 AlertKind = Literal["not_started", "expiring", "held", "failed", "schema_change"]
 

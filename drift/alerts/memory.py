@@ -17,6 +17,7 @@ from drift.reporting.table_names import THE_RUN
 from drift.reporting.table_result import TableResult
 from drift.schema.events import Drift, SchemaEvent
 from drift.state.ledger import Ledger
+from drift.words import in_singular
 
 _TRIED_FOR, _MOST_KEPT = timedelta(days=14), 20
 
@@ -92,5 +93,5 @@ def take_in(
 
 def _cause(message: str, pending: Sequence[Drift]) -> str:
     """Counts, times and ids differ from run to run while the cause stays the same."""
-    gist = re.sub(r"\S*\d\S*(?: days?,)?\s*", "", message)
+    gist = re.sub(r"\S*\d\S*(?: days?,)?\s*", "", in_singular(message))
     return hashlib.sha256(repr((gist, sorted(map(str, pending)))).encode()).hexdigest()[:12]

@@ -13,6 +13,7 @@ from drift.engine.sql import literal, quote
 from drift.errors import DataValidationError
 from drift.schema.columns import INDEX, OP, ORIGINAL, Shape
 from drift.schema.plan import Cast
+from drift.words import counted
 
 WAITING = "status = 'waiting'"  # of an entry in the quarantine
 
@@ -80,7 +81,9 @@ def enforce(extract: Extract, offences: Sequence[Offence], *, table: str) -> Ext
     counts = rows.selectExpr(*(f"count_if({t}) AS n{i}" for i, t in enumerate(tests))).collect()[0]
     found = [(each, test, n) for each, test, n in zip(offences, tests, counts, strict=True) if n]
     if fatal := [(each, n) for each, _, n in found if not each.mode.startswith("discard")]:
-        listing = "; ".join(f"{each.column}: {each.reason} in {n:,} row(s)" for each, n in fatal)
+        listing = "; ".join(
+            f"{each.column}: {each.reason} in {counted(n, 'row')}" for each, n in fatal
+        )
         first = fatal[0][0]
         raise DataValidationError(
             f"{table} breaks schema_contract {first.contract}={first.mode}: {listing}. Nothing "

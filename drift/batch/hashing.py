@@ -2,7 +2,7 @@
 
 import hashlib
 import hmac
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
 from pydantic import SecretStr
@@ -29,10 +29,17 @@ def is_hash(value: str) -> str:
     return f"CAST({value} AS string) RLIKE '^[0-9a-f]{{64}}$'"
 
 
+def own_hash(name: str) -> str:
+    return f"IF({is_hash(quote(name))}, CAST({quote(name)} AS string), NULL)"
+
+
 def with_hashes(
-    rows: DataFrame, columns: Sequence[Column], key: SecretStr | None, *, is_mixed: bool = False
+    rows: DataFrame,
+    columns: Sequence[Column],
+    key: SecretStr | None,
+    instead: Mapping[str, str] | None = None,
 ) -> DataFrame:
-    """`rows` have the clear values of those `columns`, or if `is_mixed`, some of their hashes."""
+    """`instead` has SQL, by column, that takes the place of the hash where it is not NULL."""
     hashed, types = [c for c in columns if c.hashed and c.name in rows.columns], dict(rows.dtypes)
     if not hashed:
         return rows
@@ -41,9 +48,9 @@ def with_hashes(
     for column in hashed:
         text = f"CAST({_text(column, types[column.name])} AS binary)"
         inner = f"unhex(sha2(concat(_drift_inner, {text}), 256))"
-        name, value = quote(column.name), f"sha2(concat(_drift_outer, {inner}), 256)"
-        value = f"IF({is_hash(name)}, CAST({name} AS string), {value})" if is_mixed else value
-        values[column.name] = f"{value} AS {name}"
+        value = f"sha2(concat(_drift_outer, {inner}), 256)"
+        other = (instead or {}).get(column.name, "NULL")
+        values[column.name] = f"coalesce({other}, {value}) AS {quote(column.name)}"
     return rows.crossJoin(F.broadcast(_pads(rows, key))).selectExpr(*values.values())
 
 

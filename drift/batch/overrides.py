@@ -11,6 +11,7 @@ from drift.schema.columns import Shape
 from drift.schema.plan import Cast
 from drift.schema.policy import Policy
 from drift.schema.types import holds
+from drift.words import counted
 
 
 def split_overrides(overrides: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
@@ -37,7 +38,7 @@ def override(extract: Extract, overrides: Mapping[str, str], policy: Policy) -> 
     doubtful = {c.column: c for c in casts if not holds(c.stored, c.incoming)}
     fits = measure(extract.rows, {name: (c.incoming, c.stored) for name, c in doubtful.items()})
     problems = [
-        f"{count:,} value(s) of {name} would change as {doubtful[name].stored}"
+        f"{counted(count, 'value')} of {name} would change as {doubtful[name].stored}"
         for name, fit in fits.items()
         if (count := fit.lenient_misfits if doubtful[name].lenient else fit.misfits)
     ]

@@ -11,7 +11,7 @@ from typing import Annotated, Any
 import typer
 
 from drift.errors import SettingsError
-from drift.reporting.words import printable
+from drift.words import printable
 
 
 def _set_verbose(verbose: bool) -> bool:

@@ -8,8 +8,8 @@ import typer
 
 import drift
 from drift.cli.common import Config, Json, Table, Verbose, as_text, show
-from drift.reporting.words import moment, printable
 from drift.schema.columns import Field
+from drift.words import moment, printable
 
 app = typer.Typer()
 _WIDEST_CELL, _MOST_COLUMNS = 40, 12

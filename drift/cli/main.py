@@ -11,7 +11,7 @@ import typer
 from drift.cli import class_archive, demo, inspecting, operating, syncing
 from drift.engine.failures import stack_of, summarise
 from drift.errors import DriftError, SettingsError, TableError
-from drift.reporting.words import printable
+from drift.words import printable
 
 app = typer.Typer(
     help="Keep SQL Server tables in Delta, Iceberg or PostgreSQL while their schemas change.",

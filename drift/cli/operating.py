@@ -9,7 +9,7 @@ import drift
 from drift.cli.common import Config, Json, Tables, Verbose, show
 from drift.errors import SettingsError
 from drift.reporting.metrics import metrics
-from drift.reporting.words import counted
+from drift.words import counted
 
 app = typer.Typer()
 

@@ -20,7 +20,6 @@ from drift.replication.table import Run
 from drift.reporting.diagnosis import Finding, are_fine
 from drift.reporting.table_names import is_group, origin_of
 from drift.reporting.table_result import TableResult
-from drift.reporting.words import counted, span
 from drift.source.sqlserver.catalog import column_list
 from drift.source.sqlserver.clock import COMMITS
 from drift.source.sqlserver.connection import Connection
@@ -29,6 +28,7 @@ from drift.source.sqlserver.readers.cdc import enabling_sql, granting_sql
 from drift.source.sqlserver.survey import Survey
 from drift.source.sqlserver.tsql import all_of, bracket, text
 from drift.state.ledger import Ledger
+from drift.words import counted, span
 
 # A table that stops on Friday evening should last until Monday.
 _WEEKEND = timedelta(days=3)

@@ -20,12 +20,12 @@ from drift.replication.replicate import with_renewal
 from drift.replication.table import Table
 from drift.reporting.results import Decision
 from drift.reporting.table_names import known_databases
-from drift.reporting.words import counted
 from drift.schema.columns import Column
 from drift.schema.events import SchemaEvent
 from drift.source.sqlserver.source import SqlServerSource
 from drift.source.sqlserver.types import lake_type
 from drift.state.claim import user_name
+from drift.words import counted
 
 
 def erase(

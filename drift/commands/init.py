@@ -19,12 +19,12 @@ from drift.config.secrets import looks_secret
 from drift.engine.jars import packages_for
 from drift.engine.session import open_session
 from drift.errors import SettingsError, StartError, TableError
-from drift.reporting.words import counted
 from drift.source.sqlserver.catalog import Entry, list_tables
 from drift.source.sqlserver.connection import Connection, Server
 from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.survey import Survey, read_tracking
 from drift.source.sqlserver.tsql import bracket
+from drift.words import counted
 
 _PLACES = "a URI, or a folder from this file; or catalog: and schema:"
 _POLICY = """\

@@ -12,13 +12,13 @@ from drift.replication.replicate import with_renewal
 from drift.replication.table import Table
 from drift.reporting.last_runs import note_rollback
 from drift.reporting.results import Decision
-from drift.reporting.words import moment
 from drift.schema.columns import named
 from drift.schema.events import SchemaEvent
 from drift.source.sqlserver.source import SqlServerSource
 from drift.state.claim import signed
 from drift.state.model import Migration
 from drift.target.protocol import Versions
+from drift.words import moment
 
 
 def rollback(

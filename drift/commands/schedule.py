@@ -15,6 +15,7 @@ from drift.replication.table import Table
 from drift.reporting.summary import table_line
 from drift.reporting.table_result import TableResult
 from drift.state.ledger import Ledger
+from drift.words import counted
 
 log = logging.getLogger("drift")
 _TICK_SECONDS = 20
@@ -105,4 +106,4 @@ def _in_turn(tasks: Mapping[Table, Callable[[], None]]) -> None:
 
 
 def _progress(result: TableResult) -> str:
-    return result.table + (f" (writing {result.rows_read:,} row(s))" if result.rows_read else "")
+    return result.table + f" (writing {counted(result.rows_read, 'row')})" * bool(result.rows_read)

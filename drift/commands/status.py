@@ -20,12 +20,12 @@ from drift.reporting.table_names import (
     origin_of,
     unmatched_names,
 )
-from drift.reporting.words import moment, span
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
 from drift.state.naming import record_names
 from drift.state.opening import open_ledger
 from drift.state.records import SUCCEEDED
+from drift.words import moment, span
 
 
 def status(settings: GivenSettings, *, spark: GivenSpark = None, tables: Patterns = None) -> Status:

@@ -24,6 +24,7 @@ from drift.schema.fidelity import has_changed
 from drift.schema.matching import Matching
 from drift.schema.plan import Plan
 from drift.state.model import Permit
+from drift.words import counted
 
 
 def with_late_columns(prepared: Prepared, matching: Matching, permit: Permit) -> Prepared:
@@ -90,9 +91,10 @@ def _require_no_repeat(
     same = " AND ".join(f"s.{quote(n)} <=> t.{quote(n)}" for n in columns if n not in retyped)
     if count := new.alias("s").join(old.alias("t"), F.expr(same or "true"), "left_semi").count():
         raise ReloadHeld(
-            f"The new type of {', '.join(retyped)} has changed or respelt its values, so {count:,} "
-            "row(s) would be appended again. Nothing was written. To append them beside their old "
-            "forms, run drift approve for this table. To start afresh, set another destination.",
+            f"The new type of {', '.join(retyped)} has changed or respelt its values, so "
+            f"{counted(count, 'row')} would be appended again. Nothing was written. To append them "
+            "beside their old forms, run drift approve for this table. To start afresh, set "
+            "another destination.",
             replace(permit, repeat=retyped),
         )
 

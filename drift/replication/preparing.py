@@ -32,6 +32,7 @@ from drift.schema.variants import variants_among
 from drift.source.protocol import Batch
 from drift.state.model import TableState
 from drift.target.protocol import Description, Target
+from drift.words import counted
 
 _REHASHED = (
     "its hashing has changed, so it is read again; earlier versions of the target keep the old "
@@ -266,7 +267,8 @@ class Preparer:
         types = {change.column: change.type for change in prepared.plan.retypes}
         if kept := {name: count for name, count in lost.items() if name not in gone}:
             listing = ", ".join(
-                f"{count:,} stored value(s) of {name} do not convert exactly to {types[name]}"
+                f"{counted(count, 'value')} of {name} in it would not convert exactly to "
+                f"{types[name]}"
                 for name, count in kept.items()
             )
             raise TableError(
@@ -289,8 +291,8 @@ def require_unique(rows: DataFrame, key: Key, plan: Plan | None = None) -> None:
             else "If that lasts, name another primary_key."
         )
         raise TableError(
-            f"Keys collide: {surplus:,} row(s) would get the same ({', '.join(key.names)}) as "
-            f"another in the target. Nothing was written. {remedy}"
+            f"Keys collide: {counted(surplus, 'row')} would get the same ({', '.join(key.names)}) "
+            f"as another in the target. Nothing was written. {remedy}"
         )
 
 

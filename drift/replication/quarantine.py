@@ -21,6 +21,7 @@ from drift.replication.places import require_role
 from drift.replication.table import Table
 from drift.schema.columns import OP, ORIGINAL
 from drift.target.locate import quarantine_name
+from drift.words import counted
 
 _FACTS = ("key", "child_table", "list_index", "column_name", "value", "contract", "reason")
 _FOR_REPLAY = ("original_row", "original_schema", "row_id")
@@ -92,8 +93,8 @@ def require_whole(table: Table) -> None:
     if lost and _waiting(table) is None:
         table.store.count_quarantined(0)
         raise TableError(
-            f"{quarantine_name(table.state)} is gone, so the {lost:,} row(s) that waited in "
-            "it cannot be replayed. Nothing was written. The next call goes on without them, "
+            f"{quarantine_name(table.state)} is gone, so the {counted(lost, 'row')} that waited "
+            "in it cannot be replayed. Nothing was written. The next call goes on without them, "
             "so write those rows again."
         )
 

@@ -12,6 +12,7 @@ from drift.replication.parts import Part
 from drift.schema.columns import Field, named
 from drift.source.protocol import Batch
 from drift.target.partitions import Limit, Partition
+from drift.words import counted
 
 _Limits = Sequence[tuple[str, Limit]]  # each with its column
 
@@ -107,7 +108,7 @@ def _check_values(part: Part, rows: DataFrame, limits: _Limits) -> None:
     broken = [(name, limit, n) for (name, limit), n in zip(limits, counts, strict=True) if n]
     if broken:
         listing = " ".join(
-            f"In {count:,} row(s), the partition column {name} holds {limit.what}."
+            f"In {counted(count, 'row')}, the partition column {name} holds {limit.what}."
             for name, limit, count in broken
         )
         remedies = " ".join(dict.fromkeys(limit.remedy for _, limit, _ in broken))

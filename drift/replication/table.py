@@ -48,6 +48,7 @@ from drift.target.protocol import (
 )
 from drift.target.renaming import SnakeCased, in_snake_case
 from drift.target.scratch import open_scratch
+from drift.words import counted
 
 _S = TypeVar("_S", bound=Source)
 
@@ -328,8 +329,8 @@ class Table:
             caveats += [f"{name}.{text}" if name else text for text in texts]
         if state.quarantined:
             caveats.append(
-                f"{state.quarantined:,} row(s) wait, whole or in part, in the quarantine table; "
-                "replay brings them in once the contract allows"
+                f"the quarantine table holds {counted(state.quarantined, 'row')}, whole or in "
+                "part; replay brings them in once the contract allows"
             )
         others = [each for each in self.result.caveats if each not in self._reported]
         self._reported, self.result.caveats = caveats, [*dict.fromkeys((*caveats, *others))]

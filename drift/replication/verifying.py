@@ -22,6 +22,7 @@ from drift.reporting.table_result import TableVerification
 from drift.schema.changes import RenameColumn
 from drift.source.protocol import Source
 from drift.state.model import Outcome
+from drift.words import counted
 
 
 class Verification:
@@ -72,8 +73,8 @@ class Verification:
         if result.status == "ok" and result.rows_pending and self._is_stopped:
             result.status = "differs"
             result.error = (
-                f"{result.table} is {result.rows_pending:,} row(s) behind, and its last sync did "
-                "not succeed. See drift status."
+                f"{result.table} is {counted(result.rows_pending, 'row')} behind, and its last "
+                "sync did not succeed. See drift status."
             )
 
     def _require_ready(self) -> None:
@@ -96,7 +97,9 @@ class Verification:
         if comparison.is_reload_due:
             result.caveats.append("a reload is due, so recent changes count as differences")
         if result.rows_pending:
-            result.caveats.append(f"{result.rows_pending:,} row(s) changed since the last sync")
+            result.caveats.append(
+                f"{counted(result.rows_pending, 'row')} changed since the last sync"
+            )
         for part, real in findings:
             tally(result, real, part.prepared.key.names, child=part.name)
         if self._table.state.held and not findings:
@@ -134,7 +137,8 @@ def _repair(part: Part, real: Differences) -> None:
     left = differing(prepared, table.target.read(), but=prepared.backfill)
     if count := rows_with_keys(left, real.rows, known_by(prepared, left), size=0).count():
         raise TableError(
-            f"The repair was written, but {table.target.name} still differs in {count:,} row(s). "
-            "Either someone else writes to it, or it cannot hold these values as it is laid out. "
-            "Stop the other writer, or set another destination to load the table anew."
+            f"The repair was written, but {table.target.name} still differs in "
+            f"{counted(count, 'row')}. Either someone else writes to it, or it cannot hold these "
+            "values as it is laid out. Stop the other writer, or set another destination to load "
+            "the table anew."
         )

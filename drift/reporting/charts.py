@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from drift.reporting.markup import Html, tag
-from drift.reporting.words import moment
 from drift.state.records import Record
+from drift.words import moment
 
 
 @dataclass(frozen=True)

@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from drift.reporting.markup import notebook_table
-from drift.reporting.words import counted
 from drift.source.sqlserver.tsql import bracket
+from drift.words import counted
 
 Level = Literal["ok", "skipped", "warning", "problem"]
 _NAMES_IN_FULL = 5

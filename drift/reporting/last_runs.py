@@ -8,11 +8,11 @@ from functools import cached_property
 
 from drift.reporting.advice import advise
 from drift.reporting.results import RunResult
-from drift.reporting.words import moment, span
 from drift.state import records
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
 from drift.state.records import SUCCEEDED, Record
+from drift.words import moment, span
 
 # The fractions of the retention at which a stopped table is announced again.
 REMINDERS = (0.5, 0.8)

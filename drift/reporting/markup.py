@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from html import escape
 
-from drift.reporting.words import printable
+from drift.words import printable
 
 
 class Html(str):

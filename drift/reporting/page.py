@@ -14,8 +14,8 @@ from drift.reporting.charts import PastRun, bars, strip
 from drift.reporting.markup import Html, joined, tag
 from drift.reporting.sentences import sentence
 from drift.reporting.status import History, PastEvent, Status, TableStatus
-from drift.reporting.words import counted, moment, span
 from drift.schema.events import SchemaEvent
+from drift.words import counted, moment, span
 
 _OPEN_PROBLEMS, _OPEN_DAYS, _MOST_EVENTS, _NAMES_IN_FULL = 5, 4, 2000, 3
 _WORTH_A_LOOK = ("dropped", "narrower", "rolled_back")

@@ -8,6 +8,7 @@ from drift.errors import DataValidationError, DriftError
 from drift.reporting.markup import notebook_table
 from drift.reporting.sentences import sentence
 from drift.reporting.table_result import TableResult
+from drift.words import counted
 
 _MOST_ROWS = 200
 _HEADS = ("Table", "Status", "Reader", "Read", "Written", "Deleted", "Seconds", "Notes")
@@ -16,7 +17,7 @@ _HEADS = ("Table", "Status", "Reader", "Read", "Written", "Deleted", "Seconds", 
 class TablesFailed(DriftError):
     def __init__(self, errors: dict[str, str]) -> None:
         self.errors = errors
-        lines = [f"{len(errors)} table(s) need attention:", *errors.values()]
+        lines = [f"{counted(len(errors), 'table')} did not succeed:", *errors.values()]
         DriftError.__init__(self, "\n".join(lines))
 
 

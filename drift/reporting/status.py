@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 from drift.reporting.markup import notebook_table
 from drift.reporting.sentences import sentence
-from drift.reporting.words import counted, moment, span
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.positions import Position
+from drift.words import counted, moment, span
 
 Health = Literal["ok", "overdue", "behind", "differs", "held", "failed", "paused"]
 

@@ -8,8 +8,8 @@ from drift.reporting.advice import cause_of
 from drift.reporting.results import RunResult, heading
 from drift.reporting.sentences import sentence
 from drift.reporting.table_result import TableResult, TableVerification
-from drift.reporting.words import counted, printable
 from drift.state.model import TableState
+from drift.words import counted, printable
 
 _MOST_NAMED = 3  # of the unchanged tables
 

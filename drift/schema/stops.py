@@ -6,6 +6,7 @@ from datetime import datetime
 
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.policy import Policy
+from drift.words import counted
 
 _APPROVE = "drift approve lets this change through"
 
@@ -90,7 +91,7 @@ def decide(
             every,
         )
     lost = ", ".join(
-        f"{each.count:,} value(s) of {drift.column} would change as {drift.target_type}"
+        f"{counted(each.count, 'value')} of {drift.column} would change as {drift.target_type}"
         for drift, each in open_.items()
         if each.count
     )

@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pyspark.sql import DataFrame
 from pyspark.sql.types import CharType, VarcharType
 
-from drift.batch.hashing import fingerprint, with_hashes
+from drift.batch.hashing import fingerprint, own_hash, with_hashes
 from drift.batch.keys import Key, surplus_rows
 from drift.batch.overrides import override, split_overrides
 from drift.config import TableSettings
@@ -22,6 +22,7 @@ from drift.schema.positions import Position
 from drift.source.exclusions import Hints, Review, columns_of, excluded_by, has_matched, review
 from drift.source.protocol import Batch
 from drift.state.model import Progress, TableState
+from drift.words import counted
 
 
 @dataclass(eq=False)
@@ -79,8 +80,8 @@ class DataFrameSource:
         must_be_unique = shape.key and not settings.appends
         if must_be_unique and (surplus := surplus_rows(rows, Key.of(shape.key_columns))):
             raise TableError(
-                f"primary_key ({', '.join(shape.key)}) is not unique: {surplus:,} row(s) repeat "
-                "the key of another. Nothing was written. Keep one row for each key."
+                f"primary_key ({', '.join(shape.key)}) is not unique: a key is repeated in "
+                f"{counted(surplus, 'row')}. Nothing was written. Keep one row for each key."
             )
         overrides = {
             column.name: type_
@@ -147,8 +148,8 @@ class DataFrameSource:
             for name in [quote(column.name)]
         ]
         # The quarantine has hashes, but for rows from before a column was hashed.
-        key, is_mixed = self.settings.hash_key, self.given == "replay"
-        rows = with_hashes(self.rows, self._shape.columns, key, is_mixed=is_mixed)
+        known = {name: own_hash(name) for name in self._shape.names if self.given == "replay"}
+        rows = with_hashes(self.rows, self._shape.columns, self.settings.hash_key, known)
         return stage(rows.selectExpr(*values, *({ORIGINAL} & set(self.rows.columns))))
 
 

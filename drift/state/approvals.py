@@ -6,6 +6,7 @@ from uuid import uuid4
 
 from drift.schema.events import Drift, SchemaEvent
 from drift.state.model import APPROVED, Permit, TableState
+from drift.words import in_singular
 
 
 @dataclass(frozen=True)
@@ -51,4 +52,4 @@ def approval_events(state: TableState, note: str) -> list[SchemaEvent]:
 
 def _gist(hold: str) -> str:
     """Its counts move from run to run, and the permit bounds them."""
-    return re.sub(r"\d[\d,.]*", "", hold)
+    return re.sub(r"\d[\d,.]*", "", in_singular(hold))

@@ -96,7 +96,7 @@ def test_what_postgres_would_change_or_refuse_names_the_column_and_no_value(tabl
         "Name": (f"[{long}] int", "1", f"cuts a name at 63 bytes, and {long} is longer"),
         "System": ("xmin int", "1", "xmin is reserved for PostgreSQL's system columns"),
         "Json": ("s varchar(9)", "'secret'", "s has a value that is no jsonb"),
-        "Time": ("s time(7)", "'10:00:00.1234567'", "1 value(s) of s would change as time"),
+        "Time": ("s time(7)", "'10:00:00.1234567'", "1 value of s would change as time"),
         "Key": ("s nvarchar(2000)", f"N'secret{noise}'", "key (s) is too long for PostgreSQL's"),
     }
     own = {"Json": {"type_overrides": {"s": "jsonb"}}, "Time": {"type_overrides": {"s": "time"}}}
@@ -124,7 +124,7 @@ def test_a_narrower_type_in_the_target_rounds_and_cuts_nothing(table):
         t.sql("UPDATE {t} SET at = '2024-01-01 00:00:00.6', s = 'ab  '")
 
     for t, result in zip(tables, sync(*tables), strict=True):
-        assert f"1 value(s) of {t.name} would change as" in result.error
+        assert f"1 value of {t.name} would change as" in result.error
         assert t.rows("s") == [("ab",)]
 
 

@@ -119,7 +119,7 @@ STOPS = {
     "only fail_once waits": (MIGRATE, AT_ONCE, FITS, WAITS, None),
     "no wait ends a fail": ("fail", "fail_once", FITS, WAITS, "on_schema_drift_action=fail"),
     "accepted": (COERCE, "fail_once", RESPELT, ACCEPTED, None),
-    "values are still checked": (COERCE, "fail_once", LOST, ACCEPTED, "1 value(s) of n"),
+    "values are still checked": (COERCE, "fail_once", LOST, ACCEPTED, "1 value of n"),
     "nothing to do": (MIGRATE, "do_nothing", FITS, {}, None),
     "do_nothing is strict": (COERCE, "do_nothing", RESPELT, {}, "handling=do_nothing"),
     "held": (MIGRATE, "require_approval", FITS, PENDING, "handling=require_approval"),

@@ -34,6 +34,7 @@ def approve(ledger):
         ({"appends": 1}, (SHOWN,), None, Permit(12_000)),
         ({"pending": (SHOWN, OTHER)}, (SHOWN,), None, Permit(12_000)),
         ({"held": "a reload of 99 rows", "asked": Permit(99)}, (SHOWN,), None, Permit(12_000)),
+        ({"held": "a reload of 1 row", "asked": Permit(1)}, (SHOWN,), None, Permit(12_000)),
         ({"pending": (OTHER,), "held": "the key is gone"}, (), "the key is gone", Permit()),
         ({"pending": (), "held": None}, (), None, Permit()),
     ],

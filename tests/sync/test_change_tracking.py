@@ -190,7 +190,7 @@ def test_rows_follow_the_filter_and_an_override_may_change_no_value(t):
     t.settings["where"] = None
     assert kinds(fine((yield))) == [("reloaded", None)]
     t.sql("UPDATE {t} SET price = 1.5")
-    assert "2 value(s) of price would change as int" in (yield).error
+    assert "2 values of price would change as int" in (yield).error
     assert t.rows("id", "price") == [(1, 1), (2, 2)]
 
 

@@ -55,7 +55,7 @@ def test_an_accepted_pair_fails_no_further_run_but_its_values_are_checked(t):
     assert "the next run applies on_schema_drift_action=coerce_to_target" in (yield).error
     assert fine((yield)).caveats == ["n: coerced to the target's type"]
     t.sql("INSERT INTO {t} VALUES (3, ' 8', 1), (4, '12.50', 1)")
-    assert "1 value(s) of n would change as int" in (yield).error
+    assert "1 value of n would change as int" in (yield).error
     t.sql("DELETE FROM {t} WHERE id = 4", "ALTER TABLE {t} ALTER COLUMN m varchar(10)")
     assert "this run fails and the drift is recorded" in (yield).error
     fine((yield))
@@ -132,7 +132,7 @@ def test_coerced_keys_may_not_collide(t):
     yield
     t.sql("DROP TABLE {t}")
     t.create("id varchar(5) PRIMARY KEY, n int", "('7', 1), ('007', 2)", tracking=None)
-    assert "Keys collide: 1 row(s)" in (yield).error
+    assert "Keys collide: 1 row" in (yield).error
     assert t.rows() == [(7, 1)]
 
 
@@ -216,7 +216,7 @@ def test_a_migration_that_would_lose_a_stored_value_commits_nothing(t):
     fine((yield))
     version = t.version()
     t.sql("ALTER TABLE {t} ALTER COLUMN n decimal(5,2)", "UPDATE {t} SET n = 1.5")
-    assert "1 stored value(s) of n do not convert exactly to decimal(5,2)" in (yield).error
+    assert "1 value of n in it would not convert exactly to decimal(5,2)" in (yield).error
     assert t.version() == version
 
 

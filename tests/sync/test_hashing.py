@@ -44,6 +44,15 @@ def test_equal_values_hash_equally_and_null_stays(t, tracking):
 
 
 @story(hash_columns="ssn", hash_key=KEY)
+def test_a_lone_surrogate_does_not_get_the_hash_of_another_text(t):
+    t.create("id int PRIMARY KEY, ssn nvarchar(9)", "(1, N'a' + NCHAR(65533))")
+    fine((yield))
+    t.sql("INSERT INTO {t} VALUES (2, N'a' + NCHAR(55357))")
+    assert "ssn holds a lone surrogate" in (yield).error
+    assert t.rows() == [(1, hashed("a\ufffd"))]
+
+
+@story(hash_columns="ssn", hash_key=KEY)
 def test_a_rename_or_a_rebuild_lets_no_clear_value_through(t):
     t.create("id int PRIMARY KEY, ssn varchar(9)", "(1, 'private')")
     yield

@@ -90,7 +90,7 @@ def test_respelt_rows_are_appended_again_only_with_an_approval(t):
     t.create("id int PRIMARY KEY, code char(1)", "(1, 'a'), (2, 'b')", tracking=None)
     yield
     t.sql("ALTER TABLE {t} ALTER COLUMN code char(2)")
-    assert "2 row(s) would be appended again" in (yield).error
+    assert "2 rows would be appended again" in (yield).error
     drift.approve(t.all_settings(), t.full_name)
     fine((yield))
     assert t.rows() == [(1, "a"), (1, "a "), (2, "b"), (2, "b ")]

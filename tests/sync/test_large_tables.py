@@ -69,7 +69,7 @@ def test_first_loads_by_every_reader_get_by_with_one_connection(table):
 def test_a_first_load_that_has_checks_reads_once_and_writes_nothing_if_they_fail(table):
     t = table("iceberg", type_overrides={"n": "smallint"})
     t.create("id int PRIMARY KEY, n int", "(1, 70000)")
-    assert "1 value(s) of n would change as smallint" in t.run(drift.sync).error
+    assert "1 value of n would change as smallint" in t.run(drift.sync).error
 
     t.sql("UPDATE {t} SET n = 7")
     t.forget_queries()

@@ -98,5 +98,5 @@ def test_verify_is_not_content_with_a_table_that_has_fallen_behind(t):
     t.settings["write"] = "append"
     assert "The target holds a mirror" in (yield).error
     t.settings["write"] = "merge"
-    assert "is 1 row(s) behind, and its last sync did not succeed" in t.run(drift.verify).error
+    assert "is 1 row behind, and its last sync did not succeed" in t.run(drift.verify).error
     fine((yield))

@@ -129,7 +129,7 @@ def test_an_empty_partition_value_is_kept_or_refused(t):
     if t.format == "iceberg":
         assert t.rows() == [(1, "a", 0), (2, "", 0)]
         return
-    assert "In 1 row(s), the partition column p holds an empty value" in result.error
+    assert "In 1 row, the partition column p holds an empty value" in result.error
     assert t.rows() == [(1, "a", 0)]
     t.sql("UPDATE {t} SET p = 'b' WHERE id = 2")
     fine((yield))

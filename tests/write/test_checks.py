@@ -38,7 +38,7 @@ def test_a_model_gives_the_columns_and_its_rules_hold(sink):
     )
 
     error = s.write(schema, *rows).error
-    assert "data_type=freeze: amount: no decimal(9,2) (Payment) in 1 row(s)" in error
+    assert "data_type=freeze: amount: no decimal(9,2) (Payment) in 1 row" in error
     assert "GBP" not in error
 
     fine(s.write(schema, *rows, model=Payment, schema_contract={"data_type": "discard_value"}))

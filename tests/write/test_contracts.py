@@ -124,5 +124,5 @@ def test_a_replay_does_not_make_a_retried_batch_new_and_a_lost_quarantine_is_tol
 
     to.write("id int, more string", "(4, 'y')")
     shutil.rmtree(f"{to.path}__quarantine")
-    assert "1 row(s) that waited in it cannot be replayed" in to.write("id int", replay=True).error
+    assert "1 row that waited in it cannot be replayed" in to.write("id int", replay=True).error
     assert to.write("id int", "(5)").ok

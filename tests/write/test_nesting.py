@@ -55,8 +55,8 @@ def test_malformed_and_deep_json_is_never_a_silent_null(sink):
     rows = (doc(1, '{"a": 1} and more'), doc(2, '{"a": {"b": {"c": 1.10}}}'), doc(3, "{broken"))
 
     error = s.write(DOC, *rows, schema_contract="freeze").error
-    assert "doc: malformed JSON in 2 row(s)" in error
-    assert "doc__a__b: nested deeper than max_depth (2) in 1 row(s)" in error
+    assert "doc: malformed JSON in 2 rows" in error
+    assert "doc__a__b: nested deeper than max_depth (2) in 1 row" in error
 
     fine(s.write(DOC, *rows))
     assert s.rows() == [

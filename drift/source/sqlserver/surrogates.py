@@ -15,6 +15,7 @@ from drift.engine.failures import refusal
 from drift.engine.sql import literal, quote
 from drift.errors import TableError
 from drift.schema.columns import POSITION, Shape
+from drift.words import counted
 
 IN_DOUBT = "U+FFFD arrived, so the rows must be read again."
 _REPLACEMENT = "'\\uFFFD'"
@@ -89,9 +90,17 @@ def require_valid(extract: Extract, *, appends: bool) -> Extract:
     )
     raise TableError(
         f"{', '.join(names)} holds a lone surrogate, which is half of a character such as an "
-        f"emoji, in {count:,} row(s). The lake would get U+FFFD in its place. Nothing was written. "
-        f"{remedy}"
+        f"emoji, in {counted(count, 'row')}. The lake would get U+FFFD in its place. Nothing was "
+        f"written. {remedy}"
     )
+
+
+def marks(shape: Shape) -> dict[str, str]:
+    """SQL, by column, for all that may be left of a value in doubt. A hash would hide the doubt."""
+    return {
+        name: f"IF(contains({quote(name)}, {_REPLACEMENT}), {_REPLACEMENT}, NULL)"
+        for name in text_columns(shape)
+    }
 
 
 def is_in_doubt(shape: Shape) -> str:

@@ -281,7 +281,8 @@ class SourceTable:
             values.append(f"{decoded} AS {quote(column.name)}")
         values += [surrogates.first_broken(in_bytes)] if self._needs_bytes else []
         rows = rows.selectExpr(*values, *(name for name in (OP, POSITION) if name in query.own))
-        return with_hashes(rows, shape.columns, self._settings.hash_key)
+        marks = {} if self._needs_bytes else surrogates.marks(shape)
+        return with_hashes(rows, shape.columns, self._settings.hash_key, marks)
 
     def _observe(self, columns: Sequence[SourceColumn]) -> list[SourceColumn]:
         """The columns with the types that the server gives them now, with no catalog query."""

@@ -12,6 +12,7 @@ from drift.target.postgres.server import Connection
 from drift.target.postgres.sql import Place, listed, quoted
 from drift.target.postgres.transfer import sent
 from drift.target.postgres.types import StoredColumn, postgres_type
+from drift.words import counted
 
 
 def require_exact(db: Connection, rows: str, value: str, column: StoredColumn, type_: str) -> None:
@@ -22,7 +23,7 @@ def require_exact(db: Connection, rows: str, value: str, column: StoredColumn, t
     is_changed = is_changed if column.has_spelling else f"{back} IS DISTINCT FROM {value}"
     try:
         ((count,),) = db.execute(f"SELECT count(*) FILTER (WHERE {is_changed}) {rows}")
-        problem = f"{count:,} value(s) of {column.name} would change as {column.declared}"
+        problem = f"{counted(count, 'value')} of {column.name} would change as {column.declared}"
     except (errors.DataError, errors.CheckViolation):
         count, problem = 1, f"{column.name} has a value that is no {column.declared}"
     if count:
