@@ -25,16 +25,16 @@ def check_sample(table: Table, mode: WriteMode, source: StoredSource) -> None:
         _, parts = prepare_parts(table, mode, sample.batch)
     except DataValidationError:  # Rows from before a stricter contract stop no sync.
         table.result.caveats.append(
-            "DDL has run on the table, and its rows could not be checked for values that it "
+            "DDL has run, and the table's rows could not be checked for values that it "
             "changed, since some break the contract"
         )
         return
     if _differs(parts, Comparison(table, source), sample):
-        reason = "DDL has run on the table, and a sample of its rows differs from the target"
+        reason = "DDL has run, and a sample of its rows differs from the target"
         raise ReloadNeeded(Reload(reason, "changed"))
     if not sample.has_all:
         table.result.caveats.append(
-            f"DDL has run on the table, and only a sample of {sample.batch.extract.count:,} rows "
+            f"DDL has run, and only a sample of {sample.batch.extract.count:,} rows "
             "was checked for values that it changed; drift verify checks all"
         )
 

@@ -90,6 +90,8 @@ def _read_through(history, kind):
         if before and key != [column.name for column in before.key]:
             events |= {"key"}
         settings = round_.settings | {n: value for n, value in more.items() if value}
+        renamed = {column.id for column in round_.columns if column.name == "id2"}
+        round_ = replace(round_, disturbed=round_.disturbed | renamed)
         history.rounds[index] = replace(round_, settings=settings, steps=steps, events=events)
         before = round_
 

@@ -47,6 +47,16 @@ def test_a_view_is_read_by_a_watermark_and_again_when_it_is_redefined(t):
     assert t.rows("id", "n") == [(1, Decimal("-1.5")), (2, -3)]
 
 
+@story(cases=RESULTS, primary_key="id", read="watermark", watermark_column="rv")
+def test_a_watermark_gets_the_values_that_ddl_changes_below_the_result(t, create, query):
+    t.sql(BASE, ROWS, *filter(None, [create]))
+    t.settings["query"] = query and query.format(name=t.name)
+    yield
+    t.sql(*(f"ALTER TABLE {{name}}_base ALTER COLUMN n decimal(5,{scale})" for scale in (0, 2)))
+    fine((yield))
+    assert t.rows("id", "n") == [(1, 2), (2, 2)]
+
+
 @story(exclude_columns="ssn")
 def test_a_view_that_renames_an_excluded_column_is_held(t):
     t.sql(BASE, ROWS, "CREATE VIEW {t} AS SELECT id, n AS ssn FROM {name}_base")

@@ -120,10 +120,18 @@ class SqlServerSource:
             retention_seconds=int(reader.retention.total_seconds()) if reader.retention else None,
             names=selection.names,
             scope=json.dumps([settings.where, settings.on_delete, *documents, *result]),
-            digest=hashlib.sha256(text.encode()).hexdigest()[:16],
+            digest=_digest(text),
             filtered_by=repr([(c.name.lower(), c.column_id, c.declared) for c in filtered]),
-            modified=None if entry.is_result else entry.modified,
+            modified=self._modified,
         )
+
+    @property
+    def _modified(self) -> str | None:
+        entry = self.table.entry
+        if not entry.is_result:
+            return entry.modified
+        # Any table may be below it. Its columns tell of some DDL that the login cannot see.
+        return f"{self.survey.last_ddl()} {_digest(repr(self.shape))}" if self.now else None
 
     @property
     def _comments(self) -> dict[str, str] | None:
@@ -356,3 +364,7 @@ class SqlServerSource:
 
         count = self.table.read_unstaged(use)
         return self._loaded(progress.position, count), count
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -36,6 +36,10 @@ _COMMENTS = (
     "FROM sys.extended_properties AS p LEFT JOIN sys.columns AS c ON c.object_id = p.major_id "
     "AND c.column_id = p.minor_id WHERE p.class = 1 AND p.name = N'MS_Description'"
 )
+_LAST_DDL = (
+    "SELECT COUNT_BIG(*) AS objects, CONVERT(nvarchar(30), MAX(modify_date), 121) AS modified "
+    "FROM sys.objects WHERE is_ms_shipped = 0"
+)
 _AZURE_SQL_DATABASE = 5
 AZURE_CAPTURE_SECONDS = 25  # It looks at the log every twenty.
 _NO_TABLE = Entry("", "", 0, "", "", False, 0)
@@ -221,6 +225,14 @@ class Survey:
             return found
 
         return self._once("comments", ask).get(entry.object_id, {})
+
+    def last_ddl(self) -> str:
+        """It moves with DDL on any object that the login can see."""
+        try:
+            ask = partial(self._connection.rows, _LAST_DDL, patience=SHARED_PATIENCE)
+            return " ".join(map(str, self._once("ddl", ask)[0]))
+        except Locked:
+            return "under way"
 
     def clock(self) -> Clock:
         return self._once("clock", lambda: read_clock(self._connection))

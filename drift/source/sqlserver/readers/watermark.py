@@ -31,9 +31,11 @@ class Watermark(Reader):
         return [*super().unindexed, *[(self.column,)] * is_scanned]
 
     def caveats(self, last: Position | None) -> list[str]:
+        below = "values from below it that change while their row's watermark does not, "
         return [
-            "a watermark cannot see deletes, a truncate, a switched partition or the old row of a "
-            "changed key; drift verify --repair finds them",
+            f"a watermark cannot see {below * self.definition.entry.is_result}deletes, a truncate, "
+            "a switched partition or the old row of a changed key; "
+            "drift verify --repair finds them",
             *super().caveats(last),
         ]
 
