@@ -45,6 +45,10 @@ class Differences:
         return Differences(rows, {"upsert": upserts} | removals)
 
     @property
+    def is_compared(self) -> bool:
+        return "upsert" not in self.counts
+
+    @property
     def for_joining(self) -> DataFrame:
         """Spark knows no size of staged rows, and would shuffle a whole table to meet a few."""
         is_light = self.size is not None and self.size <= _BROADCAST_BYTES

@@ -63,13 +63,10 @@ class Executor:
         """The first look counts: a later one may already include another writer's commit."""
         self._known = self._known or revision
 
-    @property
-    def counts_merges(self) -> bool:
-        return self._target.counts_merges
-
-    @property
-    def finds_keys(self) -> bool:
-        return self._target.finds_keys
+    def compared(self, prepared: Prepared, *, is_steady: bool) -> Prepared:
+        """A steady table's batch may leave the comparison to its write."""
+        may_skip = is_steady and self._target.counts_merges
+        return prepared.compared(may_skip=may_skip, takes_any=self._target.finds_keys)
 
     def view(self, name: str) -> Target:
         return self._writer(name)
@@ -148,7 +145,7 @@ class Executor:
         present = {name: F.expr(sql) for name, sql in stamps.items() if named(plan.fields, name)}
         return rows.withColumns(present) if present else rows
 
-    def _to_write(
+    def to_write(
         self, differences: Differences, prepared: Prepared, *, is_large: bool
     ) -> Merge | Append:
         stamped = replace(differences, rows=self._stamped(differences.rows, prepared.plan))
@@ -166,7 +163,7 @@ class Executor:
             )
 
     def _apply(self, differences: Differences, prepared: Prepared, outcome: Outcome) -> Differences:
-        write = self._to_write(differences, prepared, is_large=prepared.batch.size == "large")
+        write = self.to_write(differences, prepared, is_large=prepared.batch.size == "large")
         if isinstance(write, Merge):
             self._store.ledger.require_sole_use()
             if write.is_numbered:

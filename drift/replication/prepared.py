@@ -38,11 +38,11 @@ class Prepared:
     former_key: tuple[str, ...] | None = None
     differences: Differences | None = None
 
-    def compared(self, *, may_skip: bool = False, finds_keys: bool = False) -> Prepared:
+    def compared(self, *, may_skip: bool = False, takes_any: bool = False) -> Prepared:
         """With `may_skip`, a batch that needs no comparison gets none."""
         extract = self.batch.extract
         is_routine = may_skip and self.found and extract.count and not self.plan.changes
-        if is_routine and (unchecked := self.mode.unchecked(self.batch, self.key, finds_keys)):
+        if is_routine and (unchecked := self.mode.unchecked(self.batch, self.key, takes_any)):
             return self.writing(unchecked)
         if self.found and (extract.count or extract.is_complete or extract.parents is not None):
             return self.writing(self.mode.differences(self.batch, self.stored, self.key))

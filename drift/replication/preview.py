@@ -20,9 +20,8 @@ class Preview(Executor):
 
     can_load = False
 
-    @property
-    def counts_merges(self) -> bool:
-        return False
+    def compared(self, prepared: Prepared, *, is_steady: bool) -> Prepared:
+        return prepared.compared()
 
     def _write(self, step: Write, prepared: Prepared) -> Prepared:
         return prepared

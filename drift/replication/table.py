@@ -283,8 +283,7 @@ class Table:
     def compared(self, prepared: Prepared) -> Prepared:
         """Only a comparison finds a key that is stored twice, as after a change of collation."""
         is_steady = prepared.batch.extract.shape == self.state.shape and not self.state.former_key
-        may_skip = is_steady and self.executor.counts_merges
-        return prepared.compared(may_skip=may_skip, finds_keys=self.executor.finds_keys)
+        return self.executor.compared(prepared, is_steady=is_steady)
 
     def plan(self, prepared: Prepared, outcome: Outcome) -> list[Step]:
         shape, forms = prepared.batch.extract.shape, prepared.batch.forms

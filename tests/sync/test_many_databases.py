@@ -127,6 +127,26 @@ def test_every_write_mode_takes_one_commit_for_all_tenants(estate, fmt):
     ]
 
 
+@pytest.mark.parametrize("fmt", FORMATS)
+def test_tenants_that_are_compared_together_keep_their_own_rows_and_counts(estate, fmt):
+    e = estate(fmt)
+    for tenant in "abc":
+        e.add(tenant, *tracked("T"))
+    e.ok()
+    e.sql("ac", "UPDATE T SET n = 2")
+    e.sql("b", "UPDATE T SET n = n")
+    e.sql("c", "DELETE FROM T WHERE id = 2", "INSERT INTO T VALUES (3, 3)")
+    counts = [(each.status, each.rows_written, each.rows_deleted) for each in e.ok().values()]
+    assert counts == [("ok", 1, 0), ("unchanged", 0, 0), ("ok", 2, 1)]
+    assert e.rows("T", "id", "n") == [
+        *(("a", 1, 2), ("a", 2, 2), ("b", 1, 1), ("b", 2, 2), ("c", 1, 2), ("c", 3, 3))
+    ]
+    before = e.version("T")
+    e.sql("ab", "UPDATE T SET n = n")
+    assert {each.status for each in e.ok().values()} == {"unchanged"}
+    assert fmt == "postgres" or e.version("T") == before
+
+
 @pytest.mark.parametrize("fmt", ALL)
 def test_one_tenant_is_verified_repaired_approved_and_reloaded_alone(estate, fmt):
     e = estate(fmt, on_schema_drift_action_handling="require_approval", **MIGRATE)

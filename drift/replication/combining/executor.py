@@ -2,18 +2,21 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from uuid import uuid4
 
 from pyspark.sql import DataFrame
 
+from drift.batch.differences import Differences
 from drift.engine.extract import FEW_ROWS
 from drift.engine.failures import summarise
 from drift.planning.steps import Alter, Apply, Rewrite, Step
+from drift.replication.combining.comparing import compare_together, form_of
 from drift.replication.combining.shared import SharedTarget
-from drift.replication.combining.slice import Slice, merge_into
+from drift.replication.combining.slice import Slice, labelled, merge_into
 from drift.replication.executor import Executor
 from drift.replication.modes.base import Append, Merge
 from drift.replication.prepared import Prepared
@@ -33,7 +36,18 @@ class _Waiting:
     executor: "CombinedExecutor"
     step: Apply
     prepared: Prepared
+
+    def finish(self) -> None:
+        self.executor.finish(self.step, self.prepared)
+
+
+@dataclass(frozen=True)
+class _Share:
+    """The labelled rows of one database or more, for a commit."""
+
     write: Merge | Append
+    counts: dict[str, int]
+    owners: Sequence[_Waiting]
 
 
 @dataclass
@@ -42,7 +56,8 @@ class Combination:
 
     shared: SharedTarget
     is_open: bool = False
-    _waiting: dict[object, list[_Waiting]] = field(default_factory=lambda: defaultdict(list))
+    _to_compare: dict[object, list[_Waiting]] = field(default_factory=lambda: defaultdict(list))
+    _to_write: dict[object, list[_Share]] = field(default_factory=lambda: defaultdict(list))
     _failed: list[TableResult] = field(default_factory=list)
 
     def open(self) -> None:
@@ -54,29 +69,57 @@ class Combination:
         self.is_open, failed, self._failed = False, self._failed, []
         return failed
 
-    def add(self, waiting: _Waiting) -> None:
-        plan, write = waiting.prepared.plan, waiting.write
-        # A column that a database lacks is written as NULL, unless it has old values there.
-        kept = frozenset(column.name.lower() for column in plan.retired)
-        match = write.on("a", "b") if isinstance(write, Merge) else None
-        self._waiting[match, kept].append(waiting)
+    def add(self, waiting: _Waiting, differences: Differences) -> None:
+        if differences.is_compared:
+            rows = labelled(differences.rows, waiting.executor.slice.database)
+            self._share(replace(differences, rows=rows), [waiting])
+        else:
+            self._to_compare[form_of(waiting.prepared), _kept(waiting)].append(waiting)
 
     def flush(self) -> None:
-        while self._waiting:
-            _, alike = self._waiting.popitem()
-            try:
-                self._write(alike)
-            except Exception as error:
-                log.debug("%s: %s", self.shared.writer.name, summarise(error))
-                self._failed += (each.executor.result for each in alike)
+        while self._to_compare:
+            _, alike = self._to_compare.popitem()
+            with self._failing_together(alike):
+                self._compare(alike)
+        while self._to_write:
+            _, shares = self._to_write.popitem()
+            owners = [owner for share in shares for owner in share.owners]
+            with self._failing_together(owners):
+                self._write(shares, owners)
 
-    def _write(self, alike: Sequence[_Waiting]) -> None:
-        first, tag, ledger = alike[0].write, uuid4().hex, alike[0].executor.store.ledger
-        frames = (each.executor.slice.labelled(each.write.rows) for each in alike)
+    @contextmanager
+    def _failing_together(self, owners: Sequence[_Waiting]) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            log.debug("%s: %s", self.shared.writer.name, summarise(error))
+            self._failed += (each.executor.result for each in owners)
+
+    def _compare(self, alike: Sequence[_Waiting]) -> None:
+        batches = {each.executor.slice.database: each.prepared for each in alike}
+        found, counts = compare_together(batches, self.shared.writer.read())
+        owners = [
+            replace(each, prepared=each.prepared.writing(replace(found, counts=counts[database])))
+            for database, each in zip(batches, alike, strict=True)
+        ]
+        if found.counts:
+            return self._share(found, owners)
+        for each in owners:
+            each.finish()
+
+    def _share(self, differences: Differences, owners: Sequence[_Waiting]) -> None:
+        first = owners[0]
+        write = first.executor.to_write(differences, first.prepared, is_large=False)
+        match = write.on("a", "b") if isinstance(write, Merge) else None
+        self._to_write[match, _kept(first)].append(_Share(write, differences.counts, owners))
+
+    def _write(self, shares: Sequence[_Share], owners: Sequence[_Waiting]) -> None:
+        first, tag, ledger = shares[0].write, uuid4().hex, owners[0].executor.store.ledger
+        frames = (each.write.rows for each in shares)
         rows = reduce(lambda a, b: a.unionByName(b, allowMissingColumns=True), frames)
-        rows = rows.coalesce(max(1, _count(alike) // FEW_ROWS))
+        rows = rows.coalesce(max(1, sum(sum(each.counts.values()) for each in shares) // FEW_ROWS))
         if isinstance(first, Append) or first.is_numbered:
-            for each in alike:
+            for each in owners:
                 each.executor.store.intend_append(each.step.outcome, tag)
             ledger.flush()
         ledger.require_sole_use()
@@ -84,18 +127,17 @@ class Combination:
             self.shared.begin_write(changes_table=False)
             self.shared.writer.append(rows, tag=tag)
         else:
-            databases = [each.executor.slice.database for each in alike]
-            found = (each.prepared.differences for each in alike)
-            operations = {op for each in found if each for op in each.counts}
+            databases = [each.executor.slice.database for each in owners]
+            operations = {op for each in shares for op in each.counts}
             columns = rows.drop(DATABASE, OP).columns
             merge_into(self.shared, databases, rows, first.key, first.on, columns, operations)
-        for each in alike:
-            each.executor.finish(each.step, each.prepared)
+        for each in owners:
+            each.finish()
 
 
-def _count(alike: Sequence[_Waiting]) -> int:
-    found = (each.prepared.differences for each in alike)
-    return sum(sum(each.counts.values()) for each in found if each)
+def _kept(waiting: _Waiting) -> frozenset[str]:
+    """A column that a database lacks is written as NULL, unless it has old values there."""
+    return frozenset(column.name.lower() for column in waiting.prepared.plan.retired)
 
 
 class CombinedExecutor(Executor):
@@ -111,6 +153,13 @@ class CombinedExecutor(Executor):
         self.store, self.result, self.slice = store, result, self._target
         self._combination = combination
 
+    def compared(self, prepared: Prepared, *, is_steady: bool) -> Prepared:
+        """What is left as it came is compared later, since no merge counts for each database."""
+        if self._target.finds_keys:
+            return super().compared(prepared, is_steady=is_steady)
+        is_light = prepared.batch.size != "large"
+        return prepared.compared(may_skip=is_steady and is_light, takes_any=True)
+
     def execute(self, steps: Sequence[Step], prepared: Prepared, *, may_wait: bool = False) -> None:
         state, combination, last = self.store.state, self._combination, steps[-1]
         if prepared.found and not (state.revision or state.reload_due):
@@ -119,7 +168,7 @@ class CombinedExecutor(Executor):
             self.store.require_reload(
                 "its first load was cut off", [SchemaEvent("created", action="join", note=note)]
             )
-        differences = prepared.differences
+        differences, is_lake = prepared.differences, not self._target.finds_keys
         if any(isinstance(step, Alter | Rewrite) for step in steps):
             combination.flush()  # What waits has the columns and types of now.
         elif (
@@ -128,11 +177,12 @@ class CombinedExecutor(Executor):
             and isinstance(last, Apply)
             and differences
             and differences.written <= FEW_ROWS
-            and not self.finds_keys
+            and is_lake
         ):
             super().execute(steps[:-1], prepared)
-            write = self._to_write(differences, prepared, is_large=False)
-            return combination.add(_Waiting(self, last, prepared, write))
+            return combination.add(_Waiting(self, last, prepared), differences)
+        if is_lake and differences and not differences.is_compared:
+            prepared = prepared.compared()
         super().execute(steps, prepared)
 
     def _rewrite(self, rows: DataFrame, plan: Plan, basis: Revision) -> None:

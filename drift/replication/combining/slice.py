@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 
 from drift.batch.keys import Key
 from drift.batch.reshape import as_fields, reshape
-from drift.engine.sql import literal, quote
+from drift.engine.sql import literal
 from drift.errors import TableError
 from drift.replication.combining.shared import SOURCE, SharedTarget
 from drift.schema.changes import Change
@@ -84,9 +84,6 @@ class Slice(Forwarding):
     def _is_own(self) -> str:
         return f"{DATABASE} = {literal(self.database)}"
 
-    def labelled(self, rows: DataFrame) -> DataFrame:
-        return rows.selectExpr(f"{literal(self.database)} AS {DATABASE}", "*")
-
     def partitions(self) -> tuple[Partition, ...]:
         return tuple(each for each in self._inner.partitions() if each.column != DATABASE)
 
@@ -104,11 +101,6 @@ class Slice(Forwarding):
         key = [DATABASE, *unique_key] if unique_key else []
         return self._inner.own_properties(Shape(tuple(columns.values())), forms, key)
 
-    @property
-    def counts_merges(self) -> bool:
-        """A merge that serves many databases cannot count for each."""
-        return self._inner.finds_keys
-
     def _of_all(self, properties: Mapping[str, str]) -> dict[str, str]:
         ours = {SOURCE_PROPERTY: SOURCE, WRITER_PROPERTY: self.shared.record.writer_id}
         lists = {n: json.loads(properties[n]) for n in properties.keys() & _LISTS}
@@ -125,7 +117,7 @@ class Slice(Forwarding):
     ) -> None:
         self.shared.begin_create()
         parts = [DATABASE] * self._is_partitioned + [*partition_by]
-        rows, properties = self.labelled(rows), self._of_all(properties)
+        rows, properties = labelled(rows, self.database), self._of_all(properties)
         self._inner.create(rows, properties, parts, tag, is_long=is_long)
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
@@ -160,7 +152,7 @@ class Slice(Forwarding):
                 f"Cannot migrate {self.name}: other databases have values of {', '.join(lost)} "
                 "that would change. Nothing was written. Set type_overrides to string for it."
             )
-        rows = as_fields(self.labelled(rows), plan.fields).unionByName(others.table())
+        rows = as_fields(labelled(rows, self.database), plan.fields).unionByName(others.table())
         self.shared.begin_write(changes_table=True)
         self._inner.rewrite(rows, plan.changes, basis=known)
 
@@ -179,12 +171,12 @@ class Slice(Forwarding):
         columns: Sequence[str],
         operations: Collection[str],
     ) -> dict[str, int] | None:
-        rows = self.labelled(differences)
+        rows = labelled(differences, self.database)
         return merge_into(self.shared, [self.database], rows, key, on, columns, operations)
 
     def append(self, rows: DataFrame, *, tag: str) -> None:
         self.shared.begin_write(changes_table=False)
-        self._inner.append(self.labelled(rows), tag=tag)
+        self._inner.append(labelled(rows, self.database), tag=tag)
 
     def purge(self) -> None:
         self.shared.begin_write(changes_table=False)
@@ -196,6 +188,19 @@ class Slice(Forwarding):
         self.shared.is_maintained = True
         self.shared.begin_write(changes_table=False)
         return self._inner.maintain(keep_hours=keep_hours)
+
+
+def labelled(rows: DataFrame, database: str) -> DataFrame:
+    return rows.selectExpr(f"{literal(database)} AS {DATABASE}", "*")
+
+
+def among(column: str, databases: Sequence[str]) -> str:
+    """The list lets the format pass over the other databases' files."""
+    return f"{column} IN ({', '.join(map(literal, databases))})"
+
+
+def with_database(key: Key) -> Key:
+    return replace(key, names=(DATABASE, *key.names), collations=(None, *key.collations))
 
 
 def merge_into(
@@ -210,15 +215,17 @@ def merge_into(
     """`rows` are labelled with their databases."""
 
     def is_same(one: str, other: str) -> str:
-        # The list lets the format pass over the other databases' files.
-        among = f"{one}.{quote(DATABASE)} IN ({', '.join(map(literal, databases))})"
-        parts = (f"{one}.{DATABASE} = {other}.{DATABASE}", among, on(one, other))
+        own = f"{one}.{DATABASE}"
+        parts = (f"{own} = {other}.{DATABASE}", among(own, databases), on(one, other))
         return " AND ".join(filter(None, parts))
 
-    whole = replace(key, names=(DATABASE, *key.names), collations=(None, *key.collations))
     shared.begin_write(changes_table=False)
     return shared.writer.merge(
-        rows, key=whole, on=is_same, columns=[DATABASE, *columns], operations=operations
+        rows,
+        key=with_database(key),
+        on=is_same,
+        columns=[DATABASE, *columns],
+        operations=operations,
     )
 
 

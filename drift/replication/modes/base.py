@@ -98,8 +98,11 @@ class WriteMode(ABC):
         are_few = (self._is_small(batch) or meets_own_keys) and extract.count <= FEW_ROWS
         return staged(self.compare(batch, stored, key), are_few=are_few)
 
-    def unchecked(self, batch: Batch, key: Key, finds_keys: bool) -> Differences | None:
-        """The same with no look at the target, where the write can pass over equal rows itself."""
+    def unchecked(self, batch: Batch, key: Key, takes_any: bool) -> Differences | None:
+        """The same with no look at the target, where the write can pass over equal rows itself.
+
+        `takes_any` says that it does so for any batch, and not only those that suit a lake's merge.
+        """
         return None
 
     def compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame:

@@ -50,10 +50,10 @@ class Mirror(WriteMode):
     def replaces_all(self, shape: Shape) -> bool:
         return not shape.key
 
-    def unchecked(self, batch: Batch, key: Key, finds_keys: bool) -> Differences | None:
+    def unchecked(self, batch: Batch, key: Key, takes_any: bool) -> Differences | None:
         extract, on_delete = batch.extract, self.settings.on_delete
         rows, reported = extract.rows, extract.reported
-        if finds_keys and not extract.is_complete and OP not in rows.columns:
+        if takes_any and not extract.is_complete and OP not in rows.columns:
             rows = rows.selectExpr("*", f"'update' AS {OP}")
             reported = {"insert": 0, "update": extract.count, "delete": 0}
         if not (key.names and reported) or extract.spared or extract.parents is not None:
@@ -62,7 +62,7 @@ class Mirror(WriteMode):
         # A hold must know what it would really remove.
         if may_hold_removal(deletes):
             return None
-        if not (finds_keys or self._suits_a_lake(batch, reported["update"], deletes)):
+        if not (takes_any or self._suits_a_lake(batch, reported["update"], deletes)):
             return None
         upserts, removal = reported["insert"] + reported["update"], {str(on_delete): deletes}
         return Differences.unchecked(rows, upserts=upserts, removals=removal if deletes else {})
