@@ -1,11 +1,15 @@
 """Patterns of databases, and combine_as. Each estate has the tenants a, b and c."""
 
 from itertools import count
+from unittest.mock import patch
 
 import pytest
 
 import drift
+from drift.replication.executor import Executor
+from drift.state.ledger import Ledger
 from tests.support import lake
+from tests.support.kills import Killed
 from tests.support.story import Lake, Table, fine, kinds, new_database, sorted_rows
 
 pytestmark = pytest.mark.ci
@@ -145,6 +149,31 @@ def test_tenants_that_are_compared_together_keep_their_own_rows_and_counts(estat
     e.sql("ab", "UPDATE T SET n = n")
     assert {each.status for each in e.ok().values()} == {"unchanged"}
     assert fmt == "postgres" or e.version("T") == before
+
+
+@pytest.mark.parametrize("fmt", ALL[:2])
+@pytest.mark.parametrize(
+    "dies_in",
+    [(Ledger, "require_sole_use"), (Executor, "finish")],
+    ids=["before the commit", "after the commit"],
+)
+def test_a_kill_around_the_shared_commit_loses_and_repeats_nothing(estate, fmt, dies_in):
+    modes = {"M": {}, "H": {"write": "history"}, "L": {"write": "append"}}
+    e = estate(fmt, [{"name": name, **each} for name, each in modes.items()])
+    for tenant in "ab":
+        e.add(tenant, *(sql for name in modes for sql in tracked(name, values="(1, 1)")))
+    e.ok()
+    e.sql("ab", *(f"UPDATE {name} SET n = 2" for name in modes))
+    with patch.object(*dies_in, side_effect=Killed), pytest.raises(Killed):
+        e.run()
+    e.sql("b", *(f"UPDATE {name} SET n = 3" for name in modes))
+    e.ok()
+    assert e.rows("M", "n") == [("a", 2), ("b", 3)]
+    # Change Tracking no longer has b's 2, if the killed run did not write it.
+    twos = [("b", 2)] * (dies_in[1] != "require_sole_use")
+    for name in "HL":
+        assert e.rows(name, "n") == [("a", 1), ("a", 2), ("b", 1), *twos, ("b", 3)]
+    e.ok(drift.verify)
 
 
 @pytest.mark.parametrize("fmt", ALL)
