@@ -4,7 +4,7 @@ from dataclasses import replace
 from random import Random
 
 from tests.histories.history import History
-from tests.histories.settings import APART, AT_FIRST, LATER, ONCE, THROUGH, TO_CHANGE
+from tests.histories.settings import APART, AT_FIRST, LAG, LATER, ONCE, THROUGH, TO_CHANGE
 from tests.histories.source import Source, listed
 
 # Methods of `Source`, each with its weight.
@@ -66,7 +66,17 @@ def draw(seed, number, *, syncs=3):
     history.drawn |= history.once
     if all(each.reader in ("full", "watermark") for each in history.rounds):
         _read_through(history, Random(f"{seed}.{number}.through").choice(THROUGH))
+    if "combine_as" in history.once:
+        _let_twin_follow(history, Random(f"{seed}.{number}.lag").choice(LAG))
     return history
+
+
+def _let_twin_follow(history, lag):
+    """A kill, a cut, another writer or a lost state would befall both, and not one of them."""
+    if lag is not None and not any(r.events & {"by hand", "lost state"} for r in history.rounds):
+        history.lag = lag
+        history.rounds = [replace(each, kill=None, cuts=0) for each in history.rounds]
+        history.drawn.add(f"lag: {lag}")
 
 
 def _read_through(history, kind):

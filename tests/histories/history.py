@@ -92,6 +92,7 @@ class History:
     drawn: set[str] = field(default_factory=set)
     once: set[str] = field(default_factory=set)  # the settings of ONCE that it has
     through: str | None = None  # a view, a synonym or a query
+    lag: int | None = None  # of the twin
 
     @property
     def listed(self):
@@ -100,6 +101,7 @@ class History:
 
     def __str__(self):
         lines, before = [f"-- with {name}" for name in sorted(self.once)], {}
+        lines += [f"-- the twin follows by {self.lag}"] * (self.lag is not None)
         for each in self.rounds:
             names = {**before, **each.settings}
             news = {n: each.settings.get(n) for n in names if each.settings.get(n) != before.get(n)}

@@ -9,7 +9,7 @@ from tests.histories.history import Hook, N
 from tests.histories.modes import Appended, Log, Mirror
 from tests.histories.past import Past
 from tests.histories.source import listed
-from tests.histories.stops import reason_for, wait_end
+from tests.histories.stops import reason_for, reason_for_twin, wait_end
 from tests.histories.values import SURROGATE
 from tests.histories.versions import Versions
 from tests.support import lake
@@ -43,16 +43,25 @@ class Judge:
         self.result = self.status = self.mode = self.target = self.version = None
         self.stored, self.told, self.public, self.is_unfinished = [], [], set(), False
         self.has_differed, self.twin, self.twins_rows = False, None, None
+        self.peer, self.is_done = None, False  # the twin's judge, if it has a history too
         self.past.once, self.past.clock = history.once, stage.server.now
         self.past.is_by_name = bool(history.through) or "combine_as" in history.once
 
     def _call(self, command, round_, flag=None, *more):
         return Call(command, round_.control, flag, "output" in self.history.once, *more)
 
-    def play(self):
-        for each in self.history.rounds:
+    def play(self, lag=0):
+        for index, each in enumerate(self.history.rounds):
             yield from self._round(each)
+            for _ in range(0 if index else lag):
+                yield from self._round(self._quiet())
         yield from self._recover()
+        self.is_done = True
+        while self.peer and self.result.ok:  # Its rows must outlast all that the twin does.
+            is_last = self.peer.is_done
+            yield from self._round(self._quiet())
+            if is_last:
+                return
         if self.result.ok and self.past.now.reader != "full":
             version = self.version
             yield from self._round(self._quiet())
@@ -93,12 +102,13 @@ class Judge:
             past.caught_up()
         elif result.error != "killed":
             reason = reason_for(result.error, past)
+            reason = reason or (self.peer and reason_for_twin(result.error, self.peer.past))
             self._require(reason, f"nothing justifies the stop: {result.error}")
             self.stage.counts[f"stop: {reason}"] += 1
             self._require(not self.status.ok, "status is ok after a stop")
             # Finishing a killed run's work may move both to where that run had come.
             # A sample is taken once the changes are written.
-            is_twins = self.twin and len(past.rounds) == 1
+            is_twins = self.peer or (self.twin and len(past.rounds) == 1)
             if not (self.is_unfinished or is_twins) and "a sample of its rows" not in result.error:
                 self._require(self.version == version, "a run that stopped wrote to the target")
                 if status and "lost state" not in round_.events:
@@ -197,7 +207,7 @@ class Judge:
             if self.mode.write == "merge" and past.ever_set("write", "history") and is_taken:
                 self.mode = Versions(past, first=self.mode.held)
             self._require_none(self.mode.kept(self.stored))
-            rows += lake.read_newest_rows(fmt, self._quarantine())
+            rows = self.stored + lake.read_newest_rows(fmt, self._quarantine())
             leaked = set(re.findall(r"secret-\d+", str(rows))) - self.public
             self._require(not leaked, f"values of an excluded column have landed: {leaked}")
         elif self.mode:
@@ -212,8 +222,8 @@ class Judge:
         """The twin's rows must stay as they were loaded."""
         if not self.twin:
             return rows
-        others = sorted(row["n"] for row in rows if row["_drift_database"] == self.twin)
-        is_touched = len(self.past.rounds) == 1 or self.past.ever("by hand")
+        others = sorted(row["n"] or 0 for row in rows if row["_drift_database"] == self.twin)
+        is_touched = self.peer or len(self.past.rounds) == 1 or self.past.ever("by hand")
         self._require(is_touched or others == (self.twins_rows or []), "the twin's rows changed")
         self.twins_rows = others
         return [row for row in rows if row["_drift_database"] == self.database]

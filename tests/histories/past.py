@@ -95,7 +95,9 @@ class Past:
             name, wanted = column.name.lower(), row.get(column.id)
             held = [v for n, v in stored.items() if n == name or n.startswith(f"{name}__v_")]
             held = [value for value in held if value is not None] or [None]
-            if len(held) > 1 or not is_same(wanted, held[0], may_respell=may_respell):
+            is_coerced = may_respell and (column.id in self.now.disturbed or self.is_by_name)
+            is_right = is_same(wanted, held[0], may_respell=may_respell, is_coerced=is_coerced)
+            if len(held) > 1 or not is_right:
                 found.append(f"{name} of row {row[N]} is {held!r:.60}, not {wanted!r:.60}")
         return found
 

@@ -36,11 +36,15 @@ class Stage:
             is_alone = any(Hook("cleanup_cdc") in each.steps for each in history.rounds)
             is_combined = "combine_as" in history.once
             judge = Judge(history, self, self._new_database() if is_alone else shared[is_combined])
+            plays[judge] = judge.play()
             if is_combined:
-                judge.twin = shared["twin"]
+                judge.twin = self._new_database() if is_alone else shared["twin"]
+            if history.lag is not None:
+                peer = judge.peer = Judge(history, self, judge.twin)
+                peer.twin, peer.peer, plays[peer] = judge.database, judge, peer.play(history.lag)
+            elif is_combined:
                 for step in history.rounds[0].steps:
                     self.connection(judge.twin).run(step)
-            plays[judge] = judge.play()
         with self._closing:
             answers, waiting = dict.fromkeys(plays), defaultdict(dict)
             while answers:
@@ -61,6 +65,7 @@ class Stage:
             self.counts["ended: fault"] += 1
             self.faults.append(self._report(judge, fault))
             self._on_fault(self.faults[-1])
+        judge.is_done = True
         return None
 
     def _call(self, call, calls):
@@ -82,7 +87,7 @@ class Stage:
     def settings(self, judges, control):
         databases, places = {}, lake.places(self.format, self.path / "lake", self.path / control)
         for judge in judges:
-            has_twin = judge.twin and len(judge.past.rounds) == 1
+            has_twin = judge.twin and not judge.peer and len(judge.past.rounds) == 1
             for name in (judge.database, *[judge.twin] * bool(has_twin)):
                 entry = {"name": name, "combine_as": judge.twin and "All", "tables": []}
                 databases.setdefault(name, entry)["tables"].append(self._entry(judge))
@@ -149,5 +154,6 @@ class Stage:
                 f"To play it alone: ./run python -m tests.histories {again}",
                 str(history),
                 *(f"  > {line}" for line in judge.told),
+                *(f"  the twin > {line}" for line in (judge.peer.told if judge.peer else ())),
             ]
         )

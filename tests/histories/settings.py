@@ -48,9 +48,11 @@ APART = {
 # These stay as they are throughout a history.
 ONCE = {
     "hash_columns": [False, True],  # in place of exclude_columns
-    "combine_as": [False] * 3 + [True],  # with a second database, which is loaded and then left
+    "combine_as": [False] * 3 + [True],  # with a twin, which is a second database
     "output": [False] * 4 + [True],  # with all of OUTPUT
 }
+# By how many syncs the twin follows with the same history. With None, it is loaded and then left.
+LAG = [None, 0, 1, 1]
 # What a table that no feed reads is read through.
 THROUGH = [None, None, "view", "synonym", "query"]
 OUTPUT = {

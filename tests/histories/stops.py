@@ -23,6 +23,12 @@ def reason_for(error, past):
     return None
 
 
+def reason_for_twin(error, twins_past):
+    """One tenant's release can stop another, but only by the types or the key of the target."""
+    name = reason_for(error, twins_past)
+    return name if name in ("drift", "cannot migrate", "unlike the twin") else None
+
+
 def wait_end(error):
     return "".join(re.findall(r"fail_once_wait ends at (.*?) UTC", error or ""))
 
@@ -71,8 +77,8 @@ def _may_reload(past):
 
 
 def _filter_is_uncaptured(past):
-    now = past.now
-    is_lacking = now.reader == "cdc" and now.named("amt").id not in now.captured
+    amt, rounds = past.now.named("amt").id, filter(None, (past.synced, *past.recent))
+    is_lacking = any(each.feed == "cdc" and amt not in each.captured for each in rounds)
     return is_lacking and _is(past, "where", "amt >= 10")
 
 
@@ -140,6 +146,6 @@ REASONS = {
     "reserved name": ("|".join(RESERVED), lambda p: any(c.name in RESERVED for c in p.now.columns)),
     "lone surrogate": ("surrogate", lambda p: SURROGATE in _unread_values(p)),
     "partition value": ("partition", _partition_is_unfit),
-    "filter not captured": ("amt|a column that where needs", _filter_is_uncaptured),
+    "filter not captured": ("a column that where needs", _filter_is_uncaptured),
     "connection cut": ("(?i)connection", lambda p: p.now.cuts > 1),
 }

@@ -85,3 +85,16 @@ def test_status_is_ok_again_once_a_sync_has_mended_what_verify_found(t):
     del t.settings["expectations"]
     fine((yield))
     assert (t.rows(), status()) == ([(1, 1), (2, 2)], "ok")
+
+
+@story(read="cdc", write="append", where="n > 0")
+def test_a_log_gets_past_a_capture_instance_that_lacks_the_column_of_its_filter(t):
+    t.create("id int PRIMARY KEY, n int", "(1, 1)", tracking="cdc")
+    yield
+    t.sql("ALTER TABLE {t} DROP COLUMN n", "ALTER TABLE {t} ADD n int", "INSERT {t} VALUES (2, 2)")
+    t.capture(f"{t.name}_v2")
+    result = yield
+    assert result.status == "held" and "not capture a column that where needs" in result.error
+    drift.approve(t.all_settings(), t.full_name)
+    fine((yield))
+    assert t.rows("id", "_drift_op") == [(1, "delete"), (1, "insert"), (2, "insert")]

@@ -104,9 +104,9 @@ def altered(value, type_):
     return number
 
 
-def is_same(source, lake, *, may_respell):
+def is_same(source, lake, *, may_respell, is_coerced):
     """Whether the lake, in whatever type it keeps, has the source's value."""
-    if may_respell and lake is None and isinstance(source, str):
+    if is_coerced and lake is None and isinstance(source, str):
         return not source.strip()  # Coerced to another type, blank text is NULL.
     if source is None or lake is None or type(source) is type(lake):
         return source == lake

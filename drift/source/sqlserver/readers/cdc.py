@@ -102,15 +102,18 @@ class Cdc(Reader):
         instance = (_started(capture) or capture.instances)[-1]
         if obstacle := self._lacks_key(instance):
             return obstacle
-        captured, where = instance.columns, self.settings.where or ""
-        lacking = [
-            c.name
-            for c in self.definition.columns
-            if not (c.is_computed or c.column_id in captured)
-        ]
+        lacking = (column.name for column in self._uncaptured(instance))
         if needed := [name for name in lacking if name in self.selection.partition_by]:
             return f"CDC does not capture the partition column {', '.join(needed)}"
-        if any(column.name in lacking for column in columns_in(where, self.definition.columns)):
+        return self._lacks_filter(instance)
+
+    def _uncaptured(self, instance: CaptureInstance) -> list[SourceColumn]:
+        columns = self.definition.columns
+        return [c for c in columns if not (c.is_computed or c.column_id in instance.columns)]
+
+    def _lacks_filter(self, instance: CaptureInstance) -> str | None:
+        where = self.settings.where
+        if set(columns_in(where, self.definition.columns)) & set(self._uncaptured(instance)):
             # Only the server knows whether that word is the column.
             rows = self._rows(instance, f"{_change_table(instance)} AS ct", "")
             try:
@@ -193,11 +196,14 @@ class Cdc(Reader):
             raise TableError(f"{obstacle}.")
         now = self.next_position(None)
         gap = last and self.gap(last, now)
-        if last and not gap:
-            return last
-        if gap == RESTORED or lsn > self.label(now):
+        is_unbroken = last and not gap
+        if not is_unbroken and (gap == RESTORED or lsn > self.label(now)):
             return None
         instance = (last and _instance_of(last, self._capture)) or _started(self._capture)[0]
+        if obstacle := self._lacks_filter(instance):
+            raise TableError(f"{obstacle}.")
+        if is_unbroken:
+            return last
         first = max(int(lsn, 16), (instance.start or 1) - 1)
         return now | {"lsn": f"{first:020X}", "instance": instance.identity}
 
@@ -215,6 +221,11 @@ class Cdc(Reader):
             own[POSITION] += f" + '@' + {time}"
         queries = []
         for instance, table, span in self._spans(last, now):
+            if obstacle := self._lacks_filter(instance):
+                raise TableError(
+                    f"{obstacle} in its capture instance {instance.name}. Choose another read, or "
+                    "have a second instance capture that column and then run sync --reload."
+                )
             rest = f"FROM {self._rows(instance, table, span)}"
             values = {
                 column.name: bracket(column.name)
