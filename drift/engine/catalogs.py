@@ -40,13 +40,11 @@ def table_exists(spark: "SparkSession", sql_name: str) -> bool:
 def newest_delta_version(spark: "SparkSession", sql_name: str) -> int | None:
     """The history takes a Spark job, and the refusal of a version that is to come does not.
 
-    None if there is no table, or the platform words its refusal in another way.
+    None after any other error, as for a path with no table. The caller's slower way tells why.
     """
-    from pyspark.errors import AnalysisException
-
     try:
         _ = spark.sql(f"SELECT * FROM {sql_name} VERSION AS OF {2**62}").schema
-    except AnalysisException as error:
+    except Exception as error:
         if found := re.search(r"Available versions: \[\d+, (\d+)\]", str(error)):
             return int(found[1])
     return None

@@ -271,6 +271,12 @@ def test_a_table_has_one_writer_at_a_time_in_a_catalog(spark, tmp_path):
     assert spark.sql(f"DESCRIBE HISTORY {state.table}").count() == 6
 
 
+def test_spark_claims_a_control_table_at_a_path_that_has_none_yet(spark, place):
+    place.taken("first", store=SparkStore(spark, path=str(place.store.path), table=None))
+    with pytest.raises(StartError, match="T is in use by run first"):
+        place.taken("second")
+
+
 @pytest.mark.slow
 def test_spark_compacts_while_another_run_commits(spark, tmp_path):
     store, rival = (SparkStore(spark, path=str(tmp_path), table=None) for _ in range(2))
