@@ -33,6 +33,11 @@ def test_verify_finds_damage_but_not_recent_changes(t, read):
     t.sql("UPDATE {t} SET n = 30 WHERE id = 3", "DELETE FROM {t} WHERE id = 4")
 
     result = t.run(drift.verify)
+    if (t.format, read) == ("postgres", "full"):  # It has no earlier version to tell them apart by.
+        assert (result.status, result.rows_pending, len(findings(result))) == ("differs", 0, 5)
+        fine(t.run(drift.verify, repair=True))
+        assert t.rows() == [(1, 1), (2, 2), (3, 30)]
+        return
     assert (result.status, result.rows_pending) == ("differs", 2), result.error
     assert findings(result) == [
         ({"id": "-1"}, "extra", []),

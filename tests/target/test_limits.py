@@ -246,14 +246,14 @@ def test_a_table_that_was_loaded_with_a_reserved_name_fails_until_it_is_dropped(
 
 @story()
 def test_a_new_table_with_a_reserved_name_is_refused(t):
-    name = {"delta": "_row_dropped_", "iceberg": "_deleted"}[t.format]
+    name = {"delta": "_row_dropped_", "iceberg": "_deleted", "postgres": "xmin"}[t.format]
     t.create(f"id int PRIMARY KEY, {name} int", "(1, 2)")
     result = yield
     assert f"the name {name} is reserved" in result.error
     assert "exclude_columns" in result.error
 
 
-@story()
+@story(lakes_only=True)
 def test_an_added_column_with_a_name_that_a_feature_reserves_is_refused(t):
     name, feature = {
         "delta": ("_change_type", "'delta.enableChangeDataFeed' = 'true'"),
@@ -277,7 +277,8 @@ def test_a_source_and_a_key_may_be_named_like_secrets(t):
     version = t.version()
     t.sql("UPDATE {t} SET v = 1")
     fine((yield))
-    assert (t.rows(), t.version()) == ([(1, 1)], version + 1)
+    assert t.rows() == [(1, 1)]
+    assert t.format == "postgres" or t.version() == version + 1
 
 
 @pytest.mark.parametrize("catalog", [False, True], ids=["path", "catalog"])
