@@ -17,8 +17,9 @@ from drift.state.stores import LocalStore
 
 if __name__ == "__main__":
     names = (each.name for each in pkgutil.walk_packages(drift.__path__, "drift."))
-    # The sandbox has an extra of its own.
-    modules = [name for name in names if not name.startswith(("drift.__main__", "drift.sandbox"))]
+    # The sandbox and PostgreSQL have extras of their own.
+    others = ("drift.__main__", "drift.sandbox", "drift.target.postgres")
+    modules = [name for name in names if not name.startswith(others)]
     for name in modules:
         import_module(name)
 
