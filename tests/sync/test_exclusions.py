@@ -135,8 +135,11 @@ def test_nothing_gets_round_the_hold_of_a_renamed_table(job, spark):
 
     held(*drift.verify(settings, spark=spark, tables="B", repair=True).tables)
     for request in {}, {"reload": True}, {"adopt": True}:
-        for result in drift.sync(settings, spark=spark, tables=["B", "C"], **request).tables:
-            assert "tax_id may be the excluded ssn" in held(result)
+        run = drift.sync(settings, spark=spark, tables=["B", "C"], **request)
+        errors = {result.table[-1]: held(result) for result in run.tables}
+        assert request or "It was renamed to" in errors.pop("A")
+        assert sorted(errors) == ["B", "C"]
+        assert all("tax_id may be the excluded ssn" in error for error in errors.values())
     settings["data_retrieval"]["databases"][1]["tables"] = [{"name": "B", "destination": "other"}]
     held(*drift.sync(settings, spark=spark, tables="B").tables)
     assert b.rows() == [(1,)]
