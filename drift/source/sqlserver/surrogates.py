@@ -97,13 +97,13 @@ def require_valid(extract: Extract, *, appends: bool) -> Extract:
 
 def marks(shape: Shape) -> dict[str, str]:
     """SQL, by column, for all that may be left of a value in doubt. A hash would hide the doubt."""
-    return {
-        name: f"IF(contains({quote(name)}, {_REPLACEMENT}), {_REPLACEMENT}, NULL)"
-        for name in text_columns(shape)
-    }
+    return {name: f"IF({test}, {_REPLACEMENT}, NULL)" for name, test in _doubts(shape).items()}
 
 
 def is_in_doubt(shape: Shape) -> str:
     # As a list: a chain of hundreds of ORs would overflow the parser's stack.
-    tests = (f"contains({quote(name)}, {_REPLACEMENT})" for name in text_columns(shape))
-    return f"array_contains(array({', '.join(tests)}), true)"
+    return f"array_contains(array({', '.join(_doubts(shape).values())}), true)"
+
+
+def _doubts(shape: Shape) -> dict[str, str]:
+    return {name: f"contains({quote(name)}, {_REPLACEMENT})" for name in text_columns(shape)}
