@@ -207,7 +207,8 @@ class Judge:
             if self.mode.write == "merge" and past.ever_set("write", "history") and is_taken:
                 self.mode = Versions(past, first=self.mode.held)
             self._require_none(self.mode.kept(self.stored))
-            rows = self.stored + lake.read_newest_rows(fmt, self._quarantine())
+            rows = self.stored if self.peer else rows  # A twin with a judge answers for its own.
+            rows = rows + lake.read_newest_rows(fmt, self._quarantine())
             leaked = set(re.findall(r"secret-\d+", str(rows))) - self.public
             self._require(not leaked, f"values of an excluded column have landed: {leaked}")
         elif self.mode:
