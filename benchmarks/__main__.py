@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks.server import RememberingSandbox
 from benchmarks.works import WORKS, Bench
-from drift.engine.jars import cache_folder
+from drift.spark.jars import cache_folder
 
 _HEAD = ("Work", "Against", "Format", "Ours", "Other", "Ratio", "Server's CPU")
 

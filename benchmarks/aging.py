@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from pyspark.sql import SparkSession
 
-from drift.commands.finishing import RUNS_PER_COMPACTION, compact_ledger
 from drift.config import State
-from drift.state.opening import open_ledger
+from drift.run.record import RUNS_PER_COMPACTION, compact_ledger
+from drift.state.access import open_ledger
 from drift.state.overview import CURRENT
 from drift.state.records import newest
 from drift.state.stores import COLUMNS

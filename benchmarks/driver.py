@@ -26,7 +26,7 @@ def start(confs: dict[str, str]) -> None:
     os.dup2(2, 1)  # Standard output is for the figures.
     baseline.start(confs).sparkContext.setLogLevel("OFF")
     # Batches are staged as on a cluster, where an executor can be lost.
-    patch("drift.engine.staging.is_one_process", return_value=False).start()
+    patch("drift.spark.stage.is_one_process", return_value=False).start()
 
 
 def timed(work: Callable[..., Any], *arguments: Any) -> Cost:

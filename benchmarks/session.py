@@ -13,8 +13,8 @@ from typing import Any
 from benchmarks import driver
 from benchmarks.races import Timing
 from benchmarks.server import RememberingSandbox
-from drift.engine import jars
-from drift.engine.session import DELTA_CATALOG, DELTA_EXTENSION, ICEBERG_EXTENSION
+from drift.spark import jars
+from drift.spark.session import DELTA_CATALOG, DELTA_EXTENSION, ICEBERG_EXTENSION
 
 _SQLITE = "org.xerial:sqlite-jdbc:3.54.1.0"
 

@@ -7,20 +7,20 @@ from drift.errors import DataValidationError, DriftError, SettingsError, StartEr
 
 if TYPE_CHECKING:
     from drift.alerts.alert import Alert
-    from drift.commands.approve import approve
-    from drift.commands.doctor import doctor
-    from drift.commands.erase import erase
-    from drift.commands.history import history
-    from drift.commands.init import init
-    from drift.commands.inspect import inspect
-    from drift.commands.maintain import maintain
-    from drift.commands.pause import pause, resume
-    from drift.commands.report import report
-    from drift.commands.rollback import rollback
-    from drift.commands.status import status
-    from drift.commands.sync import plan, sync
-    from drift.commands.verify import verify
-    from drift.commands.write import write
+    from drift.api.approve import approve
+    from drift.api.doctor import doctor
+    from drift.api.erase import erase
+    from drift.api.history import history
+    from drift.api.init import init
+    from drift.api.inspect import inspect
+    from drift.api.maintain import maintain
+    from drift.api.pause import pause, resume
+    from drift.api.report import report
+    from drift.api.rollback import rollback
+    from drift.api.status import status
+    from drift.api.sync import plan, sync
+    from drift.api.verify import verify
+    from drift.api.write import write
     from drift.config import Settings, load_settings
     from drift.reporting.results import RunResult, TablesFailed
     from drift.reporting.table_result import TableResult
@@ -36,8 +36,8 @@ _HOMES = {
     "TableResult": "reporting.table_result",
     "TablesFailed": "reporting.results",
     "load_settings": "config",
-    "plan": "commands.sync",
-    "resume": "commands.pause",
+    "plan": "api.sync",
+    "resume": "api.pause",
 }
 
 __all__ = ["DataValidationError", "DriftError", "SettingsError", "StartError", "TableError"]
@@ -50,5 +50,5 @@ __all__ += ["pause", "resume"]
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'drift' has no attribute {name!r}")
-    home = _HOMES.get(name, f"commands.{name}")
+    home = _HOMES.get(name, f"api.{name}")
     return getattr(import_module(f"drift.{home}"), name)

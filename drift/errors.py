@@ -2,9 +2,13 @@
 
 from collections.abc import Sequence
 
+from drift.codes import Code
+
 
 class DriftError(Exception):
     """Base of every error that lakedrift raises on purpose."""
+
+    code = Code.OTHER
 
     def __reduce__(self) -> tuple[object, ...]:
         """So that it can cross to another process, whatever arguments its class takes."""
@@ -22,9 +26,15 @@ class SettingsError(DriftError):
 class StartError(DriftError):
     """The run could not start, and touched no table. Exit code 3."""
 
+    code = Code.NOT_STARTED
+
 
 class TableError(DriftError):
     """One table stops and keeps its position; the others go on."""
+
+    def __init__(self, message: str, code: Code = Code.OTHER) -> None:
+        self.code = code
+        super().__init__(message)
 
 
 class SchemaMoved(TableError):
@@ -40,7 +50,8 @@ class DataValidationError(TableError):
 
     def __init__(self, message: str, *, table: str, column: str | None, contract: str) -> None:
         self.table, self.column, self.contract = table, column, contract
-        super().__init__(f"DataValidationError: {message}")
+        code = Code.CONTRACT_FROZEN if contract.endswith("=freeze") else Code.DATA_INVALID
+        super().__init__(f"DataValidationError: {message}", code)
 
 
 def first_line(error: Exception) -> str:

@@ -11,9 +11,9 @@ import threading
 from pathlib import Path
 
 from drift.config import load_settings
-from drift.engine.jars import installed_spark, packages_for
-from drift.engine.session import default_properties, launch_conf
 from drift.errors import DriftError, StartError
+from drift.spark.jars import installed_spark, packages_for
+from drift.spark.session import default_properties, launch_conf
 
 # The options that stand for a conf which we set or read.
 CONF_OF = {

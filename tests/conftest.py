@@ -3,8 +3,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from drift.engine.jars import POSTGRES_JDBC
-from drift.engine.session import build_local
+from drift.spark.jars import POSTGRES_JDBC
+from drift.spark.session import build_local
 from tests.support.catalogs import CATALOGS, add_sqlite_catalog
 from tests.support.cluster import as_cluster
 from tests.support.postgres import postgres  # noqa: F401

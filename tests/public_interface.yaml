@@ -64,8 +64,9 @@ classes:
     - table
     - to_dict()
   DataValidationError:
-    ["__init__(message, *, table, column, contract)", column, contract, is a DriftError,
+    ["__init__(message, *, table, column, contract)", code, column, contract, is a DriftError,
      is a TableError, table]
+  DriftError: [code]
   RunResult:
     ["__init__(run_id, tables=..., pending_drift=..., dry_run=..., warnings=..., seconds=...)",
      dry_run, ok, pending_drift, raise_for_failures(), run_id, seconds, tables, to_dict(), warnings]
@@ -79,14 +80,14 @@ classes:
   Settings:
     [data_retrieval, databases, notifications, output, redact(text), source, state, valid_keys(),
      databases_among(names), file, takes(database)]
-  SettingsError: [__init__(problems), is a DriftError, problems]
-  StartError: [is a DriftError]
-  TableError: [is a DriftError]
+  SettingsError: [code, __init__(problems), is a DriftError, problems]
+  StartError: [code, is a DriftError]
+  TableError: ['__init__(message, code=...)', code, is a DriftError]
   TableResult:
     - __init__(table, target=..., status=..., read=..., read_reason=..., rows_read=...,
       rows_written=..., rows_deleted=..., rows_quarantined=..., table_created=...,
       columns_added=..., columns_dropped=..., schema_update=..., steps=..., caveats=..., error=...,
-      seconds=..., children=..., columns=..., advice=...)
+      seconds=..., children=..., columns=..., advice=..., *, error_code=...)
     - advice
     - columns
     - caveats
@@ -94,6 +95,7 @@ classes:
     - columns_added
     - columns_dropped
     - error
+    - error_code
     - exception
     - ok
     - read
@@ -114,7 +116,7 @@ classes:
     - table
     - table_created
     - target
-  TablesFailed: [__init__(errors), errors, is a DriftError]
+  TablesFailed: [code, __init__(errors), errors, is a DriftError]
   Sandbox:
     - __enter__()
     - __exit__(*details)
@@ -260,7 +262,7 @@ json:
      tables.schema_update, tables.schema_update.kind, tables.schema_update.column,
      tables.schema_update.source_type, tables.schema_update.target_type,
      tables.schema_update.action, tables.schema_update.note, tables.steps, tables.caveats,
-     tables.error, tables.seconds, tables.children, tables.advice, tables.columns,
+     tables.error, tables.error_code, tables.seconds, tables.children, tables.advice, tables.columns,
      pending_drift, dry_run, warnings, seconds]
   approve, rollback, erase, pause, resume: [table, done, message]
   verify:

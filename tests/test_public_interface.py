@@ -248,9 +248,9 @@ def sandbox_json():
 
 def class_archive_json(monkeypatch, capsys):
     """Any file will do for an archive that is already built."""
-    monkeypatch.setattr("drift.engine.class_archive.locate", lambda *_: SimpleNamespace(path=LIST))
-    monkeypatch.setattr("drift.engine.session.launch_conf", lambda *_, **__: defaultdict(str))
-    monkeypatch.setattr("drift.engine.tuning.is_java_tuned", lambda *_: False)
+    monkeypatch.setattr("drift.spark.class_archive.locate", lambda *_: SimpleNamespace(path=LIST))
+    monkeypatch.setattr("drift.spark.session.launch_conf", lambda *_, **__: defaultdict(str))
+    monkeypatch.setattr("drift.spark.local_confs.is_java_tuned", lambda *_: False)
     monkeypatch.delenv("PYSPARK_GATEWAY_PORT", raising=False)
     capsys.readouterr()
     main(["class-archive", "--json"])

@@ -36,5 +36,5 @@ jobs:
           path: |
             ~/.cache/lakedrift
             ~/.cache/uv
-          key: deps-${{ hashFiles('requirements.lock', 'drift/engine/jars.py') }}
+          key: deps-${{ hashFiles('requirements.lock', 'drift/spark/jars.py') }}
       - run: ${{ matrix.command }}

@@ -16,16 +16,16 @@ from drift.alerts.memory import Memory, Unsent, recall, remember, take_in
 from drift.alerts.routes import deliver, routes
 from drift.config import Settings, TableSettings
 from drift.config.notifications import Filter
-from drift.engine.failures import stack_of, summarise
 from drift.errors import DriftError, SettingsError
 from drift.reporting.last_runs import Expiry, LastRuns
 from drift.reporting.results import RunResult
 from drift.reporting.table_names import THE_RUN, configured, covered, is_group, origin_of
 from drift.reporting.table_result import TableResult
 from drift.schema.events import SchemaEvent
+from drift.spark.failures import stack_of, summarise
+from drift.state.access import new_run_id, open_ledger
 from drift.state.claim import InUse
 from drift.state.ledger import Ledger
-from drift.state.opening import new_run_id, open_ledger
 from drift.state.records import Record
 from drift.state.stores import Store
 

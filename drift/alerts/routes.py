@@ -16,7 +16,7 @@ from urllib.parse import unquote, urlsplit
 
 from drift.alerts.alert import Alert, body, inert, title
 from drift.config.notifications import Notification
-from drift.engine.failures import silenced
+from drift.spark.failures import silenced
 
 DEADLINE_SECONDS = 10.0
 # These log URLs, tokens included.

@@ -9,9 +9,9 @@ import typer
 
 from drift.cli.common import Json, Verbose, show
 from drift.cli.demo import Format, play_story, require_sandbox
-from drift.engine import class_archive, jars, session, tuning
-from drift.engine.java import find_java
 from drift.errors import StartError
+from drift.spark import class_archive, jars, local_confs, session
+from drift.spark.java import find_java
 
 app = typer.Typer()
 log = logging.getLogger("drift")
@@ -24,7 +24,7 @@ def build_class_archive(as_json: Json = False, verbose: Verbose = False) -> int:
     given = session.default_properties() | local
     if "PYSPARK_GATEWAY_PORT" in os.environ:
         raise StartError("This command starts its own Spark. Run it without spark-submit.")
-    if tuning.is_java_tuned(given, spark):
+    if local_confs.is_java_tuned(given, spark):
         raise StartError("A JVM with your -X options or agent gets no class archive. Remove them.")
     conf = session.launch_conf(given, iceberg=False, verbose=verbose)
     archive = class_archive.locate(spark, find_java(spark.version), conf[session.CLASS_PATH])

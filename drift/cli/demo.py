@@ -20,11 +20,11 @@ import yaml
 
 import drift
 from drift.cli.common import Json, Verbose, show
-from drift.cli.inspecting import as_table
-from drift.engine.session import open_session
+from drift.cli.inspect import as_table
 from drift.errors import SettingsError, StartError
 from drift.reporting.results import RunResult
 from drift.reporting.summary import summary
+from drift.spark.session import open_session
 
 app = typer.Typer()
 

@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from drift.cli import class_archive, demo, inspecting, operating, syncing
-from drift.engine.failures import stack_of, summarise
+from drift.cli import class_archive, demo, inspect, setup_and_status, tables
 from drift.errors import DriftError, SettingsError, TableError
+from drift.spark.failures import stack_of, summarise
 from drift.words import printable
 
 app = typer.Typer(
@@ -23,7 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for commands in (syncing, operating, inspecting, demo, class_archive):
+for commands in (tables, setup_and_status, inspect, demo, class_archive):
     app.add_typer(commands.app)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from drift.codes import Code
 from drift.config import TableSettings
 from drift.errors import TableError
 from drift.schema.columns import Shape
@@ -37,7 +38,7 @@ class ReloadNeeded(TableError):
 
     def __init__(self, reload: Reload) -> None:
         self.reload = reload
-        super().__init__(reload.reason)
+        super().__init__(reload.reason, Code.PASSING_FAILURE)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ A hold carries a permit for what its message shows, and an approval grants that 
 from collections.abc import Callable
 from dataclasses import replace
 
+from drift.codes import Code
 from drift.errors import TableHeld
 from drift.state.model import RELOAD_WINDOW, Permit
 
@@ -16,9 +17,9 @@ _RELEASE = "To go ahead, run drift approve or sync --reload for this table."
 class ReloadHeld(TableHeld):
     """A hold that an approval releases. The table is then reloaded."""
 
-    def __init__(self, reason: str, permit: Permit) -> None:
+    def __init__(self, code: Code, reason: str, permit: Permit) -> None:
         self.permit = permit
-        super().__init__(reason)
+        super().__init__(reason, code)
 
 
 def against_reload(
@@ -51,6 +52,7 @@ def check_removal(removed: int, count_stored: Callable[[], int], permit: Permit)
         return
     if may_hold_removal(removed) and SMALL_TABLE < (stored := count_stored()) < removed * 2:
         raise ReloadHeld(
+            Code.REMOVAL_WAITS,
             f"This would remove {removed:,} of the target's {stored:,} rows. Nothing was written. "
             f"{_RELEASE}",
             replace(permit, removal=removed),

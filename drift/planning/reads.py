@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+from drift.codes import Code
 from drift.planning import holds
 from drift.planning.facts import Facts, Reload
 from drift.schema.columns import Shape
@@ -47,12 +48,14 @@ class AllRows(Read):
 class Hold:
     """Wait for a person, who can approve a reload."""
 
+    code: Code
     reason: str
     permit: Permit = field(default_factory=Permit)
 
 
 @dataclass(frozen=True)
 class Refuse:
+    code: Code
     reason: str
 
 
@@ -74,9 +77,10 @@ def choose_read(facts: Facts) -> Choice:
         return Idle()
     if _is_unknown(facts) and not (request.reload or request.adopt or state.reload_due):
         return Hold(
+            Code.TARGET_UNKNOWN,
             f"The target {state.target} has rows or another writer, and the control table has no "
             "record of it. Nothing was written. If it is this table's, run sync --adopt to "
-            "compare, repair and go on from there; if not, set another destination."
+            "compare, repair and go on from there; if not, set another destination.",
         )
     reload = facts.setback or _why_reload(facts)
     if not reload and request.replay and state.quarantined:
@@ -95,8 +99,9 @@ def _take_given(facts: Facts) -> Choice:
     is_allowed, is_unknown = facts.request.adopt or bool(state.reload_due), _is_unknown(facts)
     if is_unknown and not is_allowed:
         return Hold(
+            Code.TARGET_UNKNOWN,
             "It has rows or another writer, and the control table has no record of it. "
-            "Nothing was written. To take it over, pass adopt=True."
+            "Nothing was written. To take it over, pass adopt=True.",
         )
     if source.is_quiet and facts.target.exists:
         return Idle()
@@ -166,8 +171,9 @@ def _obstacle(facts: Facts, reload: Reload) -> Hold | Refuse | Ask | None:
         return Ask("definition")
     if reload.cause == "lost" and facts.settings.on_changes_lost == "fail":
         return Refuse(
+            Code.CHANGES_LOST,
             f"Changes were lost: {reload.reason}. on_changes_lost=fail: the table keeps "
-            "failing until sync --reload is run for it."
+            "failing until sync --reload is run for it.",
         )
     if reload.cause in ("asked", "replay"):
         return None
@@ -175,14 +181,18 @@ def _obstacle(facts: Facts, reload: Reload) -> Hold | Refuse | Ask | None:
         return Ask("count")
     state, digest = facts.state, facts.source.progress.digest
     if state.held and (state.asked.digest, state.asked.counted) == (digest, facts.rows):
-        return Hold(state.held, state.asked)  # Another read of all rows would end the same way.
+        return Hold(
+            state.held_code or Code.RELOAD_WAITS, state.held, state.asked
+        )  # Another read of all rows would end the same way.
     earlier = len(facts.state.recent_reloads) if reload.cause == "lost" else 0
     limit, rows, permit = facts.settings.hold_above_rows, facts.rows, facts.state.permit
     reason = holds.against_reload(
         reload.reason, rows=rows, limit=limit, earlier=earlier, permit=permit
     )
     return (
-        Hold(reason, replace(permit, reload=rows, digest=digest, counted=None)) if reason else None
+        Hold(Code.RELOAD_WAITS, reason, replace(permit, reload=rows, digest=digest, counted=None))
+        if reason
+        else None
     )
 
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from drift.batch.expectations import failed_expectations
-from drift.engine.extract import Extract, without_deletes
 from drift.errors import DataValidationError, TableError, TableHeld
 from drift.replication.parts import Part
 from drift.replication.storable import check_storable
 from drift.replication.table import Table
 from drift.reporting.sentences import sentence
+from drift.rows.expectations import failed_expectations
 from drift.schema.columns import OP, POSITION
-from drift.schema.stops import wait_note
+from drift.schema.stops import most_pressing, wait_note
+from drift.spark.extract import Extract, without_deletes
 from drift.state.table_store import drifts_of, in_child
 
 
@@ -60,7 +60,8 @@ def _check_no_drift(table: Table, parts: Sequence[Part]) -> None:
                 column=None if stop.contract == "tables" else stop.drifts[0].column,
                 contract=f"{stop.contract}=freeze",
             )
-    raise (TableHeld if all(stop.is_held for _, stop in stops) else TableError)(message)
+    kind = TableHeld if all(stop.is_held for _, stop in stops) else TableError
+    raise kind(message, most_pressing(stop for _, stop in stops).code)
 
 
 def _check_expectations(table: Table, extract: Extract) -> None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
+from drift.codes import Code
 from drift.config import TableSettings
 from drift.errors import TableHeld
 from drift.schema.columns import Column, named
@@ -38,7 +39,8 @@ def check_exclusions(store: TableStore, review: Review) -> None:
         lists = "exclude_columns or hash_columns" if review.has_hashing else "exclude_columns"
         raise TableHeld(
             f"{doubts} Nothing was written. To keep {columns} out of the lake, correct {lists} so "
-            "that it names the column. To let it in, run drift approve for this table."
+            "that it names the column. To let it in, run drift approve for this table.",
+            Code.PERSONAL_DATA,
         )
 
 

@@ -12,27 +12,28 @@ from uuid import uuid4
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from drift.batch.casts import align
-from drift.batch.differences import Differences
-from drift.batch.discards import WAITING, count_rows
-from drift.batch.keys import Key
-from drift.batch.reshape import as_fields, with_comments
-from drift.batch.versions import in_micros
-from drift.engine.extract import FEW_ROWS
-from drift.engine.failures import summarise
-from drift.engine.sql import literal
+from drift.codes import Code
 from drift.errors import DriftError, TableError
+from drift.modes.base import Append, Merge, staged
 from drift.planning.narration import describe_change, describe_step
 from drift.planning.steps import Alter, Apply, Backfill, Create, Rewrite, SetProperties, Step
-from drift.replication.modes.base import Append, Merge, staged
+from drift.replication.preparation import Preparer
 from drift.replication.prepared import Prepared
-from drift.replication.preparing import Preparer
 from drift.reporting.table_result import TableResult
+from drift.rows.casts import align
+from drift.rows.differences import Differences
+from drift.rows.discards import WAITING, count_rows
+from drift.rows.keys import Key
+from drift.rows.reshape import as_fields, with_comments
+from drift.rows.versions import in_micros
 from drift.schema.changes import AddColumn, Change, DropColumn, steps_done, trace
 from drift.schema.columns import OP, POSITION, RUN_ID, SYNCED_AT, named
 from drift.schema.events import SchemaEvent
 from drift.schema.plan import Plan
 from drift.schema.positions import Revision
+from drift.spark.extract import FEW_ROWS
+from drift.spark.failures import summarise
+from drift.spark.sql import literal
 from drift.state.model import Intent, Load, Migration, Outcome
 from drift.state.table_store import TableStore
 from drift.target.locate import quarantine_name
@@ -294,7 +295,8 @@ class Executor:
         names = (self._result.table, *self._store.state.former_names)
         if found.properties.get(SOURCE_PROPERTY) not in [f"staging of {name}" for name in names]:
             raise TableError(
-                f"{load.target}, where this load is staged, is another table's. Move it."
+                f"{load.target}, where this load is staged, is another table's. Move it.",
+                Code.TARGET_TAKEN,
             )
         staging.discard()
 
@@ -333,7 +335,7 @@ class Executor:
         if name != state.target and not target.describe():
             return f"{name} is gone"
         if state.intent or not (before := target.describe()):
-            raise TableError(f"{name} is missing or half changed. Run sync first.")
+            raise TableError(f"{name} is missing or half changed. Run sync first.", Code.SYNC_FIRST)
         # The recorded revision may expire. Another writer's trace must stay, though.
         is_ours = (
             name == state.target and state.revision and not target.interference(state.revision)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 from pyspark.sql import functions as F
 
-from drift.batch.casts import convert
-from drift.batch.differences import DIFFERING, Differences
-from drift.engine.sql import quote
 from drift.reporting.table_result import TableVerification
+from drift.rows.casts import convert
+from drift.rows.differences import DIFFERING, Differences
 from drift.schema.columns import OP
+from drift.spark.sql import quote
 
 KEYS_SHOWN = 20
 _PROBLEMS = {"insert": "missing", "update": "different", "purge": "repeated"}

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
 
-from drift.batch.hashing import is_hash
-from drift.engine.sql import quote
+from drift.codes import Code
 from drift.errors import TableError
-from drift.replication.modes.base import WriteMode
+from drift.modes.base import WriteMode
+from drift.rows.hashes import is_hash
 from drift.schema.columns import Column, Field, named
 from drift.source.protocol import Batch
+from drift.spark.sql import quote
 from drift.state.model import TableState
 
 
@@ -44,7 +45,8 @@ def stale_columns(
         raise TableError(
             f"{', '.join(stale)}: hash_columns or hash_key has changed, and the stored values "
             f"cannot be replaced, since {reason}. Nothing was written. Put the setting back, or "
-            "load the table into another destination and drop this target."
+            "load the table into another destination and drop this target.",
+            Code.HASHING_CHANGED,
         )
     variants = (variant for name in stale for variant in state.variants.get(name, ()))
     return [*stale, *variants]

@@ -10,19 +10,20 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from drift.batch.casts import convert
-from drift.batch.differences import by_value, data_columns
-from drift.engine.extract import without_deletes
-from drift.engine.sql import quote
+from drift.codes import Code
 from drift.errors import TableError
 from drift.planning.facts import Reload, ReloadNeeded
 from drift.planning.holds import ReloadHeld
 from drift.replication.prepared import Prepared
+from drift.rows.casts import convert
+from drift.rows.differences import by_value, data_columns
 from drift.schema.changes import trace
 from drift.schema.columns import OP, POSITION, named
 from drift.schema.fidelity import has_changed
-from drift.schema.matching import Matching
+from drift.schema.matches import Matching
 from drift.schema.plan import Plan
+from drift.spark.extract import without_deletes
+from drift.spark.sql import quote
 from drift.state.model import Permit
 from drift.words import counted
 
@@ -76,7 +77,8 @@ def _require_in_batch(prepared: Prepared, late: Sequence[str], retyped: Sequence
     if not prepared.mode.settings.backfill:
         raise TableError(
             f"The stored rows lack {names}, so they would be appended again. Nothing was written. "
-            "Set backfill: true, or list the column in exclude_columns."
+            "Set backfill: true, or list the column in exclude_columns.",
+            Code.SETTINGS_DO_NOT_FIT,
         )
     raise ReloadNeeded(Reload(f"the appended rows lack the values of {names}", "changed"))
 
@@ -91,6 +93,7 @@ def _require_no_repeat(
     same = " AND ".join(f"s.{quote(n)} <=> t.{quote(n)}" for n in columns if n not in retyped)
     if count := new.alias("s").join(old.alias("t"), F.expr(same or "true"), "left_semi").count():
         raise ReloadHeld(
+            Code.LOSS_WAITS,
             f"The new type of {', '.join(retyped)} has changed or respelt its values, so "
             f"{counted(count, 'row')} would be appended again. Nothing was written. To append them "
             "beside their old forms, run drift approve for this table. To start afresh, set "

@@ -1,8 +1,8 @@
 """What a batch would take from the lake, and whether a person must allow that first."""
 
-from drift.batch.differences import live
 from drift.planning import holds
 from drift.replication.prepared import Prepared
+from drift.rows.differences import live
 from drift.state.model import Permit
 
 

@@ -4,26 +4,27 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
-from drift.batch.conforming import conform
-from drift.batch.discards import Offence, enforce, with_originals, without_columns, without_spared
-from drift.batch.keys import Key, latest_per_key
-from drift.batch.nesting import Flat, Flattener
+from drift.codes import Code
 from drift.config.contract import Contract
-from drift.engine.confs import require_plain_names
-from drift.engine.extract import Extract, without_deletes
-from drift.engine.sql import quote
 from drift.errors import TableError
+from drift.modes.base import WriteMode
 from drift.planning.facts import Reload, ReloadNeeded
 from drift.replication.combining.checks import require_alike
-from drift.replication.modes.base import WriteMode
 from drift.replication.places import require_role
+from drift.replication.preparation import Preparer, prepare_new, require_unique
 from drift.replication.prepared import Prepared
-from drift.replication.preparing import Preparer, prepare_new, require_unique
 from drift.replication.table import Table
+from drift.rows.discards import Offence, enforce, with_originals, without_columns, without_spared
+from drift.rows.keys import Key, latest_per_key
+from drift.rows.model import conform
+from drift.rows.nested import Flat, Flattener
 from drift.schema.columns import INDEX, ORIGINAL, POSITION, Column, Shape, named
 from drift.schema.events import Drift
 from drift.schema.stops import decide, frozen
 from drift.source.protocol import Batch, Size
+from drift.spark.confs import require_plain_names
+from drift.spark.extract import Extract, without_deletes
+from drift.spark.sql import quote
 from drift.target.protocol import SOURCE_PROPERTY
 
 
@@ -159,7 +160,9 @@ def _open_child(root: Table, name: str, batch: Batch) -> Table:
     found, revision, place = child.open(), child.state.revision, child.target.name
     require_role(found, place, "child table")
     if found and not revision and found.properties.get(SOURCE_PROPERTY) != child.result.table:
-        raise TableError(f"{place}, a child table's place, is taken. Set another destination.")
+        raise TableError(
+            f"{place}, a child table's place, is taken. Set another destination.", Code.TARGET_TAKEN
+        )
     if revision and batch.read_columns and not batch.extract.is_complete:
         gap = found and found.revision != revision and child.target.interference(revision)
         if gap or not found:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Literal
 
+from drift.codes import Code
 from drift.config import TableSettings
 from drift.errors import TableError
 from drift.schema.columns import INDEX
@@ -29,11 +30,12 @@ def require_role(found: Description | None, place: str, role: Role) -> None:
     if not found or (actual := role_of(found)) == role:
         return
     if role == "target":
-        raise TableError(taken(place, f"another table's {actual}"))
+        raise TableError(taken(place, f"another table's {actual}"), Code.TARGET_TAKEN)
     other = found.properties.get(SOURCE_PROPERTY, "a table that lakedrift did not write")
     raise TableError(
         f"{place}, the place of its {role}, is taken by {other}. Nothing was written. Give this "
-        "table another destination, or move that one away."
+        "table another destination, or move that one away.",
+        Code.TARGET_TAKEN,
     )
 
 

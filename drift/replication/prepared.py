@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 
-from drift.batch.differences import Differences
-from drift.batch.keys import Key
-from drift.engine.extract import Extract
+from drift.modes.base import WriteMode
 from drift.planning.steps import Means, Step, Work, plan_steps
-from drift.replication.modes.base import WriteMode
+from drift.rows.differences import Differences
+from drift.rows.keys import Key
 from drift.schema.columns import named
 from drift.schema.plan import Plan
 from drift.source.protocol import Batch
+from drift.spark.extract import Extract
 from drift.state.model import Outcome, TableState
 from drift.target.protocol import CLUSTER_PROPERTY, COMMENTS_PROPERTY, Description, Target
 

@@ -5,12 +5,13 @@ from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
+from drift.codes import Code
 from drift.errors import TableError
 from drift.planning.facts import ReloadNeeded
 from drift.planning.narration import describe_step
 from drift.replication.executor import Executor, Write
+from drift.replication.preparation import Preparer
 from drift.replication.prepared import Prepared
-from drift.replication.preparing import Preparer
 from drift.schema.changes import Change
 from drift.state.model import Outcome
 
@@ -36,7 +37,9 @@ class Preview(Executor):
         return prepared.stored
 
     def _finish_change(self, remaining: Sequence[Change]) -> None:
-        raise TableError("A schema change was interrupted. The next sync finishes it.")
+        raise TableError(
+            "A schema change was interrupted. The next sync finishes it.", Code.SYNC_FIRST
+        )
 
     def foresee(self, preparer: Preparer, prepared: Prepared) -> None:
         if (stop := prepared.plan.stop) and stop.is_recorded:

@@ -9,17 +9,18 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from drift.batch.casts import JSON_OPTIONS
-from drift.batch.discards import WAITING, count_rows, entries_of
-from drift.engine.extract import Extract
-from drift.engine.sql import literal
-from drift.engine.staging import stage
+from drift.codes import Code
 from drift.errors import TableError
 from drift.planning.facts import Reload, ReloadNeeded
 from drift.replication.parts import Part
 from drift.replication.places import require_role
 from drift.replication.table import Table
+from drift.rows.casts import JSON_OPTIONS
+from drift.rows.discards import WAITING, count_rows, entries_of
 from drift.schema.columns import OP, ORIGINAL
+from drift.spark.extract import Extract
+from drift.spark.sql import literal
+from drift.spark.stage import stage
 from drift.target.locate import quarantine_name
 from drift.words import counted
 
@@ -95,7 +96,8 @@ def require_whole(table: Table) -> None:
         raise TableError(
             f"{quarantine_name(table.state)} is gone, so the {counted(lost, 'row')} that waited "
             "in it cannot be replayed. Nothing was written. The next call goes on without them, "
-            "so write those rows again."
+            "so write those rows again.",
+            Code.QUARANTINE_GONE,
         )
 
 

@@ -11,24 +11,26 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from drift.batch.keys import Key, surplus_rows
+from drift.codes import Code
 from drift.errors import SchemaMoved, TableError
+from drift.modes import choose_mode
+from drift.modes.base import WriteMode
 from drift.planning import holds
-from drift.planning.facts import Facts, ReloadNeeded, Request, TargetFacts
+from drift.planning.facts import Facts, Reload, ReloadNeeded, Request, TargetFacts
 from drift.planning.reads import AllRows, Ask, Changes, Hold, Idle, Read, Refuse, choose_read
-from drift.replication.catching_up import catch_up
 from drift.replication.checks import check_batch
 from drift.replication.exclusions import check_exclusions
+from drift.replication.key_change import rekeyed
 from drift.replication.log_end import go_to_end
 from drift.replication.losses import check_removal
-from drift.replication.modes import choose_mode
-from drift.replication.modes.base import WriteMode
+from drift.replication.missed_changes import catch_up
 from drift.replication.parts import prepare_parts
 from drift.replication.quarantine import Quarantine
-from drift.replication.rekeying import rekeyed
-from drift.replication.sampling import check_sample
-from drift.replication.staging import read_staged
+from drift.replication.sample import check_sample
+from drift.replication.staged_load import read_staged
 from drift.replication.table import Table
+from drift.rows.keys import Key, surplus_rows
+from drift.schema.positions import Gap
 from drift.source.protocol import Batch, LargeSource, Source, StoredSource
 from drift.state.model import Outcome
 
@@ -42,7 +44,7 @@ def replicate(table: Table, source: Source, request: Request) -> Idle | Read:
     try:
         return with_renewal(source, lambda each: _replicate(table, each, request))
     except holds.ReloadHeld as held:
-        table.store.hold(str(held), held.permit)
+        table.store.hold(held.code, str(held), held.permit)
         raise
 
 
@@ -84,11 +86,11 @@ def _choose(facts: Facts, source: Source) -> Idle | Changes | AllRows:
         case Ask("count"):
             return _choose(replace(facts, rows=source.count()), source)
         case Ask():
-            raise SchemaMoved("A reload starts from the table as it is now.")
-        case Hold(reason, permit):
-            raise holds.ReloadHeld(reason, permit)
-        case Refuse(reason):
-            raise TableError(reason)
+            raise SchemaMoved("A reload starts from the table as it is now.", Code.PASSING_FAILURE)
+        case Hold(code, reason, permit):
+            raise holds.ReloadHeld(code, reason, permit)
+        case Refuse(code, reason):
+            raise TableError(reason, code)
         case _:
             return read
 
@@ -136,7 +138,8 @@ def _write(
 
 
 def _follow(table: Table, mode: WriteMode, read: Changes, source: Source) -> None:
-    batch = source.read_changes()
+    if isinstance(batch := source.read_changes(), Gap):
+        raise ReloadNeeded(Reload.of(batch))
     if not (read.needs_sample and batch.progress and isinstance(source, StoredSource)):
         _write(table, mode, read, batch, is_last=True)
     else:

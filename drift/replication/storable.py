@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from pyspark.sql import DataFrame
 
-from drift.engine.extract import without_deletes
+from drift.codes import Code
 from drift.errors import TableError
 from drift.planning.facts import Reload, ReloadNeeded
-from drift.replication.partitioning import after
+from drift.replication.partitions import after
 from drift.replication.parts import Part
 from drift.schema.columns import Field, named
 from drift.source.protocol import Batch
+from drift.spark.extract import without_deletes
 from drift.target.partitions import Limit, Partition
 from drift.words import counted
 
@@ -66,7 +67,8 @@ def _check_names(part: Part) -> None:
     if any(named(prepared.plan.basis, name) for name in reserved):
         remedy += " The target has the column already, so also set drop_extra_columns: true."
     raise TableError(
-        f"{target.name} cannot have every column: {listing}. Nothing was written. {remedy}"
+        f"{target.name} cannot have every column: {listing}. Nothing was written. {remedy}",
+        Code.COLUMN_UNSUPPORTED,
     )
 
 
@@ -84,7 +86,8 @@ def _partitions(part: Part) -> Iterator[tuple[Partition, Field]]:
         if not field or field.type.startswith(("struct<", "array<", "map<")):
             raise TableError(
                 f"partition_by names {name}, which is nested or does not become a column of the "
-                "target. Nothing was written. Name another column."
+                "target. Nothing was written. Name another column.",
+                Code.SETTINGS_DO_NOT_FIT,
             )
         yield Partition(name), field
 
@@ -112,4 +115,7 @@ def _check_values(part: Part, rows: DataFrame, limits: _Limits) -> None:
             for name, limit, count in broken
         )
         remedies = " ".join(dict.fromkeys(limit.remedy for _, limit, _ in broken))
-        raise TableError(f"{listing} Nothing was written to {part.table.target.name}. {remedies}")
+        raise TableError(
+            f"{listing} Nothing was written to {part.table.target.name}. {remedies}",
+            Code.VALUES_DO_NOT_FIT,
+        )

@@ -13,11 +13,10 @@ from typing import Any, TypeVar
 
 from pyspark.sql import SparkSession
 
+from drift.codes import Code
 from drift.config import Output, TableSettings
 from drift.config.locations import is_path
 from drift.config.templates import snake_case
-from drift.engine.sql import is_reserved
-from drift.engine.staging import staging_in
 from drift.errors import TableError, TableHeld
 from drift.planning.facts import TargetFacts
 from drift.planning.steps import Step
@@ -26,13 +25,15 @@ from drift.replication.combining.shared import SharedTarget
 from drift.replication.combining.slice import Slice
 from drift.replication.exclusions import remains
 from drift.replication.executor import Executor
-from drift.replication.partitioning import MISMATCH, after, caveats_of, compare
+from drift.replication.partitions import MISMATCH, after, caveats_of, compare
 from drift.replication.places import require_role
 from drift.replication.prepared import Prepared
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult
 from drift.schema.columns import OWN_PREFIX
 from drift.source.protocol import Source
+from drift.spark.sql import is_reserved
+from drift.spark.stage import staging_in
 from drift.state.ledger import Ledger
 from drift.state.model import Outcome, TableState
 from drift.state.table_store import ChildStore, TableStore
@@ -257,13 +258,16 @@ class Table:
             raise TableError(
                 f"The target {self.state.target} belongs to {other}. Nothing was written. Set "
                 "another destination; or to take it over, stop its other writer and run sync "
-                "--adopt (adopt=True in Python) for this table."
+                "--adopt (adopt=True in Python) for this table.",
+                Code.TARGET_UNKNOWN,
             )
         self.store.forget()
 
     def require_unpaused(self) -> None:
         if note := self.run.ledger.paused(self.store.name):
-            raise TableHeld(f"It was paused {note}. Nothing is written until drift resume.")
+            raise TableHeld(
+                f"It was paused {note}. Nothing is written until drift resume.", Code.PAUSED
+            )
 
     def look_at(self, source: _S) -> _S:
         source = source.at(self.state)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from drift.codes import Code
 from drift.schema.events import SchemaEvent
 
 Status = Literal["ok", "unchanged", "failed", "held", "differs"]
@@ -26,6 +27,7 @@ class TableResult:
     steps: list[str] = field(default_factory=list)  # how the work is done, or would be
     caveats: list[str] = field(default_factory=list)
     error: str | None = None
+    error_code: Code | None = field(default=None, kw_only=True)
     seconds: float = 0.0
     children: list["TableResult"] = field(default_factory=list)  # made from nested lists
     columns: list[dict[str, str]] = field(default_factory=list)  # of a target that is created

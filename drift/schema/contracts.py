@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from drift.schema.columns import Shape
 from drift.schema.events import Drift
-from drift.schema.matching import Matching
+from drift.schema.matches import Matching
 
 
 @dataclass(frozen=True)

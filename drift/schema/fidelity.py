@@ -1,7 +1,7 @@
 """Whether a target's stored values are still the source's after a column's type has changed."""
 
 from drift.schema.declared import is_reproducible, keeps_values
-from drift.schema.matching import Match
+from drift.schema.matches import Match
 from drift.schema.types import INTEGER_DIGITS, family
 
 

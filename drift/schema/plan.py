@@ -9,7 +9,7 @@ from drift.schema.changes import AddColumn, Change, DropColumn, RetypeColumn, in
 from drift.schema.columns import Column, Field, named
 from drift.schema.events import Drift, EventKind, SchemaEvent
 from drift.schema.fidelity import converts_like_source, has_changed, kept_its_values
-from drift.schema.matching import Match, Matching
+from drift.schema.matches import Match, Matching
 from drift.schema.policy import Policy
 from drift.schema.stops import Misfits, Stop, decide, unfit_note
 from drift.schema.types import Verdict, holds, judge

@@ -1,9 +1,10 @@
 """Whether drift stops a table, and what the person on call is told."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from drift.codes import Code
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.policy import Policy
 from drift.words import counted
@@ -13,6 +14,7 @@ _APPROVE = "drift approve lets this change through"
 
 @dataclass(frozen=True)
 class Stop:
+    code: Code
     reason: str
     drifts: tuple[Drift, ...]
     is_recorded: bool = True
@@ -60,12 +62,18 @@ def wait_note(end: datetime) -> str:
     )
 
 
+def most_pressing(stops: Iterable[Stop]) -> Stop:
+    """Of the stops of a table and its children, one that needs a person comes first."""
+    passing = {Code.DRIFT_WAITS: 1, Code.DRIFT_FAILS_ONCE: 2}
+    return min(stops, key=lambda stop: passing.get(stop.code, 0))
+
+
 def frozen(part: str, drifts: tuple[Drift, ...]) -> Stop:
     reason = (
         f"schema_contract {part}=freeze: nothing was written, and the table keeps failing until "
         f"the change is undone, the contract allows it, or {_APPROVE}"
     )
-    return Stop(reason, drifts, contract=part, action="freeze")
+    return Stop(Code.CONTRACT_FROZEN, reason, drifts, contract=part, action="freeze")
 
 
 def decide(
@@ -86,6 +94,7 @@ def decide(
         return frozen("data_type", every)
     if refused:
         return Stop(
+            Code.COLUMN_RENAMED,
             "on_rename=fail: the table fails on every run until the column has its old name "
             f"again, on_rename is follow or add_column, or {_APPROVE}",
             every,
@@ -101,15 +110,16 @@ def decide(
             f"on_schema_drift_action_handling=do_nothing: {lost}. Nothing was written or "
             "recorded. The table keeps failing until the values fit, or this setting changes"
         )
-        return Stop(reason, every, is_recorded=False) if lost else None
+        return Stop(Code.VALUES_DO_NOT_FIT, reason, every, is_recorded=False) if lost else None
     if handling == "require_approval" and is_new:
         reason = (
             "on_schema_drift_action_handling=require_approval: the table is held until drift "
             f"approve; the next run then applies {'migrate_target' if action == 'fail' else action}"
         )
-        return Stop(reason, every, is_held=True, action=handling)
+        return Stop(Code.DRIFT_NEEDS_APPROVAL, reason, every, is_held=True, action=handling)
     if "fail" in remedies:
         return Stop(
+            Code.DRIFT_NEEDS_APPROVAL,
             "on_schema_drift_action=fail: the table keeps failing until the source has its old "
             f"type again, another action is set, or {_APPROVE} as a migration",
             every,
@@ -121,10 +131,13 @@ def decide(
             "on_schema_drift_action_handling=fail_once: this run fails and the drift is recorded; "
             f"{run} applies on_schema_drift_action={action} to this table only"
         )
-        return Stop(reason, every, action=handling, awaited=awaited)
+        code = Code.DRIFT_WAITS if awaited else Code.DRIFT_FAILS_ONCE
+        code = Code.DRIFT_NEEDS_APPROVAL if action == "fail" else code
+        return Stop(code, reason, every, action=handling, awaited=awaited)
     if lost:
         limit = " A key column can have no variant." if action == "add_variant_column" else ""
         return Stop(
+            Code.VALUES_DO_NOT_FIT,
             f"on_schema_drift_action={action}: {lost}.{limit} Nothing was written; the table "
             "keeps failing until the values are corrected, or the action is migrate_target",
             every,

@@ -8,19 +8,20 @@ from typing import Literal, Self
 from pyspark.sql import DataFrame
 from pyspark.sql.types import CharType, VarcharType
 
-from drift.batch.hashing import fingerprint, own_hash, with_hashes
-from drift.batch.keys import Key, surplus_rows
-from drift.batch.overrides import override, split_overrides
+from drift.codes import Code
 from drift.config import TableSettings
-from drift.engine.extract import Coverage, Extract
-from drift.engine.sql import quote
-from drift.engine.staging import stage
 from drift.errors import TableError
 from drift.planning.facts import SourceFacts
+from drift.rows.hashes import fingerprint, own_hash, with_hashes
+from drift.rows.keys import Key, surplus_rows
+from drift.rows.overrides import override, split_overrides
 from drift.schema.columns import ORIGINAL, OWN_PREFIX, Column, Shape, named
 from drift.schema.positions import Position
 from drift.source.exclusions import Hints, Review, columns_of, excluded_by, has_matched, review
 from drift.source.protocol import Batch
+from drift.spark.extract import Coverage, Extract
+from drift.spark.sql import quote
+from drift.spark.stage import stage
 from drift.state.model import Progress, TableState
 from drift.words import counted
 
@@ -81,7 +82,8 @@ class DataFrameSource:
         if must_be_unique and (surplus := surplus_rows(rows, Key.of(shape.key_columns))):
             raise TableError(
                 f"primary_key ({', '.join(shape.key)}) is not unique: a key is repeated in "
-                f"{counted(surplus, 'row')}. Nothing was written. Keep one row for each key."
+                f"{counted(surplus, 'row')}. Nothing was written. Keep one row for each key.",
+                Code.KEY_NOT_UNIQUE,
             )
         overrides = {
             column.name: type_
@@ -126,7 +128,10 @@ class DataFrameSource:
         left_out = {column.name.lower() for column in self.review().left_out}
         columns = tuple(c for c in self._whole.columns if c.name.lower() not in left_out)
         if not columns:
-            raise TableError("No column is selected. Check columns and exclude_columns.")
+            raise TableError(
+                "No column is selected. Check columns and exclude_columns.",
+                Code.SETTINGS_DO_NOT_FIT,
+            )
         if key := self.settings.hash_key:
             hashed, own = self.review().hashed, fingerprint(key)
             columns = tuple(
@@ -135,7 +140,8 @@ class DataFrameSource:
         names = [column.name.lower() for column in columns]
         if odd := [name for name in names if names.count(name) > 1 or name.startswith(OWN_PREFIX)]:
             raise TableError(
-                f"The column {odd[0]} occurs twice or starts with {OWN_PREFIX}. Rename it."
+                f"The column {odd[0]} occurs twice or starts with {OWN_PREFIX}. Rename it.",
+                Code.COLUMN_UNSUPPORTED,
             )
         return Shape(columns, key=_spelt(self.settings.primary_key, columns, "primary_key"))
 
@@ -178,6 +184,7 @@ def _unmatched(shape: Shape, settings: TableSettings) -> list[str]:
 def _spelt(names: Sequence[str], columns: Sequence[Column], setting: str) -> tuple[str, ...]:
     if lacking := [name for name in names if not named(columns, name)]:
         raise TableError(
-            f"{setting} names {lacking[0]}, which the DataFrame lacks or the settings leave out."
+            f"{setting} names {lacking[0]}, which the DataFrame lacks or the settings leave out.",
+            Code.SETTINGS_DO_NOT_FIT,
         )
     return tuple(column.name for name in names if (column := named(columns, name)))

@@ -5,11 +5,11 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal, Protocol, Self, runtime_checkable
 
-from drift.engine.extract import Extract
 from drift.planning.facts import SourceFacts
 from drift.schema.columns import Shape
-from drift.schema.positions import Position
+from drift.schema.positions import Gap, Position
 from drift.source.exclusions import Review
+from drift.spark.extract import Extract
 from drift.state.model import Progress, TableState
 
 Size = Literal["small", "large", "unknown"]
@@ -76,8 +76,8 @@ class Source(Protocol):
 
     def read_all(self) -> Batch: ...
 
-    def read_changes(self) -> Batch:
-        """Raises ReloadNeeded if it turns out that changes are missing."""
+    def read_changes(self) -> Batch | Gap:
+        """A gap if it turns out that changes are missing."""
 
     def caveats(self) -> list[str]:
         """What this way of reading cannot promise."""
@@ -110,8 +110,8 @@ class LargeSource(Protocol):
         """The shape of what `read_ranges` returns, how many ranges it reads at once, and what
         parts them if that is not the key."""
 
-    def bounds(self, count: int) -> tuple[tuple[str, ...], str]:
-        """Keys that cut the table into about `count` ranges, and a suffix that names their form."""
+    def bounds(self, count: int) -> tuple[str, ...]:
+        """Keys that cut the table into about `count` ranges."""
 
     def read_ranges(self, bounds: Sequence[str], which: slice) -> Extract: ...
 

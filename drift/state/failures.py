@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from drift.engine.failures import summarise
 from drift.errors import DriftError, StartError, TableError
+from drift.spark.failures import summarise
 
 
 @contextmanager

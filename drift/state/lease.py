@@ -13,8 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
-from drift.engine.failures import summarise
 from drift.errors import DriftError
+from drift.spark.failures import summarise
 from drift.state.claim import Claim, Tables, holder_name, keys_of, rivals, without
 from drift.state.failures import reaching
 from drift.state.overview import FORMAT_VERSION, Overview, Row

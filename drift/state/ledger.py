@@ -11,9 +11,9 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from drift.engine.sql import literal
 from drift.errors import StartError
 from drift.schema.events import SchemaEvent
+from drift.spark.sql import literal
 from drift.state import records
 from drift.state.approvals import Approval, approval_events
 from drift.state.claim import Claim, InUse, Tables, without

@@ -8,6 +8,7 @@ from typing import Annotated
 
 from pydantic import Field as Stored
 
+from drift.codes import Code
 from drift.schema.changes import Change
 from drift.schema.columns import Column, Field, Shape
 from drift.schema.events import Drift, SchemaEvent
@@ -98,6 +99,7 @@ class Waiting:
     approved: tuple[Drift, ...] = ()
     approval: str | None = None  # the id of the last one that this state has taken in
     held: str | None = None  # why a reload or a removal waits for a person
+    held_code: Code | None = None
     asked: Permit = Permit()  # what an approval of that hold grants
     permit: Permit = Permit()  # granted, until the reload is done
     # Why. It was begun or approved.

@@ -6,8 +6,8 @@ The SQL runs on both DataFusion and Spark. It holds no table's name, as their es
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 
-from drift.engine.sql import literal
 from drift.schema.events import SchemaEvent
+from drift.spark.sql import literal
 from drift.state.overview import Row
 
 SUCCEEDED = ("ok", "unchanged")

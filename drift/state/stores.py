@@ -6,11 +6,11 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from drift.engine.arrow import takes_arrow
-from drift.engine.catalogs import delta_name, newest_delta_version, table_exists
-from drift.engine.failures import full_text
-from drift.engine.namespaces import create_namespace, create_table
-from drift.engine.sql import as_view, literal
+from drift.spark.arrow import takes_arrow
+from drift.spark.catalogs import delta_name, newest_delta_version, table_exists
+from drift.spark.failures import full_text
+from drift.spark.namespaces import create_namespace, create_table
+from drift.spark.sql import as_view, literal
 from drift.state.claim import Claim, Tables
 from drift.state.overview import Overview, Row, select_overview
 

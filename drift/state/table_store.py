@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
 from uuid import uuid4
 
+from drift.codes import Code
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.plan import Plan
 from drift.schema.positions import NamedColumns, Revision
@@ -59,14 +60,14 @@ class TableStore:
         approved = tuple(drift for drift in self.state.approved if not drift.exclusion)
         self._change(events, names=names, approved=approved)
 
-    def hold(self, reason: str, asked: Permit) -> None:
-        self._change(held=reason, asked=asked)
+    def hold(self, code: Code, reason: str, asked: Permit) -> None:
+        self._change(held=reason, held_code=code, asked=asked)
 
-    def retire(self, question: str | None, events: Sequence[SchemaEvent]) -> None:
+    def retire(self, code: Code, question: str | None, events: Sequence[SchemaEvent]) -> None:
         """The table is gone from the source. With a `question`, a person has the last word."""
         permit = Permit(retires=True)
         values = {"asked": permit} if question else {"permit": permit}
-        self._change(events, held=question, pending=(), failures=(), **values)
+        self._change(events, held=question, held_code=code, pending=(), failures=(), **values)
 
     def require_reload(self, reason: str, events: Sequence[SchemaEvent] = ()) -> None:
         self._change(events, intent=None, reload_due=reason)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from pyspark.sql import DataFrame
 
-from drift.batch.keys import Key
+from drift.rows.keys import Key
 from drift.schema.changes import Change
 from drift.schema.columns import Field, Shape
 from drift.schema.positions import Gap, Revision

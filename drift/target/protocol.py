@@ -15,7 +15,7 @@ from drift.target.partitions import Limit, Partition
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-    from drift.batch.keys import Key
+    from drift.rows.keys import Key
 
 KEY_PROPERTY = "drift.primary_key"  # a JSON list
 SOURCE_PROPERTY = "drift.source"

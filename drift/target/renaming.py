@@ -10,13 +10,14 @@ from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
-from drift.batch.keys import Key
+from drift.codes import Code
 from drift.config.templates import snake_case
-from drift.engine.sql import quote
 from drift.errors import TableError
+from drift.rows.keys import Key
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn
 from drift.schema.columns import OWN_PREFIX, Field, Shape
 from drift.schema.positions import Revision
+from drift.spark.sql import quote
 from drift.target.forwarding import Forwarding
 from drift.target.partitions import Limit, Partition
 from drift.target.protocol import (
@@ -82,7 +83,8 @@ class SnakeCased(Forwarding):
                 raise TableError(
                     f"Under naming: snake_case, {name} and {other} would both be {stored} in "
                     f"{self.name}. Nothing was written. List one in exclude_columns. If {other} "
-                    "has left the source, set on_rename: follow or drop_extra_columns: true."
+                    "has left the source, set on_rename: follow or drop_extra_columns: true.",
+                    Code.NAMES_COLLIDE,
                 )
             columns[name.lower()], given[stored] = stored, name
             return stored

@@ -11,11 +11,11 @@ from pyspark.sql import DataFrame, SparkSession
 
 from drift.config.locations import glob_escaped, is_path
 from drift.config.settings import Output
-from drift.engine.catalogs import is_iceberg_catalog
-from drift.engine.failures import summarise
-from drift.engine.file_systems import shared_folder
-from drift.engine.sql import literal, qualified
-from drift.engine.staging import Scratch
+from drift.spark.catalogs import is_iceberg_catalog
+from drift.spark.failures import summarise
+from drift.spark.file_systems import shared_folder
+from drift.spark.sql import literal, qualified
+from drift.spark.stage import Scratch
 from drift.target.formats import open_target
 from drift.target.locate import SCRATCH, scratch_id, scratch_prefix
 

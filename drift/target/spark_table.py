@@ -12,16 +12,17 @@ from pyspark.sql import Column, DataFrame, DataFrameWriterV2, SparkSession
 from pyspark.sql import functions as F
 from pyspark.sql.types import StructType
 
-from drift.batch.keys import Key
-from drift.batch.reshape import with_comments
+from drift.codes import Code
 from drift.config.locations import glob_escaped, is_path
-from drift.engine.file_systems import shared_folder
-from drift.engine.namespaces import check_namespace, create_namespace
-from drift.engine.sql import as_view, literal, quote
 from drift.errors import TableError
+from drift.rows.keys import Key
+from drift.rows.reshape import with_comments
 from drift.schema.changes import Change, trace
 from drift.schema.columns import OP, Field, named
 from drift.schema.positions import Gap, Revision
+from drift.spark.file_systems import shared_folder
+from drift.spark.namespaces import check_namespace, create_namespace
+from drift.spark.sql import as_view, literal, quote
 from drift.target import statements
 from drift.target.comments import comments_to_write
 from drift.target.protocol import CLUSTER_PROPERTY, COMMENTS_PROPERTY, Description, Writer
@@ -116,7 +117,9 @@ class SparkTable(Writer, Generic[_Described]):
 
     def _existing(self) -> _Described:
         if (now := self.describe()) is None:
-            raise TableError(f"There is no table {self.name}. Run the sync to create it.")
+            raise TableError(
+                f"There is no table {self.name}. Run the sync to create it.", Code.SYNC_FIRST
+            )
         return now
 
     def revision(self) -> Revision | None:
@@ -314,7 +317,9 @@ class SparkTable(Writer, Generic[_Described]):
             )
 
     def _refusal(self, reason: str, remedy: str) -> TableError:
-        return TableError(f"Nothing was written to {self.name}: {reason}. {remedy}")
+        return TableError(
+            f"Nothing was written to {self.name}: {reason}. {remedy}", Code.TARGET_REFUSED
+        )
 
     def _written_meanwhile(self) -> TableError:
         return self._refusal(
@@ -325,7 +330,8 @@ class SparkTable(Writer, Generic[_Described]):
     def _overwritten(self) -> TableError:
         return TableError(
             f"{self.name} was rewritten, but someone else committed to it meanwhile, and their "
-            "change may be lost. Stop the other writer and run again."
+            "change may be lost. Stop the other writer and run again.",
+            Code.OTHER_WRITER,
         )
 
 

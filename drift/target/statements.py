@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 
-from drift.engine.sql import literal, quote
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn
 from drift.schema.columns import AUDIT, DELETED_AT, OP, POSITION, VALID_TO, Field
+from drift.spark.sql import literal, quote
 
 
 def create(

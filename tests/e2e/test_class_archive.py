@@ -2,13 +2,13 @@ from pathlib import Path
 
 import pytest
 
-from drift.engine.jars import cache_folder
+from drift.spark.jars import cache_folder
 from tests.e2e import processes
 
 ON = {"DRIFT_CLASS_ARCHIVE": "", "JAVA_TOOL_OPTIONS": ""}
 SYNC_AND_SHOW_MAPPED_FILES = """
 import drift, sys, pathlib
-from drift.engine import session
+from drift.spark import session
 assert drift.sync(sys.argv[1]).ok
 print(pathlib.Path(f"/proc/{session._gateway.proc.pid}/maps").read_text())
 """

@@ -7,8 +7,8 @@ import pytest
 from pyspark.sql.conf import RuntimeConfig
 
 import drift
-from drift.engine.confs import temporary_conf
 from drift.errors import StartError
+from drift.spark.confs import temporary_conf
 from tests.support import lake
 from tests.support.story import BOTH, fine, sorted_rows
 

@@ -54,7 +54,7 @@ def test_a_command_that_cannot_log_in(sqlserver, tmp_path, command):
 
 def test_a_program_that_ran_python_workers():
     program = (
-        "from drift.engine.session import build_local\n"
+        "from drift.spark.session import build_local\n"
         "print(build_local(iceberg=False).createDataFrame([(7,)], 'n int').first().n)"
     )
 
@@ -67,7 +67,7 @@ def test_no_java_object_is_released_to_a_jvm_that_was_told_to_end():
     """py4j does that in a thread, which prints a stack if the JVM ends in mid-command."""
     program = (
         "import logging, time\n"
-        "from drift.engine.session import build_local, stop_jvm\n"
+        "from drift.spark.session import build_local, stop_jvm\n"
         "held = build_local(iceberg=False)._jvm.java.lang.Object()\n"
         "stop_jvm()\n"
         "logging.basicConfig(level=logging.DEBUG, force=True)\n"

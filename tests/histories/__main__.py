@@ -11,9 +11,9 @@ from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
 
-from drift.engine.jars import POSTGRES_JDBC
-from drift.engine.session import build_local
 from drift.sandbox import Sandbox
+from drift.spark.jars import POSTGRES_JDBC
+from drift.spark.session import build_local
 from tests.histories.drawing import draw
 from tests.histories.playing import Stage
 from tests.support.postgres import open_postgres

@@ -7,14 +7,14 @@ import pytest
 import drift
 from drift.alerts import routes
 from drift.alerts.announce import announce, announcing_failure
-from drift.commands.finishing import note_run, note_table
 from drift.config import State, TableSettings, load_settings
 from drift.errors import SettingsError, StartError
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult
+from drift.run.record import note_run, note_table
 from drift.schema.events import SchemaEvent
+from drift.state.access import open_ledger
 from drift.state.ledger import Ledger
-from drift.state.opening import open_ledger
 from drift.state.stores import LocalStore
 from tests.support import lake
 from tests.support.operations import ADDED, SAFE, STOPPED, failed, held, ok

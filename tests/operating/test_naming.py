@@ -5,12 +5,12 @@ import getpass
 import pytest
 
 import drift
-from drift.commands.choosing import choose
 from drift.config import TableSettings
 from drift.replication.places import Reserved
 from drift.state.ledger import Ledger
+from drift.state.lookup import choose
 from drift.state.model import TableState
-from drift.state.naming import keep_name, record_names
+from drift.state.names import keep_name, record_names
 from drift.state.stores import LocalStore, Store
 from tests.support.operations import failed, held, ok
 

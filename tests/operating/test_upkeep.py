@@ -1,8 +1,8 @@
 import pytest
 from deltalake import DeltaTable
 
-from drift.commands.finishing import compact_when_due
 from drift.reporting.results import RunResult
+from drift.run.record import compact_when_due
 from drift.schema.events import SchemaEvent
 from drift.state import records
 from drift.state.ledger import Ledger

@@ -5,6 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from drift.codes import Code
 from drift.config import TableSettings
 from drift.planning.facts import Facts, Reload, Request, SourceFacts, TargetFacts
 from drift.planning.reads import AllRows, Ask, Changes, Hold, Idle, Refuse, choose_read
@@ -260,8 +261,9 @@ GIVEN = {
         {"state": "new"},
         "changes",
         Hold(
+            Code.TARGET_UNKNOWN,
             "It has rows or another writer, and the control table has no record of it. "
-            "Nothing was written. To take it over, pass adopt=True."
+            "Nothing was written. To take it over, pass adopt=True.",
         ),
     ),
 }

@@ -4,8 +4,8 @@ import re
 import sys
 import time
 
-from drift.engine import staging
 from drift.replication.executor import Executor
+from drift.spark import stage as staging
 
 SETTINGS = {
     "spark.sql.ansi.enabled",

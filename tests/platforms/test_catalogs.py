@@ -9,8 +9,8 @@ import pytest
 from pyiceberg.catalog import load_catalog
 from pyiceberg.table import StaticTable
 
-from drift.engine import jars
-from drift.engine.java import find_java
+from drift.spark import jars
+from drift.spark.java import find_java
 from tests.e2e.processes import SHORT_LIVED, run, saved, settings_for
 from tests.platforms.main_job import AFTERWARDS, QUICK, ROWS, defaults_in, in_catalog
 from tests.support.story import new_database, sorted_rows

@@ -37,7 +37,7 @@ def check_without_spark(programs, folder):
     found = run(programs / "python", Path(__file__).with_name("probe.py"), folder, cwd=folder)
     found = found.document()
     assert found.pop("home").startswith(str(programs.parent))
-    assert {"drift.commands.sync", "drift.target.delta.table"} <= set(found.pop("modules"))
+    assert {"drift.api.sync", "drift.target.delta.table"} <= set(found.pop("modules"))
     left = [["compaction", "second"], ["state", "second"]]
     assert found == {"state": "second", "inspected": left, "pandas": [1, 2]}
 

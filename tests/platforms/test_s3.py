@@ -8,9 +8,9 @@ import pytest
 from pyiceberg.table import StaticTable
 
 from drift.config import State
-from drift.engine import jars
-from drift.engine.session import ICEBERG_EXTENSION
-from drift.state.opening import open_ledger
+from drift.spark import jars
+from drift.spark.session import ICEBERG_EXTENSION
+from drift.state.access import open_ledger
 from tests.e2e.processes import ROOT, run
 from tests.platforms.aws import KEY, REGION, SECRET
 from tests.platforms.main_job import AFTERWARDS, QUICK, ROWS, as_options, defaults_in

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from drift.engine.jars import installed_spark
-from drift.engine.session import launch_conf
+from drift.spark.jars import installed_spark
+from drift.spark.session import launch_conf
 from jobs.submit import with_our_options
 from tests.e2e.processes import ROOT, SHORT_LIVED
 from tests.platforms.main_job import AFTERWARDS, QUICK, as_options, defaults_in, in_catalog

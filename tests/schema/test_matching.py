@@ -6,7 +6,7 @@ from drift.config import TableSettings
 from drift.schema.changes import trace
 from drift.schema.columns import Column, Field, Shape
 from drift.schema.contracts import rule_on_columns
-from drift.schema.matching import match_columns
+from drift.schema.matches import match_columns
 
 
 def shape(text, identity="t"):

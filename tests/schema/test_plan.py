@@ -7,7 +7,7 @@ from drift.schema.changes import AddColumn, DropColumn, RetypeColumn
 from drift.schema.columns import Column, Field, Shape
 from drift.schema.declared import SqlType
 from drift.schema.events import Drift
-from drift.schema.matching import match_columns
+from drift.schema.matches import match_columns
 from drift.schema.plan import Evidence, Fit, make_plan
 
 

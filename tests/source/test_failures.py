@@ -2,10 +2,10 @@
 
 import pytest
 
-from drift.commands.schedule import outcome_in
 from drift.config import Source
 from drift.errors import SchemaMoved, StartError, TableError
 from drift.reporting.table_result import TableResult
+from drift.run.schedule import outcome_in
 from drift.source.sqlserver.connection import Connection, Server
 from drift.source.sqlserver.failures import (
     Denied,

@@ -13,13 +13,13 @@ from drift.config import State
 from drift.errors import StartError
 from drift.state import ledger as ledgers
 from drift.state import locks
-from drift.state.opening import open_ledger
+from drift.state.access import open_ledger
 from tests.support.story import fine
 
 HOLD = """
 import sys
 from drift.config import State
-from drift.state.opening import open_ledger
+from drift.state.access import open_ledger
 with open_ledger(State(path=sys.argv[1]), run_id="first", writes=True) as ledger:
     ledger.claim({sys.argv[2]: "lake/Held"})
     print("held", flush=True)

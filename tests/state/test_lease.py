@@ -12,10 +12,10 @@ from drift.config import State
 from drift.errors import StartError
 from drift.state import lease as leases
 from drift.state import ledger as ledgers
+from drift.state.access import open_ledger
 from drift.state.lease import TERM, Lease, LeaseLost
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
-from drift.state.opening import open_ledger
 from drift.state.stores import LocalStore, SparkStore
 
 

@@ -14,10 +14,10 @@ from drift.schema.declared import SqlType
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.positions import NamedColumn, Revision
 from drift.state import records
+from drift.state.access import open_ledger
 from drift.state.ledger import FORMAT_VERSION, Ledger
 from drift.state.locks import LockedStore
 from drift.state.model import Intent, Migration, TableState
-from drift.state.opening import open_ledger
 from drift.state.stores import LocalStore
 
 STATE, ADDED = TableState("lake/t"), SchemaEvent("added", "it's", "int", "int", "add_column")

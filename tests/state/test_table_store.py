@@ -3,6 +3,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from drift.codes import Code
 from drift.schema.changes import AddColumn, RetypeColumn
 from drift.schema.columns import Field
 from drift.schema.events import Drift, SchemaEvent
@@ -30,10 +31,10 @@ def store(reopened):
 
 
 def test_the_stored_names_are_those_of_the_first_release(store):
-    store.hold("why", Permit())
+    store.hold(Code.RELOAD_WAITS, "why", Permit())
 
     added = {"approval", "asked", "failures", "filtered_by", "former_key", "modified", "permit"}
-    added |= {"database", "former_names", "is_copy", "naming", "plain_target"}
+    added |= {"held_code", "database", "former_names", "is_copy", "naming", "plain_target"}
     assert " ".join(sorted(json.loads(store.ledger.document("state", "t")).keys() - added)) == (
         "accepted appends approved batches caveats children digest held intent load mark "
         "migration names origin owed owner partitioning pending position quarantined reader "
@@ -95,7 +96,7 @@ def test_each_drift_waits_from_its_own_first_failure(reopened):
 
 def test_an_approval_lasts_until_the_columns_are_written(store):
     store.stop((DRIFT,), ())
-    store.hold("too many rows", Permit(reload=9))
+    store.hold(Code.RELOAD_WAITS, "too many rows", Permit(reload=9))
     store.ledger.approve(store.name, "by Ann")
     store = TableStore(store.ledger, store.name, store.ledger.state(store.name))
     store.finish(Outcome(), None)

@@ -4,4 +4,4 @@ from unittest.mock import patch
 
 
 def as_cluster():
-    return patch("drift.engine.staging.is_one_process", return_value=False)
+    return patch("drift.spark.stage.is_one_process", return_value=False)

@@ -1,7 +1,7 @@
 """For stories of keys that change, of logs, and of states that are lost."""
 
 import drift
-from drift.state.opening import open_ledger
+from drift.state.access import open_ledger
 from drift.state.table_store import TableStore
 
 KEYED = "id int NOT NULL, code varchar(9) NOT NULL, CONSTRAINT {name}_pk PRIMARY KEY (id)"

@@ -7,11 +7,11 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from drift.alerts.announce import announce
-from drift.commands.finishing import note_run, note_table
 from drift.config import load_settings
 from drift.reporting.last_runs import give_advice
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult
+from drift.run.record import note_run, note_table
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.positions import Revision
 from drift.state.ledger import Ledger

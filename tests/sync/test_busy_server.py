@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import drift
-from drift.replication import staging
+from drift.replication import staged_load
 from tests.support.story import fine
 
 pytestmark = pytest.mark.ci
@@ -93,7 +93,7 @@ def test_a_writer_during_the_count_for_a_truncate_causes_no_reload(table):
 
 
 def test_ranges_follow_the_clustered_index_and_a_heap_is_read_once(table, monkeypatch):
-    monkeypatch.setattr(staging, "ROUNDS", 4)
+    monkeypatch.setattr(staged_load, "ROUNDS", 4)
     monkeypatch.setattr("drift.source.sqlserver.table.SMALLEST_RANGE", 10)
     by_time, heap = (table("iceberg", name, stage_above_rows=99) for name in ("ByTime", "Heap"))
     hidden = table("iceberg", "Hidden", stage_above_rows=99, exclude_columns=["at"])

@@ -5,7 +5,7 @@ import pytest
 from pydantic import SecretStr
 
 import drift
-from drift.batch.hashing import with_hashes
+from drift.rows.hashes import with_hashes
 from drift.schema.columns import Column
 from tests.support import lake
 from tests.support.story import fine, sorted_rows, story

@@ -16,8 +16,8 @@ MIGRATE = {
 @pytest.fixture(autouse=True)
 def every_table_is_large(monkeypatch):
     monkeypatch.setattr("drift.source.sqlserver.source.FEW_ROWS", 0)
-    monkeypatch.setattr("drift.replication.modes.base.FEW_ROWS", 0)
-    monkeypatch.setattr("drift.replication.modes.mirror.FEW_ROWS", 0)
+    monkeypatch.setattr("drift.modes.base.FEW_ROWS", 0)
+    monkeypatch.setattr("drift.modes.mirror.FEW_ROWS", 0)
 
 
 @pytest.mark.parametrize("fmt", ["delta", "iceberg"])

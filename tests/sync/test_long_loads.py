@@ -6,9 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 import drift
-from drift.commands import schedule
-from drift.replication import staging
+from drift.replication import staged_load
 from drift.replication.replicate import replicate
+from drift.run import schedule
 from drift.state.ledger import Ledger
 from drift.state.stores import LocalStore
 from tests.support.story import fine
@@ -16,7 +16,7 @@ from tests.support.story import fine
 
 @pytest.mark.parametrize("fmt", [pytest.param("delta", marks=pytest.mark.slow), "iceberg"])
 def test_a_staged_load_resumes_and_is_published_in_one_commit(table, monkeypatch, fmt):
-    monkeypatch.setattr(staging, "ROUNDS", 4)
+    monkeypatch.setattr(staged_load, "ROUNDS", 4)
     t = table(fmt, "Long", stage_above_rows=99)
     t.create("id int PRIMARY KEY, [small n] tinyint")
     t.sql("INSERT INTO {t} SELECT value, 0 FROM GENERATE_SERIES(1, 100)")
@@ -40,7 +40,7 @@ def test_a_staged_load_resumes_and_is_published_in_one_commit(table, monkeypatch
 
 @pytest.mark.slow
 def test_a_resumed_load_sees_ddl_that_ran_between_its_parts(table, monkeypatch):
-    monkeypatch.setattr(staging, "ROUNDS", 4)
+    monkeypatch.setattr(staged_load, "ROUNDS", 4)
     t = table("iceberg", "Long", stage_above_rows=99)
     t.create("id int PRIMARY KEY, amt decimal(9,2)")
     t.sql("INSERT INTO {t} SELECT value, 12.75 FROM GENERATE_SERIES(1, 100)")
@@ -56,11 +56,11 @@ def test_a_resumed_load_sees_ddl_that_ran_between_its_parts(table, monkeypatch):
 
 
 def test_a_load_warns_when_its_pace_outlasts_the_retention(table, monkeypatch, caplog):
-    monkeypatch.setattr(staging, "ROUNDS", 2)
+    monkeypatch.setattr(staged_load, "ROUNDS", 2)
     warning = "at this pace the load outlasts the source's retention of 2 days"
     for name, days_per_part, is_warned in (("Quick", 1, False), ("Slow", 3, True)):
         clock = SimpleNamespace(monotonic=count(0, days_per_part * 86400).__next__)
-        monkeypatch.setattr(staging, "time", clock)
+        monkeypatch.setattr(staged_load, "time", clock)
         t = table("iceberg", name, stage_above_rows=9)
         t.create("id int PRIMARY KEY")
         t.sql("INSERT INTO {t} SELECT value FROM GENERATE_SERIES(1, 100)")
@@ -96,14 +96,14 @@ def test_small_tables_are_done_and_saved_while_loads_take_every_thread(table, mo
         was_saved.append(is_saved())
         replicate(table, source, request)
 
-    monkeypatch.setattr("drift.commands.sync.replicate", held_up)
+    monkeypatch.setattr("drift.api.sync.replicate", held_up)
 
     assert drift.sync(settings, spark=t.spark).ok
     assert was_saved == [False, True, True, True, True]
 
 
 def test_a_staged_load_of_one_tenant_is_split_by_its_whole_key_and_resumes(table, monkeypatch):
-    monkeypatch.setattr(staging, "ROUNDS", 4)
+    monkeypatch.setattr(staged_load, "ROUNDS", 4)
     t = table("iceberg", "Tenant", stage_above_rows=99)
     t.create("tenant varchar(9), id int, PRIMARY KEY (tenant, id)")
     t.sql("INSERT INTO {t} SELECT 'a''b', value FROM GENERATE_SERIES(1, 100)")

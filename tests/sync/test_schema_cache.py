@@ -8,7 +8,7 @@ import pytest
 
 import drift
 from drift.config import State
-from drift.state.opening import open_ledger
+from drift.state.access import open_ledger
 from tests.support.story import Table, fine, kinds, story
 
 ON_DELTA = pytest.mark.slow

@@ -5,9 +5,9 @@ from uuid import uuid4
 
 import pytest
 
-from drift.batch.keys import Key
 from drift.config.settings import Output
-from drift.engine.sql import literal, quote
+from drift.rows.keys import Key
+from drift.spark.sql import literal, quote
 from drift.target.formats import open_target
 from drift.target.locate import target_name
 from tests.support import lake

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from drift.engine.sql import quote
 from drift.errors import TableError
 from drift.schema.changes import AddColumn, DropColumn, RenameColumn, RetypeColumn, in_order
 from drift.schema.positions import Revision
+from drift.spark.sql import quote
 
 slow = pytest.mark.slow
 FORMATS = ("delta", "iceberg")

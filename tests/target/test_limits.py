@@ -5,10 +5,10 @@ from contextlib import contextmanager
 import pytest
 
 import drift
-from drift.engine.failures import summarise
 from drift.errors import TableError
 from drift.schema.changes import AddColumn, RenameColumn
 from drift.schema.columns import Field
+from drift.spark.failures import summarise
 from drift.target.delta import limits as delta
 from drift.target.iceberg import limits as iceberg
 from drift.target.iceberg import table as iceberg_table

@@ -1,8 +1,8 @@
 import pytest
 from pyspark.sql import functions as F
 
-from drift.batch.keys import Key
 from drift.config import Output
+from drift.rows.keys import Key
 from drift.target.formats import open_target
 from drift.target.scratch import open_scratch
 from tests.support.catalogs import CATALOGS

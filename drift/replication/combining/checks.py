@@ -2,8 +2,9 @@
 
 from collections.abc import Sequence
 
+from drift.codes import Code
 from drift.errors import TableError
-from drift.replication.modes.base import WriteMode
+from drift.modes.base import WriteMode
 from drift.schema.columns import Shape, named
 from drift.state.model import TableState
 
@@ -15,19 +16,22 @@ def require_alike(mode: WriteMode, shape: Shape, others: Sequence[TableState]) -
             raise TableError(
                 f"The combined target has the rows of {other.database} by {other.write}, and "
                 f"this table's would come by {mode.name}. Nothing was written. A combined target "
-                "keeps its way of writing. Put write and read back, or set another combine_as."
+                "keeps its way of writing. Put write and read back, or set another combine_as.",
+                Code.WRITE_MODE_CHANGED,
             )
         if {name.lower() for name in other.shape.key} != {name.lower() for name in shape.key}:
             raise TableError(
                 f"Its key is ({', '.join(shape.key)}), and the combined target goes by "
                 f"({', '.join(other.shape.key)}), as in {other.database}. Nothing was written. "
                 "A combined target keeps its key. If this table still has those columns, name them "
-                "as primary_key. If not, set another combine_as once all databases have changed."
+                "as primary_key. If not, set another combine_as once all databases have changed.",
+                Code.KEY_CHANGED,
             )
         for theirs in other.shape.columns:
             if (own := named(shape.columns, theirs.name)) and own.hashed != theirs.hashed:
                 raise TableError(
                     f"{own.name}: hash_columns or hash_key has changed, or is not as for "
                     f"{other.database}, whose rows the combined target has. Nothing was written. "
-                    "Hash the column as there, or set another combine_as."
+                    "Hash the column as there, or set another combine_as.",
+                    Code.HASHING_CHANGED,
                 )

@@ -7,9 +7,9 @@ from functools import reduce
 
 from pyspark.sql import DataFrame
 
-from drift.batch.differences import Differences
 from drift.replication.combining.slice import among, labelled, with_database
 from drift.replication.prepared import Prepared
+from drift.rows.differences import Differences
 from drift.schema.columns import DATABASE, OP
 
 

@@ -10,21 +10,21 @@ from uuid import uuid4
 
 from pyspark.sql import DataFrame
 
-from drift.batch.differences import Differences
-from drift.engine.extract import FEW_ROWS
-from drift.engine.failures import summarise
+from drift.modes.base import Append, Merge
 from drift.planning.steps import Alter, Apply, Rewrite, Step
 from drift.replication.combining.comparing import compare_together, form_of
 from drift.replication.combining.shared import SharedTarget
 from drift.replication.combining.slice import Slice, labelled, merge_into
 from drift.replication.executor import Executor
-from drift.replication.modes.base import Append, Merge
 from drift.replication.prepared import Prepared
 from drift.reporting.table_result import TableResult
+from drift.rows.differences import Differences
 from drift.schema.columns import DATABASE, OP
 from drift.schema.events import SchemaEvent
 from drift.schema.plan import Plan
 from drift.schema.positions import Revision
+from drift.spark.extract import FEW_ROWS
+from drift.spark.failures import summarise
 from drift.state.table_store import TableStore
 from drift.target.protocol import Writer
 

@@ -11,6 +11,7 @@ from uuid import uuid4
 
 from pydantic import TypeAdapter
 
+from drift.codes import Code
 from drift.errors import TableError
 from drift.schema.columns import DATABASE, named
 from drift.schema.positions import Gap, Revision
@@ -78,7 +79,8 @@ class SharedTarget:
             other = found.properties.get(SOURCE_PROPERTY, "another job")
             raise TableError(
                 f"{self.writer.name} is the target of {other}, and has no {DATABASE} to combine "
-                "databases by. Nothing was written. Set another combine_as."
+                "databases by. Nothing was written. Set another combine_as.",
+                Code.TARGET_TAKEN,
             )
         gap = None
         if found and not known:

@@ -6,15 +6,16 @@ from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
-from drift.batch.keys import Key
-from drift.batch.reshape import as_fields, reshape
-from drift.engine.sql import literal
+from drift.codes import Code
 from drift.errors import TableError
 from drift.replication.combining.shared import SOURCE, SharedTarget
+from drift.rows.keys import Key
+from drift.rows.reshape import as_fields, reshape
 from drift.schema.changes import Change
 from drift.schema.columns import DATABASE, OP, Column, Field, Shape
 from drift.schema.plan import Plan
 from drift.schema.positions import Gap, Revision
+from drift.spark.sql import literal
 from drift.state.table_store import TableStore
 from drift.target.forwarding import Forwarding
 from drift.target.partitions import Partition
@@ -77,7 +78,10 @@ class Slice(Forwarding):
 
     def read(self, version: str | None = None) -> DataFrame:
         if version is not None:
-            raise TableError("One database's part of a combined target has no earlier versions.")
+            raise TableError(
+                "One database's part of a combined target has no earlier versions.",
+                Code.REQUEST_REFUSED,
+            )
         return self._inner.read().where(self._is_own).drop(DATABASE)
 
     @property
@@ -150,7 +154,8 @@ class Slice(Forwarding):
         if lost := others.count_losses():
             raise TableError(
                 f"Cannot migrate {self.name}: other databases have values of {', '.join(lost)} "
-                "that would change. Nothing was written. Set type_overrides to string for it."
+                "that would change. Nothing was written. Set type_overrides to string for it.",
+                Code.VALUES_DO_NOT_FIT,
             )
         rows = as_fields(labelled(rows, self.database), plan.fields).unionByName(others.table())
         self.shared.begin_write(changes_table=True)

@@ -7,6 +7,7 @@ from functools import partial
 
 from pydantic import TypeAdapter
 
+from drift.codes import Code
 from drift.config import Database, Resolution
 from drift.config.names import Table, unambiguous
 from drift.errors import TableError
@@ -206,5 +207,6 @@ def gone(table: Table, login: str) -> TableError:
     return TableError(
         "The table is gone: dropped or not visible to this login. Its target is untouched. If it "
         f"exists: GRANT SELECT ON {name} TO {bracket(login)}. If not, take it out "
-        "of tables or list it in exclude_tables."
+        "of tables or list it in exclude_tables.",
+        Code.TABLE_NOT_FOUND,
     )

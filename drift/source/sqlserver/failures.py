@@ -8,16 +8,20 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
+from drift.codes import Code
 from drift.config import Source
-from drift.engine.failures import full_text, summarise, vendor_code, without_values
 from drift.errors import DriftError, SchemaMoved, StartError, TableError
 from drift.source.sqlserver import error_numbers as numbers
 from drift.source.sqlserver.logins import NO_ENTRA_JARS, NO_NATIVE_LOGIN, NO_TICKET, if_refused
 from drift.source.sqlserver.tsql import bracket
+from drift.spark.failures import full_text, summarise, vendor_code, without_values
 
 
 class Transient(TableError):
     """The same query may well succeed a moment later."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, Code.PASSING_FAILURE)
 
 
 class Locked(Transient):
@@ -34,6 +38,9 @@ class Unreachable(Outage):
 
 class Denied(TableError):
     """The login lacks a grant."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, Code.GRANT_MISSING)
 
 
 class NoDatabase(Denied):
@@ -78,14 +85,16 @@ def explain(
     found = re.search(r"(?:SQLServerException|SQLTimeoutException): (.*)", everything)
     if not found:
         if "UNRECOGNIZED_SQL_TYPE" in everything:
-            return SchemaMoved("A column has a type that Spark cannot read. Exclude it.")
+            return SchemaMoved(
+                "A column has a type that Spark cannot read. Exclude it.", Code.COLUMN_UNSUPPORTED
+            )
         if re.search("NoClassDefFoundError: com/(azure|microsoft/aad)/", everything):
             return StartError(NO_ENTRA_JARS)
         if "ClassNotFoundException" in everything and "SQLServerDriver" in everything:
             return StartError(
                 "Spark lacks SQL Server's driver. Add the jar com.microsoft.sqlserver:mssql-jdbc."
             )
-        return TableError(summarise(error))
+        return TableError(summarise(error), Code.OTHER)
     report = _Report(re.sub(r"\s*ClientConnectionId:\S*", "", found[1]).strip(), everything)
     number = vendor_code(error) or numbers.english_number(report.message)
     if not number and (problem := _of_the_driver(report, source)):
@@ -99,7 +108,9 @@ def explain(
             return problem
     # Until a query has run, no message can hold a row value.
     shown = report.message if is_login else without_values(report.message)
-    return TableError(f"SQL Server says: {shown}" + (f" (error {number})" if number else ""))
+    return TableError(
+        f"SQL Server says: {shown}" + (f" (error {number})" if number else ""), Code.OTHER
+    )
 
 
 def _of_the_server(number: int, message: str, source: Source, database: str) -> DriftError | None:
@@ -118,11 +129,14 @@ def _of_the_server(number: int, message: str, source: Source, database: str) -> 
         what = _denied_object(message, database)
         return Denied(f"{message} Run in {database}: GRANT {grant} ON {what} TO {login}")
     if number in numbers.MOVED:
-        return SchemaMoved(f"SQL Server says: {message} Check the settings that name it.")
+        return SchemaMoved(
+            f"SQL Server says: {message} Check the settings that name it.", Code.SETTINGS_DO_NOT_FIT
+        )
     if number in numbers.NO_SNAPSHOTS:
         return TableError(
             "The database does not allow snapshot isolation. Run there: ALTER DATABASE "
-            f"{bracket(database)} SET ALLOW_SNAPSHOT_ISOLATION ON"
+            f"{bracket(database)} SET ALLOW_SNAPSHOT_ISOLATION ON",
+            Code.READER_UNAVAILABLE,
         )
     if number in numbers.LOCKED:
         return Locked(
@@ -130,7 +144,7 @@ def _of_the_server(number: int, message: str, source: Source, database: str) -> 
             "held its lock for longer than source.lock_timeout. The next run tries again."
         )
     if number in numbers.NO_TRACKING_HERE:
-        return SchemaMoved(ON_A_SECONDARY)
+        return SchemaMoved(ON_A_SECONDARY, Code.READER_UNAVAILABLE)
     if number == numbers.OTHER_REPLICA:
         return Transient(
             "The run's connections reach different replicas, of which one may be behind and lack "
@@ -140,7 +154,9 @@ def _of_the_server(number: int, message: str, source: Source, database: str) -> 
         kind = Outage if number in numbers.OUTAGES else Transient
         return kind(f"SQL Server says: {message} The next run tries again.")
     if number in numbers.MISWRITTEN:
-        return TableError(f"SQL Server says: {message} Check the table's where.")
+        return TableError(
+            f"SQL Server says: {message} Check the table's where.", Code.SETTINGS_DO_NOT_FIT
+        )
     return None
 
 
@@ -179,7 +195,8 @@ def _of_the_driver(report: _Report, source: Source) -> DriftError | None:
                 f"source.login_timeout ({source.login_timeout} s). The next run tries again."
             )
         return TableError(
-            f"A query took longer than source.query_timeout ({source.query_timeout} s). Raise it."
+            f"A query took longer than source.query_timeout ({source.query_timeout} s). Raise it.",
+            Code.SETTINGS_DO_NOT_FIT,
         )
     is_lost = report.passed(r"SQLServerConnection\.(terminate|checkClosed)")
     if is_lost or report.says(_LOST):

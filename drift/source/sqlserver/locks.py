@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from drift.codes import Code
 from drift.errors import SchemaMoved
 from drift.source.sqlserver.failures import Locked
 
@@ -28,4 +29,7 @@ def around_locks(
 
 def being_changed() -> SchemaMoved:
     """The table's own work answers this by looking the table up again, and then it does wait."""
-    return SchemaMoved("Another session has locked its definition. Run again once that has ended.")
+    return SchemaMoved(
+        "Another session has locked its definition. Run again once that has ended.",
+        Code.PASSING_FAILURE,
+    )

@@ -3,7 +3,7 @@
 import os
 
 from drift.config import Source
-from drift.engine.jars import ENTRA
+from drift.spark.jars import ENTRA
 
 NO_ENTRA_JARS = (
     f"An Entra login needs jars that this Spark session lacks. Install {ENTRA[0]} with its "

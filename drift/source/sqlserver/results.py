@@ -6,6 +6,7 @@ A view's entry in sys.columns is as old as the view, and may have outlived a typ
 import zlib
 from collections.abc import Collection
 
+from drift.codes import Code
 from drift.errors import TableError
 from drift.source.sqlserver.catalog import Definition, Entry, SourceColumn, declared_type
 from drift.source.sqlserver.connection import Connection
@@ -43,7 +44,8 @@ def describe(connection: Connection, entry: Entry) -> Definition:
     if problems := [row.error_message for row in rows if row.error_message]:
         raise TableError(
             f"SQL Server cannot tell the columns of {entry.kind} by this name: {problems[0]} "
-            "Nothing was written. Correct it, or grant SELECT on what it reads."
+            "Nothing was written. Correct it, or grant SELECT on what it reads.",
+            Code.SETTINGS_DO_NOT_FIT,
         )
     columns = (
         # With no id of its own, a column is known by its name.

@@ -6,10 +6,11 @@ A refusal is a SchemaMoved, since a cached definition may be its only cause.
 from collections.abc import Collection, Iterable, Sequence, Set
 from dataclasses import dataclass
 
-from drift.batch.overrides import split_overrides
+from drift.codes import Code
 from drift.config import TableSettings
 from drift.config.section import nearest
 from drift.errors import SchemaMoved
+from drift.rows.overrides import split_overrides
 from drift.schema.columns import OWN_PREFIX, Column, Shape, named
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.positions import NamedColumn, NamedColumns
@@ -69,7 +70,10 @@ class Selection:
         )
         out = {column.name for column in guarded}
         if any(row.name not in out and named(self.columns, row.name) for row in rows):
-            raise SchemaMoved("A left-out or hashed column has taken another's name. Run again.")
+            raise SchemaMoved(
+                "A left-out or hashed column has taken another's name. Run again.",
+                Code.PASSING_FAILURE,
+            )
 
 
 class _Names:
@@ -107,7 +111,10 @@ class _Names:
 def _no_column(definition: Definition, name: str, setting: str) -> SchemaMoved:
     near = nearest(name, (column.name for column in definition.columns))
     advice = f"Did you mean {near[0]}?" if near else "Take it out of the settings."
-    return SchemaMoved(f"{setting} names {name}, which is no column of the table. {advice}")
+    return SchemaMoved(
+        f"{setting} names {name}, which is no column of the table. {advice}",
+        Code.SETTINGS_DO_NOT_FIT,
+    )
 
 
 def whole_shape(definition: Definition) -> Shape:
@@ -148,7 +155,8 @@ def select(
         if len(found) < len(listed) or not set(found) <= set(columns):
             raise SchemaMoved(
                 f"{setting} ({', '.join(listed)}) names a column that is dropped or not selected. "
-                "Correct the setting."
+                "Correct the setting.",
+                Code.SETTINGS_DO_NOT_FIT,
             )
         return found
 
@@ -166,7 +174,10 @@ def select(
     overrides, forms = split_overrides(overrides)
     partitions = names.each(settings.partition_by, "partition_by")
     if lacking := [c.name for c in reviewed.excluded if c.name in (p.name for p in partitions)]:
-        raise SchemaMoved(f"partition_by needs {lacking[0]}, which exclude_columns matches.")
+        raise SchemaMoved(
+            f"partition_by needs {lacking[0]}, which exclude_columns matches.",
+            Code.SETTINGS_DO_NOT_FIT,
+        )
     documents = names.each(settings.json_columns, "json_columns")
     in_clear = {
         "watermark_column": [watermark.name] if watermark else [],
@@ -175,7 +186,10 @@ def select(
     }
     for setting, needs in in_clear.items():
         if hashed := [name for name in needs if name in reviewed.hashed]:
-            raise SchemaMoved(f"{setting} needs {hashed[0]}, which hash_columns matches.")
+            raise SchemaMoved(
+                f"{setting} needs {hashed[0]}, which hash_columns matches.",
+                Code.SETTINGS_DO_NOT_FIT,
+            )
     clustered = names.each(settings.cluster_by, "cluster_by")
     # Every write gives a row a new rowversion, also a rebuild's or one that changes no value.
     ignored = [column for column in columns if column.declared.name == "rowversion"]
@@ -211,14 +225,17 @@ def _own_key(definition: Definition, columns: tuple[SourceColumn, ...]) -> list[
     if missing := [column.name for column in definition.columns if column.column_id in left_out]:
         raise SchemaMoved(
             f"The key column {', '.join(missing)} is not selected, so rows cannot be told apart. "
-            "Select it, or name other columns as primary_key."
+            "Select it, or name other columns as primary_key.",
+            Code.SETTINGS_DO_NOT_FIT,
         )
     return []
 
 
 def _check(columns: tuple[SourceColumn, ...]) -> None:
     if not columns:
-        raise SchemaMoved("No column is selected. Check columns and exclude_columns.")
+        raise SchemaMoved(
+            "No column is selected. Check columns and exclude_columns.", Code.SETTINGS_DO_NOT_FIT
+        )
     seen: set[str] = set()
     for column in columns:
         if column.is_encrypted:
@@ -230,4 +247,7 @@ def _check(columns: tuple[SourceColumn, ...]) -> None:
         else:
             seen.add(column.name.lower())
             continue
-        raise SchemaMoved(f"The column {column.name} {problem}. List it in exclude_columns.")
+        raise SchemaMoved(
+            f"The column {column.name} {problem}. List it in exclude_columns.",
+            Code.COLUMN_UNSUPPORTED,
+        )

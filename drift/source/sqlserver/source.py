@@ -1,21 +1,17 @@
 """A SQL Server table as a source."""
 
-import hashlib
-import json
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
 from pyspark.sql import DataFrame
 
-from drift.batch.keys import Key
-from drift.batch.overrides import overridden_shape, override
 from drift.config import TableSettings
 from drift.config.names import Table
-from drift.engine.extract import FEW_ROWS, Extract
-from drift.planning.facts import ReloadNeeded, SourceFacts
+from drift.planning.facts import SourceFacts
+from drift.rows.keys import Key
+from drift.rows.overrides import overridden_shape, override
 from drift.schema.columns import Shape
 from drift.schema.positions import Gap, Position
 from drift.source.exclusions import Hints, Review
@@ -23,22 +19,19 @@ from drift.source.protocol import Batch, Sample
 from drift.source.sqlserver.cache import SchemaCache
 from drift.source.sqlserver.catalog import Definition, column_list
 from drift.source.sqlserver.clock import read_clock
-from drift.source.sqlserver.conditions import columns_in, is_volatile
+from drift.source.sqlserver.conditions import is_volatile
 from drift.source.sqlserver.connection import Connection
-from drift.source.sqlserver.ranges import is_composite, predicates
+from drift.source.sqlserver.progress import progress_of
+from drift.source.sqlserver.ranges import predicates
 from drift.source.sqlserver.readers.base import Reader
 from drift.source.sqlserver.selection import select
 from drift.source.sqlserver.survey import Survey
 from drift.source.sqlserver.table import SourceTable
+from drift.spark.extract import FEW_ROWS, Extract
 from drift.state.model import Progress, TableState
 
 _FEW_COLUMNS = 20  # A wider row counts as several.
 _OLD_LOBS = ("text", "ntext", "image")
-_NOT_IN_DIGEST = (
-    *("own", "patterns", "owner", "fail_once_wait", "history_ignore_columns", "hash_key"),
-    *("combine_as", "max_age"),
-)
-_IN_DIGEST_IF_SET = ("query", "hash_columns", "audit_columns", "comments", "cluster_by")
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,42 +89,8 @@ class SqlServerSource:
 
     @cached_property
     def _progress(self) -> Progress:
-        settings, selection, reader = self.settings, self.table.selection, self.table.reader
-        server = self.connection.server.source
-        # No backfill can unfold a JSON column, so these count among what decides the rows.
-        documents = [
-            (column.name, column.column_id, str(column.declared), settings.max_depth)
-            for column in selection.json_columns
-            if column.name in self.shape.names
-        ]
-        filtered = columns_in(settings.where, reader.definition.columns)
-        # Stored: another text here would cost every table a look at its target.
-        relevant = {k: v for k, v in settings if k not in _NOT_IN_DIGEST}
-        relevant = {k: v for k, v in relevant.items() if v or k not in _IN_DIGEST_IF_SET}
-        hashes = sorted({column.hashed for column in self.shape.columns if column.hashed})
-        more = (*hashes, *sorted((self._comments or {}).items()), *sorted(self.properties.items()))
-        entry = self.table.entry
-        result = [entry.query or entry.modified] if entry.is_result else []
-        text = repr((self.shape, selection.columns, sorted(relevant.items()), *more, *result))
-        return Progress(
-            reader.name,
-            self.now,
-            server=f"{server.host.lower()}:{server.port or 1433}",
-            retention_seconds=int(reader.retention.total_seconds()) if reader.retention else None,
-            names=selection.names,
-            scope=json.dumps([settings.where, settings.on_delete, *documents, *result]),
-            digest=_digest(text),
-            filtered_by=repr([(c.name.lower(), c.column_id, c.declared) for c in filtered]),
-            modified=self._modified,
-        )
-
-    @property
-    def _modified(self) -> str | None:
-        entry = self.table.entry
-        if not entry.is_result:
-            return entry.modified
-        # Any table may be below it. Its columns tell of some DDL that the login cannot see.
-        return f"{self.survey.last_ddl()} {_digest(repr(self.shape))}" if self.now else None
+        more = (*sorted((self._comments or {}).items()), *sorted(self.properties.items()))
+        return progress_of(self.table.reader, self.shape, self.now, more)
 
     @property
     def _comments(self) -> dict[str, str] | None:
@@ -272,9 +231,10 @@ class SqlServerSource:
         position = self.now  # It is taken before the first row is read.
         return self._whole(self.table.read_all(), position)
 
-    def read_changes(self) -> Batch:
+    def read_changes(self) -> Batch | Gap:
         assert self.last and self.now
-        return self._batch(self.table.read_changes(self.last, self.now), self._progress)
+        found = self.table.read_changes(self.last, self.now)
+        return found if isinstance(found, Gap) else self._batch(found, self._progress)
 
     def read_sample(self) -> Sample:
         table = self.table
@@ -291,9 +251,8 @@ class SqlServerSource:
             return None
         feed = replace(self, settings=self.settings.model_copy(update={"read": "cdc"}))
         if position := feed.table.reader.resume(state.position, label):
-            with suppress(ReloadNeeded):
-                feed = feed.at(replace(state, reader="cdc", position=position))
-                return replace(feed.read_changes(), read_columns=None)
+            found = feed.at(replace(state, reader="cdc", position=position)).read_changes()
+            return None if isinstance(found, Gap) else replace(found, read_columns=None)
         return None
 
     def _read_columns(self, names: Collection[str], *, if_filled: bool) -> Extract | None:
@@ -339,10 +298,8 @@ class SqlServerSource:
         split = "" if table.range_key == table.selection.key else column_list(table.range_key)
         return table.shape(table.reader.columns(None)), table.widest, split
 
-    def bounds(self, count: int) -> tuple[tuple[str, ...], str]:
-        bounds = tuple(self.table.bounds(count))
-        # A release that cannot read such bounds then takes the load for outdated.
-        return bounds, "_k" if any(map(is_composite, bounds)) else ""
+    def bounds(self, count: int) -> tuple[str, ...]:
+        return tuple(self.table.bounds(count))
 
     def read_ranges(self, bounds: Sequence[str], which: slice) -> Extract:
         return self.table.read_ranges(predicates(bounds)[which])
@@ -364,7 +321,3 @@ class SqlServerSource:
 
         count = self.table.read_unstaged(use)
         return self._loaded(progress.position, count), count
-
-
-def _digest(text: str) -> str:
-    return hashlib.sha256(text.encode()).hexdigest()[:16]

@@ -9,12 +9,13 @@ from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
-from drift.batch.keys import Key, latest_per_key
-from drift.engine.extract import Extract, without_deletes
-from drift.engine.failures import refusal
-from drift.engine.sql import literal, quote
+from drift.codes import Code
 from drift.errors import TableError
+from drift.rows.keys import Key, latest_per_key
 from drift.schema.columns import POSITION, Shape
+from drift.spark.extract import Extract, without_deletes
+from drift.spark.failures import refusal
+from drift.spark.sql import literal, quote
 from drift.words import counted
 
 IN_DOUBT = "U+FFFD arrived, so the rows must be read again."
@@ -91,7 +92,8 @@ def require_valid(extract: Extract, *, appends: bool) -> Extract:
     raise TableError(
         f"{', '.join(names)} holds a lone surrogate, which is half of a character such as an "
         f"emoji, in {counted(count, 'row')}. The lake would get U+FFFD in its place. Nothing was "
-        f"written. {remedy}"
+        f"written. {remedy}",
+        Code.VALUES_DO_NOT_FIT,
     )
 
 

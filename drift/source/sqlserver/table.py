@@ -8,16 +8,13 @@ from typing import TypeVar
 
 from pyspark.sql import DataFrame
 
-from drift.batch.casts import convert
-from drift.batch.hashing import fingerprint, with_hashes
-from drift.batch.keys import Key, surplus_rows
-from drift.engine.extract import Coverage, Extract
-from drift.engine.sql import quote
-from drift.engine.staging import DRIVER_ROWS, stage, stage_and_sum
+from drift.codes import Code
 from drift.errors import SchemaMoved, TableError
-from drift.planning.facts import Reload, ReloadNeeded
+from drift.rows.casts import convert
+from drift.rows.hashes import fingerprint, with_hashes
+from drift.rows.keys import Key, surplus_rows
 from drift.schema.columns import OP, POSITION, Column, Shape
-from drift.schema.positions import Position
+from drift.schema.positions import Gap, Position
 from drift.source.sqlserver import surrogates
 from drift.source.sqlserver.catalog import SourceColumn, column_list, row_count
 from drift.source.sqlserver.failures import Denied
@@ -25,7 +22,7 @@ from drift.source.sqlserver.ranges import SMALLEST_RANGE, find_bounds, predicate
 from drift.source.sqlserver.readers.base import Query, Reader
 from drift.source.sqlserver.readers.choice import choose
 from drift.source.sqlserver.results import may_be_masked
-from drift.source.sqlserver.sampling import SAMPLE_ROWS, sample_from
+from drift.source.sqlserver.sample import SAMPLE_ROWS, sample_from
 from drift.source.sqlserver.tsql import all_of, bracket, text
 from drift.source.sqlserver.types import (
     OPAQUE,
@@ -38,6 +35,9 @@ from drift.source.sqlserver.types import (
     spark_types,
     with_own_mask,
 )
+from drift.spark.extract import Coverage, Extract
+from drift.spark.sql import quote
+from drift.spark.stage import DRIVER_ROWS, stage, stage_and_sum
 
 _T = TypeVar("_T")
 _OPERATIONS = ("insert", "update", "delete")
@@ -117,15 +117,18 @@ class SourceTable:
         columns = [c for c in self.selection.columns if c in key or c.name in names]
         return self._read_table(columns, filled)
 
-    def read_changes(self, last: Position, now: Position) -> Extract:
+    def read_changes(self, last: Position, now: Position) -> Extract | Gap:
         reader = self.reader
         coverage: Coverage = "history" if reader.keeps_history else "changes"
         extract = self._read(reader.columns(last), reader.changes(last, now), coverage)
         gap, is_same = reader.confirm(last), f"SELECT 1 AS one WHERE {self.entry.has_its_name}"
         if (gap or not reader.reports_changes) and not self._connection.rows(is_same):
-            raise SchemaMoved("The table was replaced while it was read. The next run reloads it.")
+            raise SchemaMoved(
+                "The table was replaced while it was read. The next run reloads it.",
+                Code.PASSING_FAILURE,
+            )
         if gap:
-            raise ReloadNeeded(Reload.of(gap))
+            return gap
         # Of the changes that Change Tracking sends, only each key's last is kept anyway.
         if reader.reports_changes and not reader.keeps_history:
             return extract
@@ -242,7 +245,9 @@ class SourceTable:
         widest = max(len(query.predicates) or 1 for query in queries)
         outcome = self._connection.attempt(lambda: read(shape), connections=widest)
         if self._observe(columns) != columns:
-            raise SchemaMoved("A column changed its type while it was read. Run again.")
+            raise SchemaMoved(
+                "A column changed its type while it was read. Run again.", Code.PASSING_FAILURE
+            )
         return outcome
 
     def _frame(self, shape: Shape, query: Query) -> DataFrame:
@@ -272,7 +277,9 @@ class SourceTable:
             elif alias in arrived and not _is_expected(arrived[alias], column):
                 raise SchemaMoved(
                     f"{column.name} arrives as {arrived[alias]}, not as its table declares it. "
-                    "Under CDC, capture has yet to reach the type change. The next run tries again."
+                    "Under CDC, capture has yet to reach the type change. The next run tries "
+                    "again.",
+                    Code.PASSING_FAILURE,
                 )
             if column.declared and self._settings.allow_masked and self.selection.masked:
                 value = with_own_mask(value, column.declared)
@@ -294,7 +301,9 @@ class SourceTable:
         found = {c: observe(c.declared, field) for c, field in zip(probed, fields, strict=True)}
         if any(found.get(c, c.declared) != c.declared for c in self.selection.key):
             # Only the catalog tells the collation, by which keys are matched.
-            raise SchemaMoved("A key column changed its type while it was read. Run again.")
+            raise SchemaMoved(
+                "A key column changed its type while it was read. Run again.", Code.PASSING_FAILURE
+            )
         return [replace(c, declared=found.get(c, c.declared)) for c in columns]
 
     def _check_key(self) -> None:
@@ -308,7 +317,8 @@ class SourceTable:
         if repeated:
             raise TableError(
                 f"primary_key ({names}) is not unique: {repeated:,} of its values occur more than "
-                "once. Nothing was written. Name columns that are unique, or remove the setting."
+                "once. Nothing was written. Name columns that are unique, or remove the setting.",
+                Code.KEY_NOT_UNIQUE,
             )
 
     def _check_masks(self) -> None:

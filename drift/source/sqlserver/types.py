@@ -2,11 +2,12 @@
 
 from pyspark.sql.types import StructField
 
-from drift.engine.failures import refusal
+from drift.codes import Code
 from drift.errors import SchemaMoved
 from drift.schema.declared import DATE_AND_TIME, DECIMALS, WITH_FRACTION, SqlType
 from drift.schema.types import decimal_parts
 from drift.source.sqlserver.tsql import binary, text
+from drift.spark.failures import refusal
 
 _LAKE_TYPES = {
     "bit": "boolean",
@@ -120,7 +121,10 @@ def observe(believed: SqlType, field: StructField) -> SqlType:
     if name is None:  # Before Spark 4, the metadata does not name the server's type.
         if seen in spark_types(believed):
             return believed
-        raise SchemaMoved("A column changed its type while it was read. The next run tries again.")
+        raise SchemaMoved(
+            "A column changed its type while it was read. The next run tries again.",
+            Code.PASSING_FAILURE,
+        )
     name = "rowversion" if name == "timestamp" else name.lower().removesuffix(" identity")
     precision, scale = (name in DECIMALS and decimal_parts(seen)) or (None, None)
     if name in WITH_FRACTION:

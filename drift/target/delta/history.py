@@ -7,9 +7,9 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import Row, SparkSession
 
 from drift.config.locations import glob_escaped
-from drift.engine.catalogs import is_missing_table, newest_delta_version
 from drift.schema.columns import OP
 from drift.schema.positions import Gap, Revision
+from drift.spark.catalogs import is_missing_table, newest_delta_version
 from drift.target.delta.log import Commit, FileLog, State, is_computed
 from drift.target.spark_table import fields_of
 

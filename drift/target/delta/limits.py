@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from drift.engine.sql import literal, quote
 from drift.schema.columns import Field
+from drift.spark.sql import literal, quote
 from drift.target.delta.features import Feature
 from drift.target.partitions import Limit, is_text, not_utf8, too_long
 

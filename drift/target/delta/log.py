@@ -12,6 +12,7 @@ from typing import Any
 
 from pyarrow import fs
 
+from drift.codes import Code
 from drift.errors import TableError
 from drift.schema.columns import Field
 from drift.schema.positions import Revision
@@ -72,7 +73,9 @@ class FileLog:
                 found = self._actions(name, {"metaData", "protocol"} - set(found)) | found
                 if len(found) == 2:
                     return _state(versions[0], found["metaData"], found["protocol"])
-        raise TableError(f"{self._folder} holds no schema. Restore the log, or remove the table.")
+        raise TableError(
+            f"{self._folder} holds no schema. Restore the log, or remove the table.", Code.OTHER
+        )
 
     def commits(self, *, after: int = -1) -> Iterator[Commit]:
         """Those that the log still has, newest first."""

@@ -8,11 +8,11 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
 
 from drift.config.locations import is_path
-from drift.engine.catalogs import delta_name
-from drift.engine.sql import quote
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, trace
 from drift.schema.columns import Field
 from drift.schema.positions import Gap, Revision
+from drift.spark.catalogs import delta_name
+from drift.spark.sql import quote
 from drift.target import statements
 from drift.target.delta import limits
 from drift.target.delta.features import Feature, lacking, switches, widens

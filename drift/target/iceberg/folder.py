@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote
 from uuid import uuid4
 
-from drift.engine.sql import quote
+from drift.codes import Code
 from drift.errors import TableError
+from drift.spark.sql import quote
 from drift.target.locate import digest
 
 if TYPE_CHECKING:
@@ -71,7 +72,8 @@ def require_in_place(folder: Path) -> None:
         raise TableError(
             f"The Iceberg table {folder} was written at another place, {location}, and names its "
             "files by their full paths. Nothing was written. Move it back, or make the old folder "
-            "a symbolic link to the new one. Or delete this table's folder to load it anew."
+            "a symbolic link to the new one. Or delete this table's folder to load it anew.",
+            Code.TARGET_MOVED,
         )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from pyspark.sql import Column
 from pyspark.sql import functions as F
 
-from drift.engine.sql import quote
+from drift.spark.sql import quote
 from drift.target.spark_table import partition_column
 
 _SORT_TERM = re.compile(r"(.+?) ((?:ASC|DESC) NULLS (?:FIRST|LAST))(?:, |$)", re.DOTALL)

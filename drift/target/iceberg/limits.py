@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
-from drift.engine.sql import literal, quote
 from drift.schema.columns import Field
+from drift.spark.sql import literal, quote
 from drift.target.partitions import Limit, Partition, is_text, not_utf8, too_long
 
 _FOLDERS = ("write.object-storage.enabled", "write.object-storage.partitioned-paths")

@@ -11,15 +11,15 @@ from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame
 
 from drift.config.locations import is_path, local_folder
-from drift.engine.catalogs import is_missing_table
-from drift.engine.failures import full_text
-from drift.engine.namespaces import create_table
-from drift.engine.sql import literal, qualified, quote
 from drift.errors import TableError
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn, trace
 from drift.schema.columns import Field, named
 from drift.schema.positions import Gap, Revision
 from drift.schema.types import decimal_parts
+from drift.spark.catalogs import is_missing_table
+from drift.spark.failures import full_text
+from drift.spark.namespaces import create_table
+from drift.spark.sql import literal, qualified, quote
 from drift.target import statements
 from drift.target.iceberg import folder as iceberg_folder
 from drift.target.iceberg import limits, snapshots

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from pyspark.sql import SparkSession
 
-from drift.engine.sql import literal, quote
+from drift.spark.sql import literal, quote
 from drift.target import statements
 from drift.target.iceberg.snapshots import SCHEMA_ONLY, TAG, read
 

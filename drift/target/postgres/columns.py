@@ -6,6 +6,7 @@ from dataclasses import replace
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn
 from drift.schema.columns import named
 from drift.target.comments import comments_to_write
+from drift.target.postgres.incoming import require_exact
 from drift.target.postgres.records import LAYOUT_PROPERTY, Layout, Record, Stored
 from drift.target.postgres.server import Connection
 from drift.target.postgres.sql import Place, quoted, text
@@ -20,7 +21,6 @@ from drift.target.postgres.types import (
     has_room,
     spelling_of,
 )
-from drift.target.postgres.writing import require_exact
 
 
 def alter(

@@ -6,6 +6,7 @@ from uuid import uuid4
 
 from psycopg import errors
 
+from drift.codes import Code
 from drift.errors import TableError
 from drift.target.postgres.records import Stored
 from drift.target.postgres.server import Connection
@@ -68,5 +69,6 @@ def too_long(key: Sequence[str]) -> TableError:
     return TableError(
         f"A value of the key ({', '.join(key)}) is too long for PostgreSQL's index, which takes "
         "about 2,700 bytes and 32 columns. Nothing was written. Name a shorter primary_key, or "
-        "leave that row out with where."
+        "leave that row out with where.",
+        Code.VALUES_DO_NOT_FIT,
     )

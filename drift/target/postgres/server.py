@@ -9,6 +9,7 @@ from typing import Any
 
 import psycopg
 
+from drift.codes import Code
 from drift.config import Output
 from drift.config.postgres import OPTIONS
 from drift.errors import DriftError, StartError, TableError
@@ -112,7 +113,9 @@ def explain(error: psycopg.Error, output: Output, about: str) -> TableError:
     else:  # Someone's trigger can put anything into its message.
         said = said if state.startswith("42") else f"error {state}"
         remedy = "The server's log has more."
-    return TableError(f"PostgreSQL refused the work on {about}: {said}. {remedy}")
+    return TableError(
+        f"PostgreSQL refused the work on {about}: {said}. {remedy}", Code.TARGET_REFUSED
+    )
 
 
 def check_schema(output: Output, schema: str) -> str:
@@ -128,17 +131,20 @@ def check_schema(output: Output, schema: str) -> str:
     if encoding != "UTF8":
         raise TableError(
             f"The database {output.database} has the encoding {encoding}, which cannot hold all "
-            "text. Name one that was created with ENCODING 'UTF8'."
+            "text. Name one that was created with ENCODING 'UTF8'.",
+            Code.TARGET_REFUSED,
         )
     if may_use is None and not may_create:
         raise TableError(
             f"The schema {schema} does not exist, and {output.user} may not create it. Run in "
-            f"{output.database}: CREATE SCHEMA {quoted(schema)} AUTHORIZATION {user}"
+            f"{output.database}: CREATE SCHEMA {quoted(schema)} AUTHORIZATION {user}",
+            Code.TARGET_REFUSED,
         )
     if may_use is False:
         raise TableError(
             f"{output.user} may not create tables in the schema {schema}. Run in "
-            f"{output.database}: GRANT USAGE, CREATE ON SCHEMA {quoted(schema)} TO {user}"
+            f"{output.database}: GRANT USAGE, CREATE ON SCHEMA {quoted(schema)} TO {user}",
+            Code.TARGET_REFUSED,
         )
     state = "can be written" if may_use else "does not exist yet; the first sync creates it"
     return f"PostgreSQL {version.split()[0]}: the schema {schema} {state}"

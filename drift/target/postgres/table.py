@@ -9,22 +9,23 @@ from psycopg import errors
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
-from drift.batch.keys import Key
+from drift.codes import Code
 from drift.config import Output
 from drift.config.postgres import LONGEST_NAME
-from drift.engine.sql import quote
 from drift.errors import TableError
 from drift.planning.narration import describe_change
+from drift.rows.keys import Key
 from drift.schema.changes import Change, RetypeColumn, trace
 from drift.schema.columns import AUDIT, OP, Field, Shape
 from drift.schema.positions import Gap, Revision
+from drift.spark.sql import quote
 from drift.target.partitions import Limit, Partition
 from drift.target.postgres import columns, keys, records, transfer
+from drift.target.postgres.incoming import Incoming
 from drift.target.postgres.records import LAYOUT_PROPERTY, Layout, Record, Stored
 from drift.target.postgres.server import Connection, check_schema, connect
 from drift.target.postgres.sql import Place, quoted, text
 from drift.target.postgres.types import TEXT, UUID, converts_alike
-from drift.target.postgres.writing import Incoming
 from drift.target.protocol import COMMENTS_PROPERTY, Writer
 from drift.target.spark_table import comments_of, fields_of
 
@@ -67,7 +68,9 @@ class PostgresTarget(Writer):
 
     def _existing(self, found: Stored | None) -> Stored:
         if not found:
-            raise TableError(f"There is no table {self.name}. Run the sync to create it.")
+            raise TableError(
+                f"There is no table {self.name}. Run the sync to create it.", Code.SYNC_FIRST
+            )
         return found
 
     def revision(self) -> Revision | None:
@@ -97,7 +100,9 @@ class PostgresTarget(Writer):
 
     def read(self, version: str | None = None) -> DataFrame:
         if version is not None:
-            raise TableError("PostgreSQL keeps no earlier versions of a table.")
+            raise TableError(
+                "PostgreSQL keeps no earlier versions of a table.", Code.REQUEST_REFUSED
+            )
         stored = self._existing(self.describe()).columns
         return transfer.read(self._spark, self._output, self._place, stored)
 
@@ -110,7 +115,8 @@ class PostgresTarget(Writer):
     def check_creatable(self) -> None:
         if len(self._place.table.encode()) > LONGEST_NAME:
             raise TableError(
-                f"PostgreSQL cuts a name at {LONGEST_NAME} bytes. Shorten {self.name}."
+                f"PostgreSQL cuts a name at {LONGEST_NAME} bytes. Shorten {self.name}.",
+                Code.SETTINGS_DO_NOT_FIT,
             )
         check_schema(self._output, self._place.schema)
 
@@ -130,13 +136,15 @@ class PostgresTarget(Writer):
         if long := [f.name for f in fields if len(f.name.encode()) > LONGEST_NAME]:
             raise TableError(
                 f"PostgreSQL cuts a name at {LONGEST_NAME} bytes, and {', '.join(long)} is longer. "
-                "Nothing was written. Rename the column, or leave it out with exclude_columns."
+                "Nothing was written. Rename the column, or leave it out with exclude_columns.",
+                Code.COLUMN_UNSUPPORTED,
             )
         if len(fields) > _MOST_COLUMNS:
             raise TableError(
                 f"{list(fields)[_MOST_COLUMNS].name} and all after it are more than the "
                 f"{_MOST_COLUMNS:,} columns that a table in PostgreSQL can have. Nothing was "
-                "written. Leave some out with exclude_columns."
+                "written. Leave some out with exclude_columns.",
+                Code.COLUMN_UNSUPPORTED,
             )
         for field in fields:
             transfer.required_type(field.name, field.type)
@@ -259,7 +267,8 @@ class PostgresTarget(Writer):
             if _between(basis, work.table.revision):
                 raise TableError(
                     f"Nothing was written to {self.name}: someone else wrote to it while its "
-                    "rewrite was prepared. Stop the other writer and run again."
+                    "rewrite was prepared. Stop the other writer and run again.",
+                    Code.OTHER_WRITER,
                 )
             # DELETE keeps no reader waiting. TRUNCATE fails on a foreign key rather than follow it.
             work.db.execute(f"{'TRUNCATE' if changes else 'DELETE FROM'} {self._place}")

@@ -6,13 +6,14 @@ from uuid import uuid4
 
 from pyspark.sql import DataFrame, SparkSession
 
-from drift.batch.casts import convert
+from drift.codes import Code
 from drift.config import Output
-from drift.engine.failures import full_text, refusal
-from drift.engine.jars import POSTGRES_JDBC
-from drift.engine.sql import quote
 from drift.errors import DriftError, TableError
+from drift.rows.casts import convert
 from drift.schema.columns import SHOWN_AS
+from drift.spark.failures import full_text, refusal
+from drift.spark.jars import POSTGRES_JDBC
+from drift.spark.sql import quote
 from drift.target.locate import scratch_prefix
 from drift.target.partitions import not_utf8
 from drift.target.postgres.server import Connection, connect, jdbc_options
@@ -94,7 +95,8 @@ def required_type(name: str, type_: str) -> str:
     if not (found := postgres_type(type_)):
         raise TableError(
             f"{name} is {type_}, which PostgreSQL has no type for. Nothing was written. Set "
-            f"type_overrides: {{{name}: jsonb}}, or leave it out with exclude_columns."
+            f"type_overrides: {{{name}: jsonb}}, or leave it out with exclude_columns.",
+            Code.COLUMN_UNSUPPORTED,
         )
     return found
 
@@ -150,4 +152,4 @@ def _explained() -> Iterator[None]:
             message = "Spark wrote a part of the rows twice, so none was kept. Run again."
         else:
             raise
-        raise TableError(message) from None
+        raise TableError(message, Code.VALUES_DO_NOT_FIT) from None

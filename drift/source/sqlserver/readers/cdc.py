@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from datetime import timedelta
 from functools import cached_property
 
+from drift.codes import Code
 from drift.errors import SchemaMoved, TableError
 from drift.schema.columns import OP, POSITION
 from drift.schema.positions import Gap, Position
@@ -63,10 +64,14 @@ class Cdc(Reader):
         if capture is None:
             raise SchemaMoved(
                 "CDC is off for this table. Choose another read, or run drift doctor, which "
-                "prints the SQL that switches it on."
+                "prints the SQL that switches it on.",
+                Code.READER_UNAVAILABLE,
             )
         if not self.selection.key:
-            raise TableError("CDC needs a key to apply changes by. Set primary_key or read: full.")
+            raise TableError(
+                "CDC needs a key to apply changes by. Set primary_key or read: full.",
+                Code.SETTINGS_DO_NOT_FIT,
+            )
         if _is_stale(capture, limit):
             since = f"for {capture.lag}" if capture.lag and capture.lag > limit else "yet"
             remedy = (
@@ -77,7 +82,8 @@ class Cdc(Reader):
             )
             raise TableError(
                 f"CDC is stale: the capture job has recorded nothing {since}, so changes cannot be "
-                f"seen (cdc_max_lag is {limit}). {remedy}. The position is kept."
+                f"seen (cdc_max_lag is {limit}). {remedy}. The position is kept.",
+                Code.READER_UNAVAILABLE,
             )
         return capture
 
@@ -92,7 +98,7 @@ class Cdc(Reader):
     def columns(self, last: Position | None) -> tuple[SourceColumn, ...]:
         instance = self._instance(last)
         if obstacle := self._lacks_key(instance):
-            raise TableError(f"{obstacle}. Choose another read.")
+            raise TableError(f"{obstacle}. Choose another read.", Code.READER_UNAVAILABLE)
         return tuple(
             c for c in self.selection.columns if c.is_computed or c.column_id in instance.columns
         )
@@ -193,7 +199,7 @@ class Cdc(Reader):
         if not (capture and re.fullmatch("[0-9A-F]{20}", lsn)):
             return None
         if obstacle := self.obstacle(capture):
-            raise TableError(f"{obstacle}.")
+            raise TableError(f"{obstacle}.", Code.READER_UNAVAILABLE)
         now = self.next_position(None)
         gap = last and self.gap(last, now)
         is_unbroken = last and not gap
@@ -201,7 +207,7 @@ class Cdc(Reader):
             return None
         instance = (last and _instance_of(last, self._capture)) or _started(self._capture)[0]
         if obstacle := self._lacks_filter(instance):
-            raise TableError(f"{obstacle}.")
+            raise TableError(f"{obstacle}.", Code.READER_UNAVAILABLE)
         if is_unbroken:
             return last
         first = max(int(lsn, 16), (instance.start or 1) - 1)
@@ -224,7 +230,8 @@ class Cdc(Reader):
             if obstacle := self._lacks_filter(instance):
                 raise TableError(
                     f"{obstacle} in its capture instance {instance.name}. Choose another read, or "
-                    "have a second instance capture that column and then run sync --reload."
+                    "have a second instance capture that column and then run sync --reload.",
+                    Code.READER_UNAVAILABLE,
                 )
             rest = f"FROM {self._rows(instance, table, span)}"
             values = {

@@ -3,6 +3,7 @@
 from datetime import timedelta
 from functools import cached_property
 
+from drift.codes import Code
 from drift.errors import SchemaMoved, TableError
 from drift.schema.columns import OP, POSITION
 from drift.schema.positions import Gap, Position
@@ -23,13 +24,14 @@ class ChangeTracking(Reader):
     @cached_property
     def _tracking(self) -> Tracking:
         if self.survey.traits().is_secondary:
-            raise TableError(ON_A_SECONDARY)
+            raise TableError(ON_A_SECONDARY, Code.READER_UNAVAILABLE)
         tracking = self.survey.tracking(self.definition.entry)
         if tracking is None or tracking.version is None:
             raise SchemaMoved(
                 "Change Tracking is off for this table. Choose another read, or run: ALTER "
                 f"DATABASE {bracket(self.connection.database)} SET CHANGE_TRACKING = ON; "
-                f"ALTER TABLE {self.table} ENABLE CHANGE_TRACKING"
+                f"ALTER TABLE {self.table} ENABLE CHANGE_TRACKING",
+                Code.READER_UNAVAILABLE,
             )
         if tracking.oldest is None:
             raise Denied(
@@ -39,7 +41,8 @@ class ChangeTracking(Reader):
         if not self.has_primary_key:
             raise TableError(
                 "Change Tracking names rows by the table's own primary key. Select that key and "
-                "remove primary_key from the settings, or choose another read."
+                "remove primary_key from the settings, or choose another read.",
+                Code.SETTINGS_DO_NOT_FIT,
             )
         return tracking
 

@@ -1,5 +1,6 @@
 """Which reader a table gets, and why."""
 
+from drift.codes import Code
 from drift.errors import TableError
 from drift.source.sqlserver.readers.base import Reader
 from drift.source.sqlserver.readers.cdc import Cdc
@@ -13,12 +14,14 @@ def choose(full: Reader) -> tuple[Reader, str]:
     entry, selection, settings = full.definition.entry, full.selection, full.settings
     if entry.is_result and settings.read != "watermark":
         if settings.read in ("change_tracking", "cdc"):
-            raise TableError(f"It is {entry.kind}, so set read: full or watermark.")
+            raise TableError(
+                f"It is {entry.kind}, so set read: full or watermark.", Code.SETTINGS_DO_NOT_FIT
+            )
         return full, f"it is {entry.kind}"
     if selection.hides_spelling:
         why = "its key is hashed text, and two spellings of one key have two hashes"
         if settings.read not in ("auto", "full"):
-            raise TableError(f"It needs read: full, since {why}.")
+            raise TableError(f"It needs read: full, since {why}.", Code.SETTINGS_DO_NOT_FIT)
         return full, why
     if settings.read != "auto":
         is_rowversion = selection.watermark and selection.watermark.declared.name == "rowversion"

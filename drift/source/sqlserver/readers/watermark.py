@@ -4,6 +4,7 @@ from datetime import datetime, timedelta
 from functools import cache, lru_cache
 from zoneinfo import ZoneInfo, available_timezones
 
+from drift.codes import Code
 from drift.errors import TableError
 from drift.schema.declared import DATE_AND_TIME, DECIMALS, INTEGERS
 from drift.schema.positions import Gap, Position
@@ -49,7 +50,9 @@ class Watermark(Reader):
     def _position(self, value: str | int | None) -> Position:
         if not (self.selection.key or self.settings.appends):
             raise TableError(
-                "A watermark needs a key to merge by. Set primary_key, write: append or read: full."
+                "A watermark needs a key to merge by. Set primary_key, write: append or "
+                "read: full.",
+                Code.SETTINGS_DO_NOT_FIT,
             )
         signature = f"{self.column.column_id} {self.column.declared}"
         return {"value": value, "column": signature, "fork": self.survey.fork()}
@@ -68,7 +71,8 @@ class Rowversion(Watermark):
         if self.survey.traits().is_secondary:
             raise TableError(
                 "A secondary replica cannot tell which rowversions are still to be committed. "
-                "Connect to the primary, or choose another read."
+                "Connect to the primary, or choose another read.",
+                Code.READER_UNAVAILABLE,
             )
         return self._position(self.survey.rowversion())
 
@@ -101,11 +105,15 @@ class RisingValue(Watermark):
         if not (self._is_time or is_whole):
             raise TableError(
                 f"The watermark_column {self.column.name} is {declared}. Choose a rowversion, a "
-                "date and time, or an integer."
+                "date and time, or an integer.",
+                Code.SETTINGS_DO_NOT_FIT,
             )
         if given and isinstance(given, timedelta) != self._is_time:
             wanted = "a duration such as 15min" if self._is_time else "a plain number"
-            raise TableError(f"{self.column.name} is {declared}, so lookback must be {wanted}.")
+            raise TableError(
+                f"{self.column.name} is {declared}, so lookback must be {wanted}.",
+                Code.SETTINGS_DO_NOT_FIT,
+            )
         if self._is_time:
             return DEFAULT_LOOKBACK if given is None else given or timedelta(0)
         return given or 0

@@ -1,0 +1,47 @@
+"""Keeping runs away from tables, until a person lets them go on."""
+
+from datetime import UTC, datetime
+
+from drift.api.context import GivenSettings, GivenSpark
+from drift.codes import Code
+from drift.config import load_settings
+from drift.errors import TableError
+from drift.reporting.last_runs import LastRuns
+from drift.reporting.results import Decision
+from drift.state.access import new_run_id, open_ledger
+from drift.state.claim import signed
+from drift.state.lookup import find_tables
+
+
+def pause(
+    settings: GivenSettings,
+    table: str,
+    *,
+    spark: GivenSpark = None,
+    reason: str | None = None,
+    by: str | None = None,
+) -> Decision:
+    """`table` may be a pattern. A run that is under way goes on to its end."""
+    settings = load_settings(settings, offline=True)
+    with open_ledger(settings.state, spark=spark, run_id=new_run_id(), writes=True) as ledger:
+        names, last, lines = sorted(find_tables(ledger, table)), LastRuns(ledger), []
+        for name in names:
+            ledger.pause(name, signed(by, reason))
+            expiry = last.expiry(name)
+            left = f" {expiry.sentence(datetime.now(UTC))}" if expiry else ""
+            lines.append(f"{name} is paused until drift resume.{left}")
+        return Decision(", ".join(names), done=True, message="\n".join(lines))
+
+
+def resume(
+    settings: GivenSettings, table: str, *, spark: GivenSpark = None, by: str | None = None
+) -> Decision:
+    """`table` may be a pattern. The next sync goes on from the table's position."""
+    settings = load_settings(settings, offline=True)
+    with open_ledger(settings.state, spark=spark, run_id=new_run_id(), writes=True) as ledger:
+        if not (names := sorted(filter(ledger.paused, find_tables(ledger, table)))):
+            raise TableError(f"{table} is not paused.", Code.REQUEST_REFUSED)
+        for name in names:
+            ledger.resume(name, signed(by, None))
+        lines = (f"{name} goes on with the next sync." for name in names)
+        return Decision(", ".join(names), done=True, message="\n".join(lines))

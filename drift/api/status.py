@@ -1,0 +1,196 @@
+"""How every table is doing, from the control table alone."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from drift.api.context import GivenSettings, GivenSpark
+from drift.config import Settings, TableSettings, load_settings
+from drift.config.names import Origin
+from drift.errors import SettingsError
+from drift.reporting.advice import advise
+from drift.reporting.last_runs import SENTENCE_START, Expiry, LastRuns
+from drift.reporting.status import Health, Status, TableStatus
+from drift.reporting.table_names import (
+    configured,
+    covered,
+    known_databases,
+    last_found,
+    origin_of,
+    unmatched_names,
+)
+from drift.state.access import open_ledger
+from drift.state.ledger import Ledger
+from drift.state.lookup import Patterns, selected
+from drift.state.model import TableState
+from drift.state.names import record_names
+from drift.state.records import SUCCEEDED
+from drift.words import moment, span
+
+
+def status(settings: GivenSettings, *, spark: GivenSpark = None, tables: Patterns = None) -> Status:
+    """It needs no secret and no SQL Server, and for a local control table no Spark."""
+    settings = load_settings(settings, offline=True)
+    with open_ledger(settings.state, spark=spark, must_exist=True) as ledger:
+        return status_in(ledger, settings, tables)
+
+
+def status_in(ledger: Ledger, settings: Settings, patterns: Patterns) -> Status:
+    last, states, now = LastRuns(ledger), ledger.states(), datetime.now(UTC)
+    served = _served(ledger, settings, last, states)
+    chosen = selected(patterns, {name: origin for name, (origin, _) in served.items()})
+    tables = [
+        _advised(_table_status(name, states.get(name), own, last, ledger, now), settings, now)
+        for name, (origin, own) in served.items()
+        if name in chosen or origin[1:] == ("*",)
+        if not (name in states and states[name].is_retired)
+    ]
+    if patterns and not tables:
+        raise SettingsError(["--tables matches no table that the control table knows."])
+    run = last.run
+    return Status(
+        now,
+        settings.state.place,
+        tuple(sorted(tables, key=_urgency)),
+        last_run=run.recorded_at if run else None,
+        start_error=run.message if run and run.status == "not_started" else None,
+    )
+
+
+def _served(
+    ledger: Ledger, settings: Settings, last: LastRuns, states: dict[str, TableState]
+) -> dict[str, tuple[Origin, TableSettings | None]]:
+    """A table that was taken out of the settings must not keep a monitor red."""
+    runs = last.runs
+    origins = {name: origin_of(name, ledger, settings) for name in {*states, *runs}}
+    # No settings list the tables of `drift.write`.
+    written = {name for name, run in runs.items() if run.kind == "dataframe"}
+    for name in runs:
+        reached = (runs[table].sequence for table in covered(name, runs, ledger))
+        if max(reached, default=0) > runs[name].sequence:
+            del origins[name]
+    seen = set(origins.values())
+    only_writes = bool(written) and written >= origins.keys()
+    unseen = [
+        o for o in _expected(ledger, settings, seen, only_writes=only_writes) if o not in seen
+    ]
+    origins = {name: origin for origin, name in record_names(ledger, unseen).items()} | origins
+    found = configured(settings, ledger, origins.values())
+    databases = (*settings.databases, *known_databases(settings, ledger))
+    whole_databases = {(database.name, "*") for database in databases}
+    return {
+        name: (origin, found.get(origin))
+        for name, origin in origins.items()
+        if origin in found or origin in whole_databases or name in written
+    }
+
+
+def _expected(
+    ledger: Ledger, settings: Settings, seen: set[Origin], *, only_writes: bool
+) -> Iterator[Origin]:
+    """What the settings ask for: tables that the server was seen to have, and other entries."""
+    patterns = (each for each in settings.databases if each.is_pattern)
+    yield from ((each.name, "*") for each in patterns if not last_found(ledger, each))
+    for database in known_databases(settings, ledger):
+        if (database.name, "*") in seen:
+            continue  # Its failure speaks for its tables.
+        stored = ledger.document("source_tables", database.name)
+        listed = (
+            {(e["schema"], e["name"]) for e in json.loads(stored)["entries"]} if stored else set()
+        )
+        known = {(o[1], o[2]) for o in seen if len(o) == 3 and o[0] == database.name}
+        resolution = database.resolve(sorted(listed | known))
+        yield from ((database.name, *table) for table in resolution.tables)
+        # Settings that only serve to look at the tables of `drift.write` still need some pattern.
+        expects_patterns = stored or not (known or only_writes)
+        for name, _ in unmatched_names(database, resolution):
+            if expects_patterns or not name.is_pattern:
+                yield database.name, *name.spelling
+
+
+def _health(
+    name: str, state: TableState, last: LastRuns, expiry: Expiry | None, now: datetime
+) -> tuple[Health, str | None]:
+    run, position = last.runs.get(name), last.positions.get(name)
+    rollback = position if position and position.record == "rollback" else None
+    if run and run.status not in SUCCEEDED and not (rollback and rollback.sequence > run.sequence):
+        message = (run.message or "").partition(f"\n{SENTENCE_START}")[0]
+        return "held" if run.status == "held" else "failed", message
+    if state.held:
+        return "held", state.held
+    if rollback:
+        when = moment(rollback.recorded_at)
+        return "behind", f"It was rolled back at {when}, and lacks later changes until a sync."
+    if state.pending or any(s.intent for s in (state, *state.children.values())):
+        return "failed", "A run stopped halfway, or is still at work. The next one finishes it."
+    if finding := last.finding(name, reads_all=state.reader == "full"):
+        health: Health = "differs" if finding.status == "differs" else "failed"
+        return health, f"drift verify said at {moment(finding.recorded_at)}: {finding.message}"
+    if state.load:
+        return "behind", "A large load is under way or was cut off. A sync goes on with it."
+    if not run:
+        return "behind", "No sync of it has finished yet. Run drift sync."
+    if state.reload_due:
+        return "behind", f"A reload is due, as {state.reload_due}. The next sync makes it."
+    if expiry and expiry.reminders_due(now):
+        since = span(now - expiry.read_at)
+        return "overdue", f"No run has synced it for {since}. Check the scheduler."
+    return "ok", None
+
+
+def _table_status(
+    name: str,
+    state: TableState | None,
+    own: TableSettings | None,
+    last: LastRuns,
+    ledger: Ledger,
+    now: datetime,
+) -> TableStatus:
+    run, success, expiry = last.runs.get(name), last.successes.get(name), last.expiry(name)
+    state = state or TableState("")
+    health, error = _health(name, state, last, expiry, now)
+    if note := ledger.paused(name):
+        health, error = "paused", f"It was paused {note}."
+    elif health == "held" and "was paused by" in (error or ""):
+        health, error = "behind", "It was resumed, and the next sync brings it up to date."
+    elif health == "ok" and success and own and own.max_age:
+        age = now - success.recorded_at
+        if age > own.max_age:
+            health = "overdue"
+            error = (
+                f"No run has synced it for {span(age)}, which is over max_age. Check the scheduler."
+            )
+    is_approved = bool(state.pending) and set(state.pending) <= set(state.approved)
+    return TableStatus(
+        name,
+        health,
+        target=state.target or None,
+        owner=own.owner if own else None,
+        layer=own.layer if own else None,
+        read=state.reader,
+        position=state.position,
+        last_run=run.recorded_at if run else None,
+        last_success=success.recorded_at if success else None,
+        pending_drift=state.pending,
+        is_approved=is_approved or (health == "held" and bool(state.reload_due) and not state.held),
+        expires_at=expiry.at if expiry else None,
+        retention_left_seconds=int((expiry.at - now).total_seconds()) if expiry else None,
+        error=error,
+    )
+
+
+def _advised(table: TableStatus, settings: Settings, now: datetime) -> TableStatus:
+    if not table.error or table.status in ("overdue", "behind"):
+        return table
+    deadline = moment(table.expires_at) if table.expires_at and table.expires_at > now else None
+    return replace(table, advice=advise(table.table, table.error, settings.file, deadline=deadline))
+
+
+def _urgency(table: TableStatus) -> tuple[bool, bool, float, str]:
+    left = table.retention_left_seconds
+    if table.ok:
+        return True, False, 0, table.table
+    # A stopped table outranks those that only wait for the scheduler.
+    only_waits = table.status in ("overdue", "behind")
+    return False, only_waits, float("inf") if left is None else left, table.table

@@ -1,0 +1,171 @@
+"""The commands that read the source or change a target."""
+
+import shlex
+from typing import Annotated
+
+import typer
+
+import drift
+from drift.cli import setup_and_status
+from drift.cli.common import Config, Json, Table, Tables, Verbose, Yes, answer_to, asking, show
+from drift.errors import SettingsError
+from drift.reporting.results import Decision, RunResult
+from drift.reporting.summary import summary
+
+app = typer.Typer()
+
+
+def _finish(result: RunResult, as_json: bool) -> int:
+    show(result, summary(result), as_json=as_json)
+    return 0 if result.ok else 1
+
+
+def _decided(decision: Decision, done: str, as_json: bool) -> int:
+    show(decision, done if decision.done else "Nothing was done.", as_json=as_json)
+    return 0 if decision.done else 1
+
+
+@app.command()
+def sync(
+    config: Config,
+    tables: Tables = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Write nothing, as plan.")] = False,
+    reload: Annotated[bool, typer.Option("--reload", help="Read all rows again.")] = False,
+    adopt: Annotated[
+        bool, typer.Option("--adopt", help="Take over targets that another job wrote.")
+    ] = False,
+    replay: Annotated[
+        bool, typer.Option("--replay", help="Bring in discarded data that the contract now allows.")
+    ] = False,
+    diagnose: Annotated[bool, typer.Option("--diagnose", help="Write nothing, as doctor.")] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Bring the lake up to date with SQL Server."""
+    if diagnose:
+        return setup_and_status.doctor(config, tables, as_json)
+    result = drift.sync(
+        config, tables=tables, dry_run=dry_run, reload=reload, adopt=adopt, replay=replay
+    )
+    return _finish(result, as_json)
+
+
+@app.command()
+def plan(
+    config: Config,
+    tables: Tables = None,
+    check: Annotated[bool, typer.Option("--check", help="Exit 1 on any schema change.")] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Show what sync would do, and write nothing."""
+    result = drift.plan(config, tables=tables)
+    has_changes = any(table.schema_update for table in result.tables)
+    return max(_finish(result, as_json), int(check and has_changes))
+
+
+@app.command()
+def verify(
+    config: Config,
+    tables: Tables = None,
+    repair: Annotated[bool, typer.Option("--repair", help="Write the rows that differ.")] = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Compare targets with their sources, value by value."""
+    return _finish(drift.verify(config, tables=tables, repair=repair), as_json)
+
+
+@app.command()
+def approve(
+    table: Table,
+    config: Config,
+    reason: Annotated[str | None, typer.Option(help="Recorded with the approval.")] = None,
+    yes: Yes = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Let through what stopped one or more tables."""
+    decision = drift.approve(config, table, reason=reason, confirm=asking(yes))
+    return _decided(
+        decision, f"The approval of {decision.table} is recorded for the next sync.", as_json
+    )
+
+
+@app.command()
+def rollback(
+    table: Table,
+    config: Config,
+    pause: Annotated[bool, typer.Option("--pause", help="Also pause the table.")] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Undo a table's last migration."""
+
+    def offer() -> bool:
+        nonlocal pause
+        question = "Pause the table too, so that the next run does not migrate it again?"
+        pause = pause or (not yes and bool(answer_to(question)))
+        return pause
+
+    decision = drift.rollback(config, table, confirm=asking(yes), pause=offer)
+    rest = f"{shlex.quote(decision.table)} -c {shlex.quote(str(config))}"
+    done = f"Rolled back {decision.table}. " + (
+        f"It is paused. To go on: drift resume {rest}"
+        if pause
+        else "It is behind until a sync, which meets the drift again. To keep runs away: "
+        f"drift pause {rest}"
+    )
+    return _decided(decision, done, as_json)
+
+
+@app.command()
+def pause(
+    table: Table,
+    config: Config,
+    reason: Annotated[str | None, typer.Option(help="Shown by status and in alerts.")] = None,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Keep runs away from one or more tables."""
+    decision = drift.pause(config, table, reason=reason)
+    return _decided(decision, decision.message, as_json)
+
+
+@app.command()
+def resume(table: Table, config: Config, as_json: Json = False, verbose: Verbose = False) -> int:
+    """Let a paused table go on."""
+    decision = drift.resume(config, table)
+    return _decided(decision, decision.message, as_json)
+
+
+@app.command()
+def erase(
+    table: Table,
+    config: Config,
+    key: Annotated[
+        list[str], typer.Option(metavar="COLUMN=VALUE", help="Once for each column of the key.")
+    ],
+    yes: Yes = False,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Remove all that the lake has of one key."""
+    if any("=" not in each for each in key):
+        raise SettingsError(["Write --key as COLUMN=VALUE, such as --key ID=7."])
+    values = dict(each.split("=", 1) for each in key)
+    decision = drift.erase(config, table, values, confirm=asking(yes))
+    return _decided(decision, f"Erased. {decision.message.splitlines()[-1]}", as_json)
+
+
+@app.command()
+def maintain(
+    config: Config,
+    tables: Tables = None,
+    keep_days: Annotated[int, typer.Option(help="How long old versions last.")] = 7,
+    as_json: Json = False,
+    verbose: Verbose = False,
+) -> int:
+    """Compact targets and the control table; expire old files."""
+    return _finish(drift.maintain(config, tables=tables, keep_days=keep_days), as_json)

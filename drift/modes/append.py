@@ -1,0 +1,33 @@
+"""`write: append` that began with no feed of changes: rows are added, and that is all."""
+
+from pyspark.sql import DataFrame
+
+from drift.modes.base import Append, WriteMode, within_reach
+from drift.planning.facts import Facts
+from drift.rows.differences import Differences, by_value, data_columns
+from drift.rows.keys import Key
+from drift.schema.columns import OP, POSITION
+from drift.source.protocol import Batch
+from drift.spark.extract import without_deletes
+
+
+class Appended(WriteMode):
+    name, contents, can_backfill = "append", "appended rows", False
+
+    @classmethod
+    def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool:
+        return facts.settings.appends
+
+    def differences(self, batch: Batch, stored: DataFrame, key: Key) -> Differences:
+        if batch.extract.coverage == "history" and OP not in batch.extract.rows.columns:
+            return Differences(batch.extract.rows, {"insert": batch.extract.count})
+        return super().differences(batch, stored, key)
+
+    def _compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
+        rows, stored = batch.extract.rows, within_reach(batch, stored, key)
+        if OP in rows.columns:  # A feed was switched on later. CDC may send a row's values twice.
+            rows = without_deletes(rows).drop(OP, POSITION).distinct()
+        return by_value(rows, stored, columns=data_columns(rows)).where(f"{OP} = 'insert'")
+
+    def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Append:
+        return Append(differences.rows.drop(OP))

@@ -1,0 +1,84 @@
+"""`write: append` from Change Tracking or CDC: a row for each change, with its operation."""
+
+from dataclasses import replace
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from drift.modes.base import Append, WriteMode, numbered, staged, within_reach
+from drift.planning.facts import Facts
+from drift.rows.differences import Differences, by_key, by_value, data_columns
+from drift.rows.keys import Key, latest_per_key
+from drift.schema.columns import OP, POSITION, Field, Shape
+from drift.source.protocol import Batch
+from drift.spark.extract import Extract
+from drift.spark.sql import literal, quote
+
+
+class ChangeLog(WriteMode):
+    name, contents, is_log = "log", "a change log", True
+
+    @classmethod
+    def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool:
+        # With a key, a log can go on from the differences that any read shows.
+        can_go_on = bool(facts.source.shape.key) and not facts.source.given
+        is_wanted = can_go_on if before is cls else facts.source.reports_changes and not before
+        return facts.settings.appends and is_wanted
+
+    @property
+    def keeps_past(self) -> bool:
+        return True
+
+    def own_fields(self, shape: Shape) -> list[Field]:
+        return [Field(OP, "string"), Field(POSITION, "string")]
+
+    def first_rows(self, rows: DataFrame, batch: Batch) -> DataFrame:
+        return numbered(_labelled(rows.selectExpr("*", f"'insert' AS {OP}"), batch), 0)
+
+    def differences(self, batch: Batch, stored: DataFrame, key: Key) -> Differences:
+        changes = batch.extract.rows
+        if batch.extract.coverage != "history":
+            return super().differences(batch, stored, key)
+        if self.settings.on_delete == "ignore":
+            return staged(changes.where(f"{OP} <> 'delete'"))
+        if batch.is_filtered:
+            return staged(_without_unknown_deletes(changes, _image(stored, key), key))
+        return staged(changes)
+
+    def _compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
+        rows, stored = batch.extract.rows, within_reach(batch, stored, key)
+        columns = data_columns(rows)
+        if not key.names:
+            return by_value(rows, stored, columns=columns)
+        on_delete = "ignore" if self.settings.on_delete == "ignore" else "delete"
+        found = by_key(rows, _image(stored, key), key=key, columns=columns, on_delete=on_delete)
+        return _labelled(found, batch)
+
+    def backfill(self, fill: Extract, stored: DataFrame, key: Key, batch: Batch) -> DataFrame:
+        """An update is a whole row, so the other values come from the log."""
+        image = _image(stored, key)
+        others = (f"t.{quote(name)}" for name in image.columns if name not in fill.rows.columns)
+        rows = fill.rows.alias("s").join(image.alias("t"), F.expr(key.matches("s", "t")), "inner")
+        fill = replace(fill, rows=rows.selectExpr("s.*", *others))
+        return _labelled(super().backfill(fill, image, key, batch), batch)
+
+    def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Append:
+        return Append(numbered(differences.rows, number))
+
+
+def _image(log: DataFrame, key: Key) -> DataFrame:
+    """The table that a change log adds up to."""
+    return latest_per_key(log, key).where(f"{OP} <> 'delete'").drop(OP, POSITION)
+
+
+def _without_unknown_deletes(changes: DataFrame, image: DataFrame, key: Key) -> DataFrame:
+    """A row outside `where` arrives as a delete, and its key has no place in the log."""
+    names = [quote(name) for name in key.names]
+    live = changes.where(f"{OP} <> 'delete'")
+    known = image.select(*names).union(live.select(*names)).alias("k")
+    deletes = changes.where(f"{OP} = 'delete'").alias("d")
+    return live.union(deletes.join(known, F.expr(key.matches("d", "k")), "left_semi"))
+
+
+def _labelled(rows: DataFrame, batch: Batch) -> DataFrame:
+    return rows.selectExpr("*", f"{literal(batch.label)} AS {POSITION}")

@@ -1,0 +1,114 @@
+"""`write: merge`: the target has each row as the source has it now."""
+
+from dataclasses import replace
+
+from pyspark.sql import DataFrame
+
+from drift.codes import Code
+from drift.modes.base import Merge, WriteMode, within_reach
+from drift.planning.facts import Facts
+from drift.planning.holds import ReloadHeld, may_hold_removal
+from drift.rows.differences import Differences, by_key, by_value, data_columns, live
+from drift.rows.disputed import disputed
+from drift.rows.keys import Key, reach_of
+from drift.schema.columns import DELETED_AT, OP, POSITION, VALID_FROM, VALID_TO, Field, Shape
+from drift.source.protocol import Batch
+from drift.spark.extract import FEW_ROWS, Extract
+
+
+class Mirror(WriteMode):
+    name, contents, overwrites = "merge", "a mirror", True
+
+    @classmethod
+    def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool:
+        return facts.settings.write == cls.name
+
+    @classmethod
+    def can_follow(cls, before: type[WriteMode], facts: Facts) -> bool:
+        permit = facts.state.permit
+        if before.name == "history" and not permit.ends_history:
+            raise ReloadHeld(
+                Code.LOSS_WAITS,
+                "The target holds a history, and write: merge would discard all but the current "
+                "versions, which only the lake has. Nothing was written. Put write: history back, "
+                "or set another destination. To discard them, run drift approve for this table.",
+                replace(permit, ends_history=True),
+            )
+        return before.name in (cls.name, "history")
+
+    def taken_over(self, stored: DataFrame, batch: Batch) -> DataFrame | None:
+        if VALID_TO not in stored.columns:
+            return None
+        return stored.where(f"{VALID_TO} IS NULL").drop(VALID_FROM, VALID_TO, POSITION)
+
+    @property
+    def keeps_past(self) -> bool:
+        return self.settings.on_delete != "delete"
+
+    def own_fields(self, shape: Shape) -> list[Field]:
+        is_marking = shape.key and self.settings.on_delete == "mark"
+        return [Field(DELETED_AT, "timestamp")] if is_marking else []
+
+    def replaces_all(self, shape: Shape) -> bool:
+        return not shape.key
+
+    def unchecked(self, batch: Batch, key: Key, takes_any: bool) -> Differences | None:
+        extract, on_delete = batch.extract, self.settings.on_delete
+        rows, reported = extract.rows, extract.reported
+        if takes_any and not extract.is_complete and OP not in rows.columns:
+            rows = rows.selectExpr("*", f"'update' AS {OP}")
+            reported = {"insert": 0, "update": extract.count, "delete": 0}
+        if not (key.names and reported) or extract.spared or extract.parents is not None:
+            return None
+        deletes = 0 if on_delete == "ignore" else reported["delete"]
+        # A hold must know what it would really remove.
+        if may_hold_removal(deletes):
+            return None
+        if not (takes_any or self._suits_a_lake(batch, reported["update"], deletes)):
+            return None
+        upserts, removal = reported["insert"] + reported["update"], {str(on_delete): deletes}
+        return Differences.unchecked(rows, upserts=upserts, removals=removal if deletes else {})
+
+    def _suits_a_lake(self, batch: Batch, updates: int, deletes: int) -> bool:
+        # A merge that may insert shuffles the stored rows, which costs more than to compare them.
+        if batch.size == "large":
+            return False
+        # Inserts alone are compared and appended: a merge would rewrite files for any that are
+        # sent twice, which stops streaming readers. And it counts a mark as an update.
+        return bool(updates or deletes) and not (deletes and self.settings.on_delete == "mark")
+
+    def _compare(self, batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
+        extract, rows, is_whole = batch.extract, batch.extract.rows, True
+        columns, on_delete = data_columns(rows), self.settings.on_delete
+        if self._is_small(batch) and extract.count <= FEW_ROWS:
+            rows, stored, is_whole = rows.coalesce(1), stored.coalesce(1), extract.is_complete
+        elif extract.is_complete and extract.count > FEW_ROWS:
+            rows, stored = disputed(rows, stored, key=key, columns=columns)
+        else:
+            stored = within_reach(batch, stored, key)
+        if not key.names:
+            return by_value(rows, stored, columns=columns)
+        return by_key(
+            rows, stored, key=key, columns=columns, on_delete=on_delete, is_whole=is_whole
+        )
+
+    def _is_small(self, batch: Batch) -> bool:
+        # One that keeps deleted rows may have outgrown its source.
+        return batch.size == "small" and self.settings.on_delete == "delete"
+
+    def backfill(self, fill: Extract, stored: DataFrame, key: Key, batch: Batch) -> DataFrame:
+        return super().backfill(fill, live(stored), key, batch)
+
+    def removed(self, differences: Differences, key: Key) -> int:
+        # Without a key, a changed row is one removed and one written.
+        return differences.deleted - (0 if key.names else differences.written)
+
+    def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Merge:
+        if not is_large:
+            return Merge(differences.rows, key, key.matches)
+        key, span = reach_of(differences.rows, key)
+
+        def on(one: str, other: str) -> str:
+            return f"{key.matches(one, other)} AND {span(one)} AND {span(other)}"
+
+        return Merge(differences.for_joining, key, on)

@@ -1,0 +1,91 @@
+"""The rows in which a target differs from its source, less those that the next sync brings."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from pyspark.sql import DataFrame
+
+from drift.replication.parts import Part
+from drift.replication.prepared import Prepared
+from drift.replication.table import Table
+from drift.rows.casts import align_keys
+from drift.rows.differences import Differences, by_value, data_columns
+from drift.rows.discards import without_columns
+from drift.rows.keys import Key, rows_with_keys, rows_without_keys
+from drift.schema.columns import DELETED_AT
+from drift.schema.positions import Gap, Revision
+from drift.source.protocol import Source
+from drift.spark.sql import quote
+from drift.spark.stage import stage
+from drift.target.protocol import Target
+
+
+def differing(prepared: Prepared, stored: DataFrame, *, but: Sequence[str] = ()) -> DataFrame:
+    batch = replace(prepared.batch, extract=without_columns(prepared.batch.extract, but))
+    return prepared.mode.compare(batch, stored, prepared.key)
+
+
+def known_by(prepared: Prepared, rows: DataFrame) -> Key:
+    """A row without a key is known by all its values."""
+    columns = data_columns(rows)
+    return prepared.key if prepared.key.names else Key((*columns,), (None,) * len(columns))
+
+
+@dataclass
+class Comparison:
+    table: Table
+    source: Source
+    pending: int = 0  # rows that differ only because they changed since the last sync
+    is_reload_due: bool = False  # so no change can be told from damage
+
+    def real(self, part: Part, rows: DataFrame) -> Differences:
+        suspects = Differences.staged(rows)
+        real = self._without_recent(suspects, part)
+        if real.counts and (lag := self.source.facts().lag_seconds):
+            time.sleep(lag)
+            real = self._without_recent(real, part)
+        self.pending += sum(suspects.counts.values()) - sum(real.counts.values())
+        return real
+
+    def _without_recent(self, suspects: Differences, part: Part) -> Differences:
+        state, prepared = self.table.state, part.prepared
+        found, revision = part.table.found, part.table.state.revision
+        if not (suspects.counts and found and revision):
+            return suspects
+        if revision.table_id != found.revision.table_id:
+            return suspects
+        # Asked after the rows were read, so that no change falls between the two.
+        source = self.source.afresh()
+        now = source.facts()
+        if (state.scope, state.reader) != (now.progress.scope, now.progress.reader) or now.gap:
+            self.is_reload_due = True
+            return suspects
+        key = known_by(prepared, suspects.rows)
+        recent = suspects.rows.select(*map(quote, key.names))
+        if state.position:
+            if isinstance(batch := source.read_changes(), Gap):
+                self.is_reload_due = True
+                return suspects
+            changes = batch.extract
+            names = map(quote, changes.shape.key or key.names)
+            recent = align_keys(changes.rows.select(*names), prepared.plan.casts)
+        rows = rows_without_keys(suspects.rows, recent, key)
+        if not now.is_exact and found.revision != revision:
+            # This reader names more rows than changed. It excuses none that someone wrote to.
+            columns = data_columns(suspects.rows)
+            if (written := _written_since(part.table.target, revision, columns)) is None:
+                return suspects
+            named = rows_with_keys(suspects.rows, recent, key, size=0)
+            rows = rows_without_keys(suspects.rows, rows_without_keys(named, written, key), key)
+        return Differences.staged(rows)
+
+
+def _written_since(target: Target, revision: Revision, columns: list[str]) -> DataFrame | None:
+    """None if that revision can no longer be read."""
+    now = target.read()
+    columns = columns + ([DELETED_AT] if DELETED_AT in now.columns else [])
+    try:
+        return stage(by_value(now, target.read(revision.version), columns=columns))[0]
+    except Exception:
+        return None

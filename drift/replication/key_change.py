@@ -1,0 +1,181 @@
+"""A table whose key is no longer the one that its stored rows go by.
+
+A plain mirror is simply reloaded. Rows that only the lake has cannot be read again, and by a key
+that they lack, every stored row would pass for one that the source has deleted.
+"""
+
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from pyspark.sql import DataFrame
+
+from drift.codes import Code
+from drift.errors import TableError
+from drift.planning.facts import Reload, ReloadNeeded
+from drift.planning.holds import ReloadHeld
+from drift.replication.parts import Part, prepare_parts
+from drift.replication.prepared import Prepared
+from drift.replication.table import Table
+from drift.rows.keys import Key, rows_with_keys, rows_without_keys, surplus_rows
+from drift.rows.versions import overlaps
+from drift.schema.changes import trace
+from drift.schema.columns import VALID_TO, Shape, named
+from drift.source.protocol import Batch
+from drift.target.protocol import KEY_PROPERTY
+
+_DROPPED = ""  # stands for a key column that the plan drops
+
+
+def rekeyed(table: Table, parts: list[Part], batch: Batch) -> list[Part]:
+    """The parts, to be compared in a way that loses and doubles no row. Raises if there is none."""
+    prepared, mode = parts[0].prepared, parts[0].prepared.mode
+    if (former := former_key(table, prepared)) is None:
+        return parts
+    if mode.overwrites and not batch.extract.is_complete:
+        _require_stored_key(prepared, former)
+        return parts
+    if not (carried := _carried_over(parts, former)):
+        _require_permit(table, prepared, former)
+        if mode.name == "history" and not batch.extract.is_complete:
+            _require_keyed_versions(prepared)
+        if mode.overwrites:
+            plain = replace(mode, settings=mode.settings.model_copy(update={"on_delete": "delete"}))
+            _, parts = prepare_parts(table, plain, batch)
+    own = replace(carried or parts[0].prepared, former_key=former)
+    return [replace(parts[0], prepared=own), *parts[1:]]
+
+
+def former_key(table: Table, prepared: Prepared) -> tuple[str, ...] | None:
+    """The stored rows' key, as the plan names its columns. None unless that is a concern."""
+    state, plan, found, mode = table.state, prepared.plan, table.found, prepared.mode
+    shape, is_complete = prepared.batch.extract.shape, prepared.batch.extract.is_complete
+    # To a batch of some rows, all the others are rows that only the lake has.
+    if not (found and (mode.keeps_past or (mode.overwrites and not is_complete))):
+        return None
+    before = state.former_key
+    if before is None and state.shape:
+        before = state.shape.key
+    if before is None and KEY_PROPERTY in found.properties:
+        before = json.loads(found.properties[KEY_PROPERTY])
+    if before is None:
+        return None
+    origins = trace(plan.basis, plan.changes)
+    now = {old.name.lower(): new.name for new, old in origins.items() if old}
+    former = tuple(now.get(name.lower(), _DROPPED) for name in before)
+    if _folded(former) != _folded(shape.key):
+        return former
+    may_merge_keys = (
+        mode.keeps_past and mode.overwrites and _has_other_collation(state.shape, shape)
+    )
+    return former if may_merge_keys else None
+
+
+def _folded(names: Iterable[str]) -> set[str]:
+    return {name.lower() for name in names}
+
+
+def _has_other_collation(before: Shape | None, now: Shape) -> bool:
+    def collations(shape: Shape) -> list[str | None]:
+        return [column.declared.collation for column in shape.key_columns if column.declared]
+
+    return before is not None and collations(before) != collations(now)
+
+
+def _repeats(rows: DataFrame, key: Key) -> bool:
+    """Rows that were kept before a key's column came have no key, and match no row."""
+    return surplus_rows(rows.where(key.is_filled), key) > 0
+
+
+def _unsettled(prepared: Prepared) -> set[str]:
+    return {*prepared.backfill, *prepared.plan.backfill}
+
+
+def _require_stored_key(prepared: Prepared, former: tuple[str, ...]) -> None:
+    key, stored = prepared.key, prepared.stored
+    if prepared.batch.read_columns:
+        raise ReloadNeeded(Reload("the key changed", "changed"))
+    if not stored.where(f"NOT {key.is_filled}").isEmpty() or _repeats(stored, key):
+        raise TableError(
+            f"primary_key was ({', '.join(former)}) and is now ({', '.join(key.names)}), which "
+            "some stored rows lack or share. Nothing was written. Give primary_key as before, or "
+            "write all rows with complete=True.",
+            Code.KEY_CHANGED,
+        )
+
+
+def _require_keyed_versions(prepared: Prepared) -> None:
+    """Only a read of all rows can end the versions that lack the key."""
+    key, is_feed = prepared.key, prepared.batch.extract.coverage == "history"
+    if not prepared.stored.where(f"{VALID_TO} IS NULL AND NOT {key.is_filled}").isEmpty():
+        raise TableError(
+            f"The current versions lack the new key ({', '.join(key.names)}), so new versions "
+            "would overlap them. Nothing was written. Name the old key as primary_key"
+            + ("." if is_feed else ", or write all rows with complete=True."),
+            Code.KEY_CHANGED,
+        )
+
+
+def _carried_over(parts: Sequence[Part], former: tuple[str, ...]) -> Prepared | None:
+    """The batch with a key that pairs each stored row with its own in the source, if one does."""
+    prepared, extract = parts[0].prepared, parts[0].prepared.batch.extract
+    new, rows, stored = prepared.key, extract.rows, prepared.stored
+    if not (prepared.mode.overwrites and new.names):
+        return None
+    if _folded(former) == _folded(new.names):  # Only its collation is another.
+        return None if _repeats(stored, new) else prepared
+    if parts[1:]:
+        return None
+    columns = [column for name in former if (column := named(extract.shape.columns, name))]
+    is_whole = len(columns) == len(former) > 0 and _unsettled(prepared).isdisjoint(former)
+    old = Key.of(columns, prepared.plan.fields)
+    # Discarded rows are known by the new key alone.
+    if is_whole and not (extract.spared or surplus_rows(rows, old)):
+        kept = rows_without_keys(stored, rows, old)
+        is_apart = rows_with_keys(kept, rows, new, size=0).isEmpty() and not _repeats(kept, new)
+        return replace(prepared, key=old) if is_apart and not _may_return(prepared, old) else None
+    is_longer = _folded(former) < _folded(new.names) and _unsettled(prepared).isdisjoint(new.names)
+    is_apart = is_longer and not surplus_rows(stored, new)
+    return prepared if is_apart and not _may_return(prepared, new) else None
+
+
+def _may_return(prepared: Prepared, key: Key) -> bool:
+    """A kept row may only have left `where`, and come back under a key that it lacks here."""
+    kept = rows_without_keys(prepared.stored, prepared.batch.extract.rows, key)
+    return bool(prepared.mode.settings.where) and not kept.isEmpty()
+
+
+def _require_permit(table: Table, prepared: Prepared, former: tuple[str, ...]) -> None:
+    """Not even --reload is consent: it may be meant for all tables, on the day of a release."""
+    key, mode, permit = prepared.key.names, prepared.mode, table.state.permit
+    if not former or permit.key == key:  # With no key, a mirror has kept no deleted row.
+        return
+    was = f"({', '.join(name or 'a dropped column' for name in former)})"
+    change = f"The key {was} is now ({', '.join(key)})" if key else f"The key {was} is gone"
+    if _folded(former) == _folded(key):
+        change = f"The key {was} has another collation, under which stored keys are equal"
+    if mode.name == "history":
+        if not overlaps(prepared.stored.where(prepared.key.is_filled), prepared.key).isEmpty():
+            raise TableError(
+                f"{change}, by which the versions of different rows would overlap. Nothing was "
+                "written. Name the old key as primary_key, or set another destination.",
+                Code.KEY_CHANGED,
+            )
+        risk = "Its versions, which only the lake has, belong together by the old key"
+        effect = "they stay, and each current one that the new key does not find in the source "
+        effect += "ends, as a new one begins"
+    elif not mode.overwrites:
+        risk = "The log's entries, which only the lake has, cannot be told apart by the new key"
+        effect = "they stay, and the log goes on by the new key, with an entry for each row that "
+        effect += "it does not have under that key"
+    else:
+        risk = f"The deleted rows that only the lake has (on_delete: {mode.settings.on_delete}) "
+        risk += "cannot be told from the others"
+        effect = "the target is made equal to the source, and loses those rows"
+    raise ReloadHeld(
+        Code.LOSS_WAITS,
+        f"{change}. {risk}. Nothing was written. The table goes on by itself once the key is "
+        "back, or primary_key names its columns. To keep this target as it is, set another "
+        f"destination. Or run drift approve: {effect}.",
+        replace(permit, key=key),
+    )

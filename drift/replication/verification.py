@@ -1,0 +1,161 @@
+"""Comparing a target with its source by value, and writing only what differs."""
+
+from dataclasses import replace
+
+from drift.codes import Code
+from drift.errors import TableError, TableHeld
+from drift.modes import choose_mode
+from drift.planning.facts import Facts, Request, TargetFacts
+from drift.planning.steps import Apply
+from drift.replication.checks import check_batch
+from drift.replication.comparison import Comparison, differing, known_by
+from drift.replication.exclusions import check_exclusions
+from drift.replication.findings import counts, tally
+from drift.replication.key_change import former_key
+from drift.replication.log_end import go_to_end
+from drift.replication.losses import check_removal
+from drift.replication.parts import Part, prepare_parts
+from drift.replication.prepared import Prepared
+from drift.replication.table import Table
+from drift.reporting.table_result import TableVerification
+from drift.rows.differences import DIFFERING, Differences
+from drift.rows.keys import rows_with_keys
+from drift.schema.changes import RenameColumn
+from drift.source.protocol import Source
+from drift.state.model import Outcome
+from drift.words import counted
+
+
+class Verification:
+    """`is_stopped` says that the table's last sync did not succeed."""
+
+    def __init__(self, table: Table, *, repair: bool, is_stopped: bool) -> None:
+        assert isinstance(table.result, TableVerification)
+        self._table, self._result = table, table.result
+        self._repair, self._is_stopped = repair, is_stopped
+
+    def run(self, source: Source) -> None:
+        table, result = self._table, self._result
+        self._require_ready()
+        check_exclusions(table.store, table.look_at(source).review())
+        source = table.look_at(source)
+        facts = Facts(table.state, table.settings, source.facts(), TargetFacts(), Request())
+        mode, batch = choose_mode(facts, table.found), source.read_all()
+        result.rows_read = batch.extract.count
+        table.report_caveats(source)
+        _, parts = prepare_parts(table, mode, batch)
+        if stop := next(filter(None, (part.prepared.plan.stop for part in parts)), None):
+            raise TableError(
+                f"It has drift ({', '.join(map(str, stop.drifts))}). Run sync first.",
+                Code.SYNC_FIRST,
+            )
+        if former_key(table, parts[0].prepared) is not None:
+            raise TableError(
+                "Its key has changed since the last sync. Run sync first.", Code.SYNC_FIRST
+            )
+
+        comparison, findings = Comparison(table, source), []
+        for part in parts:
+            if part.table.found:
+                unsettled = self._unsettled(part.prepared)
+                rows = differing(part.prepared, part.table.target.read(), but=unsettled)
+                real = comparison.real(part, rows)
+                findings += [(part, real)] if real.counts else []
+            elif part.table.state.revision:
+                raise TableError(
+                    f"There is no target at {part.table.target.name}. Run sync.", Code.SYNC_FIRST
+                )
+        self._report(comparison, findings)
+
+        if findings and self._repair:
+            if mode.is_log and comparison.is_reload_due:
+                raise TableError(
+                    "A repair would put its log out of order. Run sync first.", Code.SYNC_FIRST
+                )
+            check_batch(table, parts)
+            go_to_end(table)
+            for part, real in findings:
+                _repair(part, real)
+            result.steps.append(f"repaired: {counts(result)}")
+        elif findings:
+            result.status, result.error_code = "differs", Code.TARGET_DIFFERS
+            result.error = f"{result.table} differs: {counts(result)}. Run drift verify --repair."
+        if result.status == "ok" and result.rows_pending and self._is_stopped:
+            result.status, result.error_code = "differs", Code.SYNC_FIRST
+            result.error = (
+                f"{result.table} is {counted(result.rows_pending, 'row')} behind, and its last "
+                "sync did not succeed. See drift status."
+            )
+
+    def _require_ready(self) -> None:
+        table = self._table
+        found, state = table.open(), table.state
+        if not found:
+            raise TableError(f"There is no target at {state.target}. Run sync.", Code.SYNC_FIRST)
+        table.require_own()
+        if self._repair:
+            table.require_unpaused()
+        if self._repair and (state.pending or state.held or not state.revision):
+            raise TableHeld(
+                "A repair would get round what stops its sync. See drift status.", Code.SYNC_FIRST
+            )
+        if state.pending:
+            drifts = ", ".join(map(str, state.pending))
+            raise TableError(
+                f"It has drift ({drifts}) that stops its sync. See drift status.", Code.SYNC_FIRST
+            )
+
+    def _report(self, comparison: Comparison, findings: list[tuple[Part, Differences]]) -> None:
+        result = self._result
+        result.status, result.rows_pending = "ok", comparison.pending
+        if comparison.is_reload_due:
+            result.caveats.append("a reload is due, so recent changes count as differences")
+        if result.rows_pending:
+            result.caveats.append(
+                f"{counted(result.rows_pending, 'row')} changed since the last sync"
+            )
+        for part, real in findings:
+            tally(result, real, part.prepared.key.names, child=part.name)
+        if self._table.state.held and not findings:
+            raise TableHeld("Its sync waits for a person. See drift status.", Code.SYNC_FIRST)
+
+    def _unsettled(self, prepared: Prepared) -> list[str]:
+        """The columns that a schema change since the last sync has touched."""
+        plan, extract = prepared.plan, prepared.batch.extract
+        touched = {
+            *prepared.backfill,
+            *(change.column for change in plan.changes),
+            *(change.to for change in plan.changes if isinstance(change, RenameColumn)),
+        }
+        # A column of another type may differ in every row, so it cannot be passed over.
+        is_material = plan.retypes or prepared.is_rewritten or touched & set(extract.shape.key)
+        if is_material or ((self._repair or self._is_stopped) and (plan.changes or plan.backfill)):
+            raise TableError(
+                "Its schema has changed since the last sync. Run sync first.", Code.SYNC_FIRST
+            )
+        if left_out := [name for name in extract.rows.columns if name in touched]:
+            self._result.caveats.append(f"{', '.join(left_out)}: not yet synced, so not compared")
+        return left_out
+
+
+def _repair(part: Part, real: Differences) -> None:
+    table = part.table
+    prepared, found = part.prepared, replace(real, rows=real.rows.drop(DIFFERING))
+    mode, batch = prepared.mode, prepared.batch
+    for differences in mode.repairs(found, batch, prepared.key, table.target.read):
+        prepared = prepared.writing(differences)
+        if not part.name:
+            check_removal(prepared, table.state.permit)
+        is_replaced = mode.replaces_all(batch.extract.shape)
+        steps = table.plan(prepared, Outcome()) if is_replaced else [Apply(Outcome())]
+        table.executor.execute(steps, prepared)
+
+    left = differing(prepared, table.target.read(), but=prepared.backfill)
+    if count := rows_with_keys(left, real.rows, known_by(prepared, left), size=0).count():
+        raise TableError(
+            f"The repair was written, but {table.target.name} still differs in "
+            f"{counted(count, 'row')}. Either someone else writes to it, or it cannot hold these "
+            "values as it is laid out. Stop the other writer, or set another destination to load "
+            "the table anew.",
+            Code.OTHER_WRITER,
+        )

@@ -1,0 +1,105 @@
+"""Finding out what JSON text holds, in the JVM and from every row."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from drift.codes import Code
+from drift.errors import TableError
+from drift.rows.casts import fits_double
+from drift.schema.types import decimal_parts
+
+Path = tuple[str, ...]
+Kinds = Mapping[str, int]  # each kind of value found at a path, and its most digits
+
+MOST_FIELDS = 2000
+_DOUBLE_DIGITS = 15
+_MEMBERS = "'$', 'map<string,variant>'"
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_NUMBER = r"-?[0-9][-+.0-9eE]*+"
+_NOT_NUMBERS = ("boolean", "string", "date", "timestamp", "timestamp_ntz", "binary")
+
+
+def with_exact_numbers(text: str) -> str:
+    """The text with quotes around each number that Spark would round, to keep it as text."""
+    tokens = f"regexp_extract_all({text}, r'(?s){_STRING}|{_NUMBER}|[^-\"0-9]++|.', 0)"
+    # Without an exponent, up to 38 digits become a decimal.
+    is_decimal = r"_drift_token RLIKE r'\A-?(0\.)?([0-9]\.?){1,38}\z'"
+    is_kept = f"_drift_token NOT RLIKE '^-?[0-9]' OR {is_decimal} OR {fits_double('_drift_token')}"
+    each = f"_drift_token -> IF({is_kept}, _drift_token, concat('\"', _drift_token, '\"'))"
+    quoted = f"array_join(transform({tokens}, {each}), '')"
+    # Quotes could also mend what is malformed.
+    may_round = f"{text} RLIKE '[0-9][eE]|[0-9.]{{39}}' AND try_parse_json({text}) IS NOT NULL"
+    return f"IF({may_round}, {quoted}, {text})"
+
+
+def parsed(text: str) -> str:
+    """NULL for malformed text. Inside a list, since Spark ignores what follows a first value."""
+    wrapped = f"try_variant_get(try_parse_json(concat('[', {text}, ', 0]')), '$', 'array<variant>')"
+    # A session may allow a repeated key, and Spark then keeps the last.
+    has_all_keys = f"{_count_keys(f'to_json(try_parse_json({text}))')} = {_count_keys(text)}"
+    is_whole = f"size({wrapped}) = 2 AND {has_all_keys} AND NOT {_has_lone_surrogate(text)}"
+    return f"CASE WHEN {is_whole} THEN get({wrapped}, 0) END"
+
+
+def _count_keys(text: str) -> str:
+    return f"length(regexp_replace({text}, r'(?s){_STRING}|[^\":]++', ''))"
+
+
+def _has_lone_surrogate(text: str) -> str:
+    """Half of a character, as an escape. Spark would make a question mark of it."""
+    rest = rf"regexp_replace({text}, r'(?i)\\ud[89ab]..\\ud[c-f]..|\\[^u]', '_')"
+    return rf"({rest} RLIKE r'(?i)\\ud[89a-f]')"
+
+
+def kind(value: str) -> str:
+    return f"regexp_extract(schema_of_variant({value}), '^[A-Z_]+([(][0-9,]+[)])?', 0)"
+
+
+def members(value: str) -> str:
+    return f"try_variant_get({value}, {_MEMBERS})"
+
+
+def survey(rows: DataFrame, value: str, *, levels: int) -> dict[Path, Kinds]:
+    """The kinds of value at each path, down to `levels` objects deep."""
+    found: dict[Path, dict[str, int]] = defaultdict(dict)
+    level = rows.selectExpr("CAST(array() AS array<string>) AS path", f"{value} AS v")
+    for _ in range(levels + 1):
+        level = level.where("v IS NOT NULL").selectExpr("*", f"{kind('v')} AS kind")
+        digits = "max(IF(kind = 'BIGINT', length(replace(to_json(v), '-')), 0))"
+        seen = level.groupBy("path", "kind").agg(F.expr(digits)).take(MOST_FIELDS * 50)
+        for path, name, most in seen:
+            found[tuple(path)][name] = most
+        if len(found) > MOST_FIELDS or len(seen) == MOST_FIELDS * 50:
+            raise TableError(
+                f"A JSON column has over {MOST_FIELDS:,} fields, perhaps because its keys are "
+                "data. Lower max_depth, or take it out of json_columns.",
+                Code.COLUMN_UNSUPPORTED,
+            )
+        if not any(row.kind == "OBJECT" for row in seen):
+            break
+        inner = level.where("kind = 'OBJECT'").selectExpr("path", f"explode({members('v')})")
+        level = inner.selectExpr("concat(path, array(key)) AS path", "value AS v")
+    return dict(sorted(found.items()))
+
+
+def scalar_type(kinds: Kinds, *, before: str | None) -> str | None:
+    """A type that holds all the plain values exactly, or None if there are none."""
+    plain = {
+        name.lower(): n for name, n in kinds.items() if name not in ("OBJECT", "ARRAY", "VOID")
+    }
+    if not plain:
+        return None
+    if plain.keys() & _NOT_NUMBERS:
+        return next(iter(plain)) if len(plain) == 1 else "string"
+    sizes = [decimal_parts(name) or (digits, 0) for name, digits in plain.items()]
+    are_short = all(precision <= _DOUBLE_DIGITS for precision, _ in sizes)
+    if plain.keys() == {"bigint"} and not (before == "double" and are_short):
+        return "bigint"
+    if are_short:
+        return "double"
+    scale = max(scale for _, scale in sizes)
+    is_decimal = "double" not in plain and all(p - s + scale <= 38 for p, s in sizes)
+    return f"decimal(38,{scale})" if is_decimal else "string"

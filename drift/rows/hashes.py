@@ -1,0 +1,81 @@
+"""`hash_columns`: HMAC-SHA-256 of each value's text, in Spark's own functions."""
+
+import hashlib
+import hmac
+from collections.abc import Mapping, Sequence
+
+import pyarrow as pa
+from pydantic import SecretStr
+from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
+
+from drift.codes import Code
+from drift.errors import TableError
+from drift.rows.casts import convert
+from drift.schema.columns import Column
+from drift.schema.declared import PADDED_TEXT
+from drift.schema.types import family, is_plain
+from drift.spark.arrow import takes_arrow
+from drift.spark.sql import quote
+
+_BLOCK = 64  # bytes, of SHA-256
+
+
+def fingerprint(key: SecretStr) -> str:
+    """Tells one key from another, and gives away no more of it than any hashed value does."""
+    return hmac.new(key.get_secret_value().encode(), b"lakedrift", "sha256").hexdigest()[:12]
+
+
+def is_hash(value: str) -> str:
+    return f"CAST({value} AS string) RLIKE '^[0-9a-f]{{64}}$'"
+
+
+def own_hash(name: str) -> str:
+    return f"IF({is_hash(quote(name))}, CAST({quote(name)} AS string), NULL)"
+
+
+def with_hashes(
+    rows: DataFrame,
+    columns: Sequence[Column],
+    key: SecretStr | None,
+    instead: Mapping[str, str] | None = None,
+) -> DataFrame:
+    """`instead` has SQL, by column, that takes the place of the hash where it is not NULL."""
+    hashed, types = [c for c in columns if c.hashed and c.name in rows.columns], dict(rows.dtypes)
+    if not hashed:
+        return rows
+    assert key
+    values = {name: quote(name) for name in rows.columns}
+    for column in hashed:
+        text = f"CAST({_text(column, types[column.name])} AS binary)"
+        inner = f"unhex(sha2(concat(_drift_inner, {text}), 256))"
+        value = f"sha2(concat(_drift_outer, {inner}), 256)"
+        other = (instead or {}).get(column.name, "NULL")
+        values[column.name] = f"coalesce({other}, {value}) AS {quote(column.name)}"
+    return rows.crossJoin(F.broadcast(_pads(rows, key))).selectExpr(*values.values())
+
+
+def _text(column: Column, type_: str) -> str:
+    """The same for equal values of different types, such as 5 and 5.00."""
+    if not is_plain(type_):
+        raise TableError(
+            f"hash_columns names {column.name}, which is nested. Exclude it instead.",
+            Code.SETTINGS_DO_NOT_FIT,
+        )
+    text = convert(quote(column.name), source=type_, target="string").value
+    if family(type_) == "number":
+        return f"regexp_replace({text}, '[.]0*$|([.][0-9]*[1-9])0+$', '$1')"
+    return f"rtrim({text})" if column.declared and column.declared.name in PADDED_TEXT else text
+
+
+def _pads(rows: DataFrame, key: SecretStr) -> DataFrame:
+    """As a row, and not as literals, which Spark would show in plans, logs and errors."""
+    secret, spark = key.get_secret_value().encode(), rows.sparkSession
+    block = (hashlib.sha256(secret).digest() if len(secret) > _BLOCK else secret).ljust(
+        _BLOCK, b"\0"
+    )
+    pads = {"_drift_inner": 0x36, "_drift_outer": 0x5C}
+    row = {name: bytes(byte ^ pad for byte in block) for name, pad in pads.items()}
+    if takes_arrow(spark):
+        return spark.createDataFrame(pa.Table.from_pylist([row]))
+    return spark.createDataFrame([tuple(map(bytearray, row.values()))], list(row))

@@ -1,0 +1,213 @@
+"""Nested data as flat tables: objects become columns, and lists become child tables."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from pyspark.sql import DataFrame
+from pyspark.sql.types import DataType, MapType, NullType, StructType
+
+from drift.codes import Code
+from drift.errors import TableError
+from drift.rows import documents
+from drift.rows.casts import as_json
+from drift.rows.discards import Offence
+from drift.rows.documents import Path
+from drift.schema.columns import INDEX, OP, ORIGINAL, OWN_PREFIX, POSITION, Column, Shape, named
+from drift.spark.extract import Extract, without_deletes
+from drift.spark.sql import literal, quote
+from drift.spark.stage import computed_once, stage
+
+_ITEM = "_drift_item"
+_CARRIED = (OP, POSITION, ORIGINAL)
+
+
+@dataclass(frozen=True)
+class Flat:
+    """One table's rows of a batch. The table itself has the name ''."""
+
+    name: str
+    extract: Extract
+    offences: tuple[Offence, ...] = ()  # their mode is still to be taken from the contract
+
+
+@dataclass
+class _Table:
+    name: str
+    rows: DataFrame
+    key: tuple[Column, ...]
+    known: Shape | None
+    list_name: str = ""
+    columns: list[tuple[Column, str]] = field(default_factory=list)
+    lists: list[tuple[Path, str, int]] = field(default_factory=list)
+    offences: list[Offence] = field(default_factory=list)
+
+    def column_name(self, path: Path) -> str:
+        name = "__".join(path) or "value"
+        # An item's own `id` must not meet its parent's.
+        return f"{self.list_name}__{name}" if self.name and named(self.key, name) else name
+
+    def known_type(self, path: Path) -> str | None:
+        before = named(self.known.columns, self.column_name(path)) if self.known else None
+        return before.type if before else None
+
+    def add(self, path: Path, value: str, type_: str) -> None:
+        self.columns.append((Column(self.column_name(path), type_), value))
+
+    def offend(self, path: Path, condition: str, reason: str) -> None:
+        flag = f"{OWN_PREFIX}offends_{len(self.offences)}"
+        self.rows = self.rows.selectExpr("*", f"{condition} AS {flag}")
+        self.offences.append(Offence(self.column_name(path), flag, "data_type", "", reason))
+
+
+@dataclass(frozen=True)
+class Flattener:
+    json_columns: Collection[str]
+    max_depth: int
+    known: Mapping[str, Shape]  # by part, as last synced
+
+    def flatten(self, extract: Extract) -> list[Flat]:
+        """The table first, and each child after its parent."""
+        shape, types = extract.shape, {f.name: f.dataType for f in extract.rows.schema}
+        opened = [
+            c.name for c in shape.columns if c.name in self.json_columns or _is_open(types[c.name])
+        ]
+        if not opened:
+            return [Flat("", extract)]
+        if in_key := [name for name in opened if name in shape.key]:
+            raise TableError(
+                f"The key column {in_key[0]} must hold plain values.", Code.COLUMN_UNSUPPORTED
+            )
+        table = _Table("", extract.rows, shape.key_columns, self.known.get(""))
+        for index, column in enumerate(shape.columns):
+            if column.name not in opened:
+                table.columns.append((column, quote(column.name)))
+            elif column.name in self.json_columns and column.type == "string":
+                self._text(table, column.name, f"{OWN_PREFIX}json_{index}")
+            else:
+                self._typed(table, (column.name,), quote(column.name), types[column.name], 0)
+        root = self._part(table, extract, roots=opened)
+        parts = [root, *self._children(table, extract)]
+        names = [part.name.lower() for part in parts]
+        if shared := [name for name in names if names.count(name) > 1]:
+            raise TableError(
+                f"Two lists would share the child table {shared[0]}, as the lake ignores case "
+                "and __ joins names. Rename one, or lower max_depth.",
+                Code.NAMES_COLLIDE,
+            )
+        return parts
+
+    def _children(self, parent: _Table, extract: Extract) -> Iterator[Flat]:
+        for path, items, depth in parent.lists:
+            if not parent.key:
+                raise TableError(
+                    f"{parent.column_name(path)} holds lists, and their child table needs its "
+                    "parent's key. Set primary_key.",
+                    Code.SETTINGS_DO_NOT_FIT,
+                )
+            name = "__".join(filter(None, (parent.name, *(path or ("value",)))))
+            level = sum(column.name.startswith(INDEX) for column in parent.key) + 1
+            index = Column(INDEX if level == 1 else f"{INDEX}_{level}", "int")
+            rows = without_deletes(parent.rows)
+            rows = rows.selectExpr(
+                *(quote(column.name) for column in parent.key),
+                *([ORIGINAL] if ORIGINAL in rows.columns else []),
+                f"posexplode({items}) AS ({index.name}, {_ITEM})",
+            )
+            key = (*parent.key, index)
+            child = _Table(name, rows, key, self.known.get(name.lower()), ("value", *path)[-1])
+            child.columns += [(column, quote(column.name)) for column in key]
+            self._typed(child, (), _ITEM, rows.schema[_ITEM].dataType, depth + 1)
+            yield self._part(child, extract, roots=None)
+            yield from self._children(child, extract)
+
+    def _typed(self, table: _Table, path: Path, value: str, type_: DataType, depth: int) -> None:
+        if type_.typeName() == "variant":
+            self._variant(table, path, value, depth)
+        elif isinstance(type_, NullType):
+            return  # It gets a column once it has a type.
+        elif not _is_open(type_):
+            table.add(path, value, type_.simpleString())
+        elif depth >= self.max_depth:
+            table.add(path, as_json(value), "string")
+            table.offend(path, f"{value} IS NOT NULL", self._too_deep)
+        elif isinstance(type_, StructType):
+            for each in type_:
+                inner = f"{value}.{quote(each.name)}"
+                self._typed(table, (*path, each.name), inner, each.dataType, depth + 1)
+        else:
+            items = f"map_entries({value})" if isinstance(type_, MapType) else value
+            table.lists.append((path, items, depth))
+
+    def _text(self, table: _Table, name: str, holder: str) -> None:
+        if int(table.rows.sparkSession.version.split(".")[0]) < 4:
+            raise TableError(
+                "json_columns needs Spark 4, whose JSON parser keeps numbers exact.",
+                Code.SETTINGS_DO_NOT_FIT,
+            )
+        text = f"{holder}_text"
+        rows = table.rows.selectExpr("*", f"{documents.with_exact_numbers(quote(name))} AS {text}")
+        rows = rows.selectExpr("*", f"{documents.parsed(text)} AS {holder}").drop(text)
+        table.rows = computed_once(rows)
+        malformed = f"{quote(name)} IS NOT NULL AND {holder} IS NULL"
+        if table.rows.where(malformed).isEmpty():
+            self._variant(table, (name,), holder, 0)
+            return
+        table.offend((name,), malformed, "malformed JSON")
+        as_text = f"IF({malformed}, CAST({quote(name)} AS variant), {holder})"
+        self._variant(table, (name,), as_text, 0)
+
+    def _variant(self, table: _Table, root: Path, document: str, depth: int) -> None:
+        room = self.max_depth - depth
+        for below, kinds in documents.survey(table.rows, document, levels=room).items():
+            path, value = (*root, *below), document
+            for step in below:
+                value = f"try_element_at({documents.members(value)}, {literal(step)})"
+            is_open = f"{documents.kind(value)} IN ('OBJECT', 'ARRAY')"
+            has_open = bool(kinds.keys() & {"OBJECT", "ARRAY"})
+            if has_open and len(below) >= room:
+                table.add(path, f"variant_get({value}, '$', 'string')", "string")
+                table.offend(path, is_open, self._too_deep)
+                continue
+            if type_ := documents.scalar_type(kinds, before=table.known_type(path)):
+                plain = f"variant_get({value}, '$', '{type_}')"
+                table.add(path, f"IF({is_open}, NULL, {plain})" if has_open else plain, type_)
+            if "ARRAY" in kinds:
+                items = f"try_variant_get({value}, '$', 'array<variant>')"
+                table.lists.append((path, items, depth + len(below)))
+
+    def _part(self, table: _Table, whole: Extract, *, roots: Collection[str] | None) -> Flat:
+        columns = list(table.columns)
+        # A field that a document lacks is NULL in it, and must not keep an older value.
+        for old in table.known.columns if table.known else ():
+            lower = f"{old.name}__".lower()
+            is_inside = roots is None or any(lower.startswith(f"{r}__".lower()) for r in roots)
+            if is_inside and not old.declared and not named((c for c, _ in columns), old.name):
+                columns.append((old, f"CAST(NULL AS {old.type})"))
+        seen: set[str] = set()
+        for column, _ in columns:
+            is_ours = column.name.startswith(OWN_PREFIX) and column not in table.key
+            if column.name.lower() in seen or is_ours:
+                raise TableError(
+                    f"Two fields would share the column {column.name}, as the lake ignores case "
+                    "and __ joins names. Rename one, or lower max_depth.",
+                    Code.NAMES_COLLIDE,
+                )
+            seen.add(column.name.lower())
+        rows = table.rows.selectExpr(
+            *(f"{value} AS {quote(column.name)}" for column, value in columns),
+            *(name for name in _CARRIED if name in table.rows.columns),
+            *(offence.condition for offence in table.offences),
+        )
+        rows, count = stage(rows)
+        key = tuple(column.name for column in table.key)
+        shape = Shape(tuple(column for column, _ in columns), key, whole.shape.identity)
+        extract = replace(whole, rows=rows, shape=shape, count=count)
+        return Flat(table.name, extract, tuple(table.offences))
+
+    @property
+    def _too_deep(self) -> str:
+        return f"nested deeper than max_depth ({self.max_depth})"
+
+
+def _is_open(type_: DataType) -> bool:
+    return type_.typeName() in ("struct", "array", "map", "void", "variant")

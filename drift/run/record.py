@@ -1,0 +1,59 @@
+"""The end of a run: putting it on record, and keeping the control table small."""
+
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+from drift.reporting.results import RunResult
+from drift.reporting.table_result import TableResult
+from drift.spark.failures import summarise
+from drift.state.ledger import Ledger
+
+# Less would pull files from under long readers, and Delta refuses it.
+SHORTEST_KEEP_DAYS = 7
+RUNS_KEPT = timedelta(days=90)
+RUNS_PER_COMPACTION = 50
+_USUAL_COMMITS, _MOST_FILES = 2, 100
+
+
+def table_columns(result: TableResult) -> dict[str, Any]:
+    """What the control table keeps of a table's sync or verification."""
+    same = ("status", "rows_read", "rows_written", "rows_deleted", "seconds")
+    columns = {name: getattr(result, name) for name in same}
+    return columns | {"source_table": result.table, "message": result.error}
+
+
+def note_table(ledger: Ledger, result: TableResult) -> None:
+    detail = {"caveats": result.caveats} if result.caveats else None
+    has_reloaded = result.ok and any(step.startswith("reload: ") for step in result.steps)
+    action = "reload" if has_reloaded else None
+    ledger.note(
+        "table_run", kind=result.read, action=action, detail=detail, **table_columns(result)
+    )
+
+
+def note_run(ledger: Ledger, result: RunResult) -> None:
+    ledger.note(
+        "run",
+        status="ok" if result.ok else "failed",
+        rows_read=sum(table.rows_read for table in result.tables),
+        rows_written=sum(table.rows_written for table in result.tables),
+        rows_deleted=sum(table.rows_deleted for table in result.tables),
+        seconds=result.seconds,
+    )
+
+
+def compact_ledger(ledger: Ledger, *, keep_days: int = SHORTEST_KEEP_DAYS) -> None:
+    ledger.compact(keep_runs_since=datetime.now(UTC) - RUNS_KEPT, keep_hours=keep_days * 24)
+
+
+def compact_when_due(ledger: Ledger, result: RunResult) -> None:
+    """So that the thousandth run starts as fast as the tenth."""
+    if result.dry_run:
+        return
+    try:
+        # Each table that is created or appended to takes a commit, and so leaves a file.
+        is_scattered = ledger.commits > _USUAL_COMMITS and ledger.count_files() > _MOST_FILES
+        if is_scattered or ledger.runs_since_compaction() >= RUNS_PER_COMPACTION:
+            compact_ledger(ledger)
+    except Exception as error:
+        result.warnings.append(f"The control table could not be compacted: {summarise(error)}")

@@ -1,0 +1,116 @@
+"""Running tables side by side, so that one table's failure is its own."""
+
+import logging
+import re
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from contextlib import contextmanager
+
+from drift.codes import Code
+from drift.config import Settings
+from drift.errors import DriftError, TableError, TableHeld
+from drift.replication.table import Table
+from drift.reporting.summary import table_line
+from drift.reporting.table_result import TableResult
+from drift.spark.failures import full_text, stack_of, summarise
+from drift.state.ledger import Ledger
+from drift.words import counted
+
+log = logging.getLogger("drift")
+_TICK_SECONDS = 20
+# Rival commits, networks, busy stores and lost executors.
+_PASSING = re.compile(
+    r"\b(Concurrent\w+|MetadataChanged|CommitFailed|CommitStateUnknown|ServiceUnavailable"
+    r"|(Socket|Connect)?Timeout|Socket|Connect|NoRouteToHost|FetchFailed|Throttl\w+)Exception\b"
+    r"|\b(Timeout|Connection\w*|BrokenPipe)Error\b|ExecutorLostFailure|Error Code: SlowDown"
+)
+
+
+def _unexpected(error: Exception) -> TableError:
+    if _PASSING.search(f"{type(error).__name__} {full_text(error)}"):
+        return TableError(
+            f"{summarise(error)}. The position is kept, and the next run tries again.",
+            Code.PASSING_FAILURE,
+        )
+    return TableError(
+        f"{summarise(error)}. The position is kept. Expect the same error until its cause is "
+        "mended; --verbose shows where it arose.",
+        Code.OTHER,
+    )
+
+
+@contextmanager
+def outcome_in(
+    result: TableResult, redact: Callable[[str], str], *, doing: str = "extracting"
+) -> Iterator[None]:
+    """Time the block, and turn whatever it raises into the table's status."""
+    started = time.monotonic()
+    try:
+        yield
+    except TableHeld as held:
+        result.status, result.error = "held", redact(f"{result.table} is held: {held}")
+        result.error_code = held.code
+    except Exception as error:
+        stop = error if isinstance(error, DriftError) else _unexpected(error)
+        result.error_code = stop.code
+        result.exception = error if isinstance(error, DriftError) else None
+        result.status, result.error = "failed", redact(f"Error {doing} {result.table}: {stop}")
+        log.debug("%s: %s", result.table, redact(stack_of(error)))
+    finally:
+        result.seconds = round(result.seconds + time.monotonic() - started, 2)
+
+
+def workers(settings: Settings) -> int:
+    # A table spends most of its time in the lake, where it holds no connection.
+    return max(4, settings.source.max_connections)
+
+
+def run_side_by_side(
+    tasks: Mapping[Table, Callable[[], None]],
+    ledger: Ledger,
+    settings: Settings,
+    on_done: Callable[[TableResult], None] = lambda result: None,
+) -> None:
+    pool = ThreadPoolExecutor(workers(settings), thread_name_prefix="lakedrift")
+    try:
+        turns: dict[int, dict[Table, Callable[[], None]]] = defaultdict(dict)
+        for table, work in tasks.items():
+            turns[id(table.combination or table)][table] = work
+        waiting = {pool.submit(_in_turn, each): [t.result for t in each] for each in turns.values()}
+        started = ticked = time.monotonic()
+        while waiting:
+            for future in wait(waiting, _TICK_SECONDS, FIRST_COMPLETED).done:
+                future.result()
+                for result in waiting.pop(future):
+                    on_done(result)
+                    log.info("  %s", table_line(result, is_plan=ledger.is_read_only))
+            if waiting and time.monotonic() - ticked >= _TICK_SECONDS:
+                # A long load must not keep the positions of finished tables unsaved.
+                ledger.flush()
+                ticked = time.monotonic()
+                done = f"{len(tasks) - sum(map(len, waiting.values()))} of {len(tasks)} tables done"
+                busy = ", ".join(_progress(r[0]) for f, r in waiting.items() if f.running())
+                log.info("%s after %.0f s; working on %s", done, ticked - started, busy)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _in_turn(tasks: Mapping[Table, Callable[[], None]]) -> None:
+    """One table, or those that share a combined target."""
+    first, again = next(iter(tasks)), list(tasks)
+    if combination := first.combination:
+        with first.staging():
+            combination.open()
+            for work in tasks.values():
+                work()
+            failed = set(map(id, combination.close()))
+        again = [table for table in tasks if id(table.result) in failed]
+    for table in again:
+        table.result.rows_read = 0
+        tasks[table]()
+
+
+def _progress(result: TableResult) -> str:
+    return result.table + f" (writing {counted(result.rows_read, 'row')})" * bool(result.rows_read)
