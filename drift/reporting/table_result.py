@@ -34,7 +34,9 @@ class TableResult:
     advice: str | None = None  # whether a person is needed, by when, and the command
 
     def __post_init__(self) -> None:
-        self.exception: Exception | None = None  # no field, so that it stays out of the JSON
+        # These are no fields, so that they stay out of the JSON.
+        self.exception: Exception | None = None
+        self.has_reloaded = False
 
     @property
     def ok(self) -> bool:
