@@ -6,7 +6,8 @@ from drift.config import load_settings
 from drift.errors import TableError
 from drift.state.access import open_ledger
 from drift.state.lookup import find_table
-from drift.target.inspection import Inspection, inspect_target
+from drift.target.findings import Inspection
+from drift.target.inspection import inspect_target
 
 
 def inspect(settings: GivenSettings, table: str, *, rows: int = 5) -> Inspection:

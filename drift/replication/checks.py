@@ -19,7 +19,7 @@ def check_batch(table: Table, parts: Sequence[Part]) -> None:
     _check_expectations(table, parts[0].prepared.batch.extract)
     for part in parts:
         if not part.is_discarded:
-            check_storable(part, parts[0].prepared.batch)
+            check_storable(part)
 
 
 def _check_no_drift(table: Table, parts: Sequence[Part]) -> None:

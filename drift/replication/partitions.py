@@ -17,14 +17,12 @@ def after(plan: Plan, partitions: Sequence[Partition]) -> tuple[Partition, ...]:
     return tuple(replace(each, column=names.get(each.column, each.column)) for each in partitions)
 
 
-def compare(
-    asked: Sequence[str], found: Sequence[Partition], doubtful: Sequence[str]
-) -> Partitioning:
+def compare(asked: Sequence[str], found: Sequence[Partition]) -> Partitioning:
     # With no setting, transforms were made by hand, and partition_by has no words for them.
     is_left_alone = not asked and any(each.transform for each in found)
     names = tuple(map(str, found))
     is_same = [name.lower() for name in asked] == [name.lower() for name in names]
-    return Partitioning(tuple(asked), names, not (is_same or is_left_alone), tuple(doubtful))
+    return Partitioning(tuple(asked), names, not (is_same or is_left_alone))
 
 
 def caveats_of(partitioning: Partitioning | None, *, is_child: bool) -> Iterator[str]:
@@ -35,10 +33,4 @@ def caveats_of(partitioning: Partitioning | None, *, is_child: bool) -> Iterator
         yield (
             f"{MISMATCH}: it asks for {', '.join(partitioning.asked) or 'no partitions'}, but the "
             f"target {layout}. Make the setting agree with the target, or load into a new one"
-        )
-    if partitioning and partitioning.doubtful:
-        yield (
-            f"{', '.join(partitioning.doubtful)}: an earlier lakedrift may have let the format "
-            "change partition values, such as empty text to NULL. Write all rows again with "
-            "complete=True"
         )

@@ -6,11 +6,9 @@ from pyspark.sql import DataFrame
 
 from drift.codes import Code
 from drift.errors import TableError
-from drift.planning.facts import Reload, ReloadNeeded
 from drift.replication.partitions import after
 from drift.replication.parts import Part
 from drift.schema.columns import Field, named
-from drift.source.protocol import Batch
 from drift.spark.extract import without_deletes
 from drift.target.partitions import Limit, Partition
 from drift.words import counted
@@ -18,8 +16,7 @@ from drift.words import counted
 _Limits = Sequence[tuple[str, Limit]]  # each with its column
 
 
-def check_storable(part: Part, whole: Batch) -> None:
-    """`whole` is the batch of the table itself, where the part is a child's."""
+def check_storable(part: Part) -> None:
     _check_names(part)
     prepared = part.prepared
     fields = prepared.plan.fields
@@ -36,21 +33,6 @@ def check_storable(part: Part, whole: Batch) -> None:
         retyped = {change.column.lower() for change in prepared.plan.retypes}
         again = [(c, limit) for c, limit in limits if limit.may_be_stored or c.lower() in retyped]
         _check_values(part, prepared.stored, again)
-    part.table.doubtful = () if whole.extract.is_complete else _doubtful(part, limits)
-    if part.table.doubtful and whole.read_columns:
-        names = ", ".join(part.table.doubtful)
-        reason = f"an earlier lakedrift may have let the format change partition values of {names}"
-        raise ReloadNeeded(Reload(reason, "doubt"))
-
-
-def _doubtful(part: Part, limits: _Limits) -> tuple[str, ...]:
-    """Columns that were written with no check, and hold what a changed value becomes."""
-    state, stored = part.table.state, part.prepared.stored
-    is_checked = state.partitioning and not state.partitioning.doubtful
-    if is_checked or not (state.revision and part.prepared.found):
-        return ()
-    traces = ((name, limit.aftermath) for name, limit in limits if limit.aftermath)
-    return tuple(dict.fromkeys(name for name, sql in traces if not stored.where(sql).isEmpty()))
 
 
 def _check_names(part: Part) -> None:

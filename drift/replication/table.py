@@ -30,7 +30,6 @@ from drift.replication.places import require_role
 from drift.replication.prepared import Prepared
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult
-from drift.schema.columns import OWN_PREFIX
 from drift.source.protocol import Source
 from drift.spark.sql import is_reserved
 from drift.spark.stage import staging_in
@@ -133,8 +132,6 @@ class Run:
         if state.database and not state.revision:  # It takes the names that the others have.
             others = self._members[state.target].values()
             state = replace(state, naming=next(iter(others), state).naming)
-        if state.revision and not state.partitioning and _may_be_damaged(state, settings):
-            state = replace(state, digest=None)  # It is not idle until its target has been checked.
         store = TableStore(self.ledger, result.table, state, result.schema_update)
         return Table(self, settings, store, result)
 
@@ -151,14 +148,6 @@ def _relocated(state: TableState, folder: str, plain: str | None = None) -> Tabl
         migration=point and replace(point, before=_relocated(point.before, folder, plain)),
         load=None,
     )
-
-
-def _may_be_damaged(state: TableState, settings: TableSettings) -> bool:
-    """Going by the state alone. Every name that makes a table unreadable starts with `_`."""
-    shapes = filter(None, (each.shape for each in (state, *state.children.values())))
-    names = (name for shape in shapes for name in shape.names)
-    odd = (name for name in names if name.startswith("_") and not name.startswith(OWN_PREFIX))
-    return bool(settings.partition_by or any(odd))
 
 
 class Table:
@@ -183,7 +172,6 @@ class Table:
         self.target = self.executor.view(store.state.target)
         self.found: Description | None = None  # the target, as `open` saw it
         self._partitions: tuple[Partition, ...] | None = None
-        self.doubtful: tuple[str, ...] = ()  # partition columns, as the checks found them
         self._reported: list[str] = []
 
     @property
@@ -311,7 +299,7 @@ class Table:
         found = (
             after(prepared.plan, self.partitions) if self.found else tuple(map(Partition, asked))
         )
-        outcome = replace(outcome, partitioning=compare(asked, found, self.doubtful))
+        outcome = replace(outcome, partitioning=compare(asked, found))
         return prepared.steps(self.state, self.target, outcome, properties)
 
     def report_caveats(self, source: Source) -> None:

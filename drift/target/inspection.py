@@ -15,8 +15,6 @@ from drift.target.access import needing_psycopg
 from drift.target.findings import Inspection, SchemaVersion, missing
 from drift.target.iceberg.folder import metadata_files
 
-__all__ = ["Inspection", "SchemaVersion", "inspect_target"]
-
 if TYPE_CHECKING:
     from pyiceberg.table import Table
 

@@ -27,7 +27,6 @@ class Limit:
     condition: str  # in SQL, true of such a value
     what: str  # the kind, and what would happen to it
     remedy: str = _OTHER_COLUMN
-    aftermath: str | None = None  # in SQL, true of what such a value became if it was written
     may_be_stored: bool = False  # another session can write it exactly
 
 
@@ -35,13 +34,12 @@ def is_text(type_: str) -> bool:
     return type_.startswith("string")
 
 
-def not_utf8(value: str, *, aftermath: str | None = None) -> Limit:
+def not_utf8(value: str) -> Limit:
     # The replacement changes no character, but takes the bytes through a Java string.
     decoded = f"regexp_replace(CAST({value} AS string), '^', '')"
     return Limit(
         f"CAST({decoded} AS binary) <> CAST({value} AS binary)",
         "bytes that are not UTF-8, which the partition would replace",
-        aftermath=aftermath,
     )
 
 

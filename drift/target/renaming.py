@@ -150,12 +150,7 @@ class SnakeCased(Forwarding):
         limits = self._inner.limits(
             replace(partition, column=stored), replace(field, name=stored), self._fields(fields)
         )
-        return [
-            replace(
-                each, condition=back(each.condition), aftermath=back(each.aftermath or "") or None
-            )
-            for each in limits
-        ]
+        return [replace(each, condition=back(each.condition)) for each in limits]
 
     def own_properties(
         self, shape: Shape, forms: Mapping[str, str], unique_key: Sequence[str]

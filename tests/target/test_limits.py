@@ -168,32 +168,15 @@ def test_a_renamed_partition_column_still_agrees_with_partition_by(t):
 
 @pytest.fixture
 def unchecked(monkeypatch):
-    """Writes as the version did that had no check of names and partition values."""
+    """Writes with no check of names and partition values."""
 
     @contextmanager
     def block():
         with monkeypatch.context() as patch:
             patch.setattr("drift.replication.checks.check_storable", lambda *_: None)
-            patch.setattr("drift.replication.table.compare", lambda *_: None)
             yield
 
     return block
-
-
-@pytest.mark.slow
-def test_a_lake_whose_partition_values_were_changed_is_not_green(table, unchecked):
-    t = table("delta", partition_by=["p"])
-    t.create("id int, p varchar(9), PRIMARY KEY (id, p)", "(1, ''), (2, 'a')")
-    with unchecked():
-        fine(t.run(drift.sync))
-    assert t.rows() == [(1, None), (2, "a")]
-
-    assert "p holds an empty value" in t.run(drift.sync).error
-    assert "p holds an empty value" in t.run(drift.verify, repair=True).error
-    t.sql("UPDATE {t} SET p = 'b' WHERE id = 1")
-    fine(t.run(drift.sync))
-    assert t.rows() == [(1, "b"), (2, "a")]
-    assert fine(t.run(drift.sync)).rows_read == 0
 
 
 @pytest.mark.slow
@@ -215,21 +198,6 @@ def test_no_table_is_created_at_a_uri_that_holds_the_other_format(make, monkeypa
         second.create("id int", "2")
 
 
-@pytest.mark.slow
-def test_a_write_to_a_table_that_may_have_changed_values_has_a_caveat(make, tmp_path, unchecked):
-    t = make("delta")
-
-    def write(*rows, **more):
-        settings = {"primary_key": ["id"], "partition_by": ["p"], "state": tmp_path / "state"}
-        run = drift.write(t.frame("id int, p string", *rows), t.name, **settings, **more)
-        return fine(run.tables[0]).caveats
-
-    with unchecked():
-        write("1, ''")
-    assert "complete=True" in write("2, 'a'")[0]
-    assert write("1, NULL", "2, 'a'", complete=True) == write("3, 'a'") == []
-
-
 @pytest.mark.ci
 def test_a_table_that_was_loaded_with_a_reserved_name_fails_until_it_is_dropped(table, unchecked):
     t = table("iceberg")
@@ -237,6 +205,7 @@ def test_a_table_that_was_loaded_with_a_reserved_name_fails_until_it_is_dropped(
     with unchecked():
         fine(t.run(drift.sync))
 
+    t.sql("UPDATE {t} SET _deleted = 3")
     assert "drop_extra_columns" in t.run(drift.sync).error
     t.settings |= {"exclude_columns": ["_deleted"], "drop_extra_columns": True}
     t.sql("INSERT INTO {t} VALUES (3, 4)")

@@ -30,10 +30,8 @@ def value_limits(
     yield Limit(
         f"CAST({value} AS binary) IN (X'', CAST('__HIVE_DEFAULT_PARTITION__' AS binary))",
         "an empty value or Hive's name for a NULL partition, which Delta would turn into NULL",
-        aftermath=f"{value} IS NULL",
     )
-    replaced = f"contains({value}, X'EFBFBD')" if field.type == "binary" else None
-    yield not_utf8(value, aftermath=replaced)
+    yield not_utf8(value)
     if _is_mapped(properties) or _is_on(properties, "delta.randomizeFilePrefixes"):
         return  # The folders have random names.
     yield Limit(f"instr({text}, char(0)) > 0", "a NUL character, which no folder's name can have")
@@ -43,16 +41,12 @@ def value_limits(
 
 
 def ambiguous_time(column: str) -> Limit:
-    def moves(value: str) -> str:
-        return f"try_cast(CAST({value} AS string) AS timestamp) <> {value}"
-
     value = quote(column)
     return Limit(
-        moves(value),
+        f"try_cast(CAST({value} AS string) AS timestamp) <> {value}",
         "a time in the hour that the session's time zone repeats when its clocks go back, which "
         "Delta would move to an earlier instant",
         "Set spark.sql.session.timeZone to UTC.",
-        aftermath=" OR ".join(moves(f"({value} + INTERVAL {n} MINUTES)") for n in (30, 60)),
         may_be_stored=True,
     )
 
