@@ -8,7 +8,6 @@ from drift.modes.history import History
 from drift.modes.log import ChangeLog
 from drift.modes.mirror import Mirror
 from drift.planning.facts import Facts
-from drift.schema.columns import POSITION, VALID_TO, named
 from drift.target.protocol import Description
 
 _MODES: dict[str, type[WriteMode]] = {
@@ -20,12 +19,7 @@ def choose_mode(facts: Facts, found: Description | None) -> WriteMode:
     """The first that serves. Only a mirror and a history can become each other."""
     before = _MODES.get(facts.state.write or "") if found else None
     if found and not before:  # It is being adopted.
-        if named(found.fields, VALID_TO):
-            before = History
-        elif named(found.fields, POSITION):
-            before = ChangeLog
-        elif facts.settings.appends and not facts.target.is_free:
-            before = Appended
+        before = next((m for m in _MODES.values() if m.has_written(found.fields, facts)), None)
     wanted = next(mode for mode in _MODES.values() if mode.serves(facts, before))
     if before is ChangeLog and wanted is Appended and not facts.source.given:
         raise TableError(

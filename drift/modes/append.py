@@ -1,18 +1,24 @@
 """`write: append` that began with no feed of changes: rows are added, and that is all."""
 
+from collections.abc import Sequence
+
 from pyspark.sql import DataFrame
 
 from drift.modes.base import Append, WriteMode, within_reach
 from drift.planning.facts import Facts
 from drift.rows.differences import Differences, by_value, data_columns
 from drift.rows.keys import Key
-from drift.schema.columns import OP, POSITION
+from drift.schema.columns import OP, POSITION, Field
 from drift.source.protocol import Batch
 from drift.spark.extract import without_deletes
 
 
 class Appended(WriteMode):
     name, contents, can_backfill = "append", "appended rows", False
+
+    @classmethod
+    def has_written(cls, fields: Sequence[Field], facts: Facts) -> bool:
+        return facts.settings.appends and not facts.target.is_free
 
     @classmethod
     def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool:

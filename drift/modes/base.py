@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -17,7 +17,7 @@ from drift.rows.discards import without_spared
 from drift.rows.keys import Key, reach_of, rows_with_keys
 from drift.schema.columns import OP, POSITION, RUN_ID, SYNCED_AT, Field, Shape
 from drift.source.protocol import Batch
-from drift.spark.extract import FEW_ROWS, Extract
+from drift.spark.extract import FEW_ROWS, Extract, without_deletes
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,13 @@ class WriteMode(ABC):
     overwrites: ClassVar[bool] = False  # a row's new values replace its old ones
     can_backfill: ClassVar[bool] = True  # by key; if not, its rows are known by all their values
     is_log: ClassVar[bool] = False  # it wants each change, and not only their sum
+    has_versions: ClassVar[bool] = False  # each row has the time for which it held
+    merges: ClassVar[bool] = False  # if not, it only appends
+
+    @classmethod
+    def has_written(cls, fields: Sequence[Field], facts: Facts) -> bool:
+        """Whether a target with these columns, and no record of its mode, was kept this way."""
+        return False
 
     @classmethod
     @abstractmethod
@@ -85,6 +92,10 @@ class WriteMode(ABC):
     def first_rows(self, rows: DataFrame, batch: Batch) -> DataFrame:
         """What a new table starts with. Own fields that it lacks are NULL."""
         return rows
+
+    def rows_to_store(self, rows: DataFrame) -> DataFrame:
+        """The rows of a batch whose values may reach the target."""
+        return without_deletes(rows)
 
     def replaces_all(self, shape: Shape) -> bool:
         """Whether any difference takes a rewrite of the table from the batch."""
@@ -128,6 +139,23 @@ class WriteMode(ABC):
     ) -> Iterator[Differences]:
         """The writes, one after the other, that mend what `compare` has found."""
         yield found
+
+    def check_new_key(self, stored: DataFrame, key: Key, *, change: str) -> None:
+        """Raise if no approval could make the stored rows go by `key`. `change` is in words."""
+        return
+
+    def check_rekeyed_batch(self, stored: DataFrame, batch: Batch, key: Key) -> None:
+        """Raise if this batch cannot be the first under a new key that was approved."""
+        return
+
+    @property
+    def key_change_words(self) -> tuple[str, str]:
+        """What a new key puts at risk, and what an approval then does."""
+        return (
+            "The log's entries, which only the lake has, cannot be told apart by the new key",
+            "they stay, and the log goes on by the new key, with an entry for each row that it "
+            "does not have under that key",
+        )
 
     def removed(self, differences: Differences, key: Key) -> int:
         """How many rows the target loses."""

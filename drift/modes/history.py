@@ -3,7 +3,7 @@
 Each write stamps its rows with its number, as a log does, so that it is made only once.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from pyspark.sql import DataFrame
@@ -24,7 +24,7 @@ from drift.rows.versions import (
     overlaps,
     without_overlaps,
 )
-from drift.schema.columns import DELETED_AT, OP, POSITION, VALID_FROM, VALID_TO, Field, Shape
+from drift.schema.columns import DELETED_AT, OP, POSITION, VALID_FROM, VALID_TO, Field, Shape, named
 from drift.source.protocol import Batch
 from drift.spark.extract import FEW_ROWS, Extract
 from drift.spark.sql import literal, quote
@@ -32,6 +32,11 @@ from drift.spark.sql import literal, quote
 
 class History(WriteMode):
     name, contents, is_log = "history", "a history", True
+    has_versions = merges = True
+
+    @classmethod
+    def has_written(cls, fields: Sequence[Field], facts: Facts) -> bool:
+        return bool(named(fields, VALID_TO))
 
     @classmethod
     def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool:
@@ -139,6 +144,34 @@ class History(WriteMode):
         changes = _as_read(joined.selectExpr("s.*", *others), batch)
         return new_versions(
             changes, current, key, ignored=batch.ignored, unsettled=names, may_be_converted=True
+        )
+
+    def check_new_key(self, stored: DataFrame, key: Key, *, change: str) -> None:
+        if not overlaps(stored.where(key.is_filled), key).isEmpty():
+            raise TableError(
+                f"{change}, by which the versions of different rows would overlap. Nothing was "
+                "written. Name the old key as primary_key, or set another destination.",
+                Code.KEY_CHANGED,
+            )
+
+    def check_rekeyed_batch(self, stored: DataFrame, batch: Batch, key: Key) -> None:
+        """Only a read of all rows can end the versions that lack the key."""
+        if batch.extract.is_complete or _current(stored).where(f"NOT {key.is_filled}").isEmpty():
+            return
+        is_feed = batch.extract.coverage == "history"
+        raise TableError(
+            f"The current versions lack the new key ({', '.join(key.names)}), so new versions "
+            "would overlap them. Nothing was written. Name the old key as primary_key"
+            + ("." if is_feed else ", or write all rows with complete=True."),
+            Code.KEY_CHANGED,
+        )
+
+    @property
+    def key_change_words(self) -> tuple[str, str]:
+        return (
+            "Its versions, which only the lake has, belong together by the old key",
+            "they stay, and each current one that the new key does not find in the source ends, "
+            "as a new one begins",
         )
 
     def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Merge:

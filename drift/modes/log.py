@@ -1,5 +1,6 @@
 """`write: append` from Change Tracking or CDC: a row for each change, with its operation."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pyspark.sql import DataFrame
@@ -9,14 +10,18 @@ from drift.modes.base import Append, WriteMode, numbered, staged, within_reach
 from drift.planning.facts import Facts
 from drift.rows.differences import Differences, by_key, by_value, data_columns
 from drift.rows.keys import Key, latest_per_key
-from drift.schema.columns import OP, POSITION, Field, Shape
+from drift.schema.columns import OP, POSITION, Field, Shape, named
 from drift.source.protocol import Batch
-from drift.spark.extract import Extract
+from drift.spark.extract import Extract, without_deletes
 from drift.spark.sql import literal, quote
 
 
 class ChangeLog(WriteMode):
     name, contents, is_log = "log", "a change log", True
+
+    @classmethod
+    def has_written(cls, fields: Sequence[Field], facts: Facts) -> bool:
+        return bool(named(fields, POSITION))
 
     @classmethod
     def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool:
@@ -34,6 +39,11 @@ class ChangeLog(WriteMode):
 
     def first_rows(self, rows: DataFrame, batch: Batch) -> DataFrame:
         return numbered(_labelled(rows.selectExpr("*", f"'insert' AS {OP}"), batch), 0)
+
+    def rows_to_store(self, rows: DataFrame) -> DataFrame:
+        """It also stores the key of a deleted row. Under `where`, it has stored that key before."""
+        logs_new_keys = not (self.settings.where or self.settings.on_delete == "ignore")
+        return rows if logs_new_keys else without_deletes(rows)
 
     def differences(self, batch: Batch, stored: DataFrame, key: Key) -> Differences:
         changes = batch.extract.rows

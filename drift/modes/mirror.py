@@ -17,7 +17,8 @@ from drift.spark.extract import FEW_ROWS, Extract
 
 
 class Mirror(WriteMode):
-    name, contents, overwrites = "merge", "a mirror", True
+    name, contents = "merge", "a mirror"
+    overwrites = merges = True
 
     @classmethod
     def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool:
@@ -26,7 +27,7 @@ class Mirror(WriteMode):
     @classmethod
     def can_follow(cls, before: type[WriteMode], facts: Facts) -> bool:
         permit = facts.state.permit
-        if before.name == "history" and not permit.ends_history:
+        if before.has_versions and not permit.ends_history:
             raise ReloadHeld(
                 Code.LOSS_WAITS,
                 "The target holds a history, and write: merge would discard all but the current "
@@ -34,7 +35,7 @@ class Mirror(WriteMode):
                 "or set another destination. To discard them, run drift approve for this table.",
                 replace(permit, ends_history=True),
             )
-        return before.name in (cls.name, "history")
+        return before is cls or before.has_versions
 
     def taken_over(self, stored: DataFrame, batch: Batch) -> DataFrame | None:
         if VALID_TO not in stored.columns:
@@ -98,6 +99,14 @@ class Mirror(WriteMode):
 
     def backfill(self, fill: Extract, stored: DataFrame, key: Key, batch: Batch) -> DataFrame:
         return super().backfill(fill, live(stored), key, batch)
+
+    @property
+    def key_change_words(self) -> tuple[str, str]:
+        return (
+            f"The deleted rows that only the lake has (on_delete: {self.settings.on_delete}) "
+            "cannot be told from the others",
+            "the target is made equal to the source, and loses those rows",
+        )
 
     def removed(self, differences: Differences, key: Key) -> int:
         # Without a key, a changed row is one removed and one written.

@@ -9,7 +9,6 @@ from drift.errors import TableError
 from drift.replication.partitions import after
 from drift.replication.parts import Part
 from drift.schema.columns import Field, named
-from drift.spark.extract import without_deletes
 from drift.target.partitions import Limit, Partition
 from drift.words import counted
 
@@ -25,7 +24,7 @@ def check_storable(part: Part) -> None:
         for partition, field in _partitions(part)
         for limit in part.table.target.limits(partition, field, fields)
     ]
-    _check_values(part, _incoming(part), limits)
+    _check_values(part, prepared.mode.rows_to_store(prepared.batch.extract.rows), limits)
     if prepared.fill:
         _check_values(part, prepared.fill.rows, limits)
     if prepared.found and not prepared.mode.replaces_all(prepared.batch.extract.shape):
@@ -37,7 +36,7 @@ def check_storable(part: Part) -> None:
 
 def _check_names(part: Part) -> None:
     prepared, target = part.prepared, part.table.target
-    merges = not prepared.mode.settings.appends and bool(prepared.key.names)
+    merges = prepared.mode.merges and bool(prepared.key.names)
     if not (reserved := target.reserved(prepared.plan.changes, merges=merges)):
         return
     listing = "; ".join(f"the name {name} is reserved for {use}" for name, use in reserved.items())
@@ -72,15 +71,6 @@ def _partitions(part: Part) -> Iterator[tuple[Partition, Field]]:
                 Code.SETTINGS_DO_NOT_FIT,
             )
         yield Partition(name), field
-
-
-def _incoming(part: Part) -> DataFrame:
-    """A change log also stores the key of a deleted row."""
-    mode, rows = part.prepared.mode, part.prepared.batch.extract.rows
-    # Under `where`, it stores only keys that it has stored before.
-    settings = mode.settings
-    is_logged = settings.appends and not (settings.where or settings.on_delete == "ignore")
-    return rows if is_logged else without_deletes(rows)
 
 
 def _check_values(part: Part, rows: DataFrame, limits: _Limits) -> None:
