@@ -71,7 +71,8 @@ classes:
     ["__init__(run_id, tables=..., pending_drift=..., dry_run=..., warnings=..., seconds=...)",
      dry_run, ok, pending_drift, raise_for_failures(), run_id, seconds, tables, to_dict(), warnings]
   SchemaEvent:
-    ["__init__(kind, column=..., source_type=..., target_type=..., action=..., note=...)", action,
+    ["__init__(kind, column=..., source_type=..., target_type=..., action=..., note=..., *, detail=...)",
+     action, detail,
      column, kind, kind=added, kind=adopted, kind=approved, kind=backfilled, kind=cleared,
      kind=created, kind=dropped, kind=folded, kind=incompatible, kind=key, kind=narrower,
      kind=protocol, kind=reader, kind=reloaded, kind=renamed, kind=replaced, kind=retired,

@@ -3,14 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 
 from drift.config import matches
 from drift.config.notifications import Filter
 from drift.reporting.sentences import sentence
-from drift.schema.events import SchemaEvent
+from drift.schema.events import SchemaEvent, public_dict
 from drift.words import counted, printable
 
 AlertKind = Literal["not_started", "expiring", "held", "failed", "schema_change"]
@@ -48,7 +48,11 @@ class Alert:
         times = {
             name: at.isoformat() for name, at in vars(self).items() if isinstance(at, datetime)
         }
-        return asdict(self) | times | {"schema_update": list(map(asdict, self.schema_update))}
+        return (
+            public_dict(self)
+            | times
+            | {"schema_update": list(map(public_dict, self.schema_update))}
+        )
 
 
 @dataclass(frozen=True)

@@ -227,9 +227,12 @@ class _Announcer:
         return name == THE_RUN or bool(table and self._settings.takes(database))
 
     def _redacted(self, event: SchemaEvent) -> SchemaEvent:
-        if self._settings and event.note:
-            return replace(event, note=self._settings.redact(event.note))
-        return event
+        """Only these parts of an event can quote a person or a server."""
+        if not self._settings:
+            return event
+        redact, detail = self._settings.redact, event.detail
+        reason, remarks = detail.reason and redact(detail.reason), map(redact, detail.remarks)
+        return replace(event, detail=replace(detail, reason=reason, remarks=tuple(remarks)))
 
     def _warn(self, label: str, why: str) -> None:
         warning = f"{label} did not take its alert ({why}); later runs offer it for 14 days"

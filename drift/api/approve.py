@@ -1,6 +1,5 @@
 """Letting through exactly what stopped a table."""
 
-import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
@@ -10,7 +9,7 @@ from drift.config import load_settings
 from drift.errors import TableError
 from drift.reporting.results import Decision
 from drift.state.access import new_run_id, open_ledger
-from drift.state.claim import signed
+from drift.state.claim import user_name
 from drift.state.lookup import find_tables
 from drift.state.model import TableState
 
@@ -47,15 +46,12 @@ def approve(
         if confirm and not confirm(text):
             return Decision(", ".join(waiting), done=False, message=text)
         for name in waiting:
-            ledger.approve(name, signed(by, reason))
+            ledger.approve(name, by or user_name(), reason)
         return Decision(", ".join(waiting), done=True, message=text)
 
 
 def _waiting(state: TableState) -> Iterator[str]:
     for drift in state.pending:
         yield f"{drift}. An approval copies it to the lake." if drift.exclusion else str(drift)
-    if state.held and state.asked.retires:
-        # The rest of the message tells the reader to run this very command.
-        yield re.sub(r" To [^.]*, run drift approve\.$", "", state.held)
-    elif state.held:
+    if state.held:
         yield state.held

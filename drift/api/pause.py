@@ -9,7 +9,8 @@ from drift.errors import TableError
 from drift.reporting.last_runs import LastRuns
 from drift.reporting.results import Decision
 from drift.state.access import new_run_id, open_ledger
-from drift.state.claim import signed
+from drift.state.approvals import Pause
+from drift.state.claim import user_name
 from drift.state.lookup import find_tables
 
 
@@ -26,7 +27,7 @@ def pause(
     with open_ledger(settings.state, spark=spark, run_id=new_run_id(), writes=True) as ledger:
         names, last, lines = sorted(find_tables(ledger, table)), LastRuns(ledger), []
         for name in names:
-            ledger.pause(name, signed(by, reason))
+            ledger.pause(name, Pause(by or user_name(), reason))
             expiry = last.expiry(name)
             left = f" {expiry.sentence(datetime.now(UTC))}" if expiry else ""
             lines.append(f"{name} is paused until drift resume.{left}")
@@ -42,6 +43,6 @@ def resume(
         if not (names := sorted(filter(ledger.paused, find_tables(ledger, table)))):
             raise TableError(f"{table} is not paused.", Code.REQUEST_REFUSED)
         for name in names:
-            ledger.resume(name, signed(by, None))
+            ledger.resume(name, by or user_name())
         lines = (f"{name} goes on with the next sync." for name in names)
         return Decision(", ".join(names), done=True, message="\n".join(lines))

@@ -16,7 +16,8 @@ from drift.run.jobs import job_of
 from drift.schema.columns import named
 from drift.schema.events import SchemaEvent
 from drift.source.sqlserver.source import SqlServerSource
-from drift.state.claim import signed
+from drift.state.approvals import Pause
+from drift.state.claim import user_name
 from drift.state.lookup import find_table
 from drift.state.model import Migration
 from drift.target.protocol import Versions
@@ -50,7 +51,7 @@ def rollback(
         if confirm and not confirm(text):
             return Decision(name, done=False, message=text)
         if pause() if callable(pause) else pause:
-            run.ledger.pause(name, signed(None, "its migration was rolled back"))
+            run.ledger.pause(name, Pause(user_name(), "its migration was rolled back"))
         note_rollback(run.ledger, name, migration.at)
         job.table.executor.roll_back(migration, events)
         return Decision(name, done=True, message=text)

@@ -150,8 +150,8 @@ def _table_status(
     run, success, expiry = last.runs.get(name), last.successes.get(name), last.expiry(name)
     state = state or TableState("")
     health, error = _health(name, state, last, expiry, now)
-    if note := ledger.paused(name):
-        health, error = "paused", f"It was paused {note}."
+    if pause := ledger.paused(name):
+        health, error = "paused", f"It was paused {pause}."
     elif health == "held" and "was paused by" in (error or ""):
         health, error = "behind", "It was resumed, and the next sync brings it up to date."
     elif health == "ok" and success and own and own.max_age:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from drift.schema.columns import Shape, named
-from drift.schema.events import SchemaEvent
+from drift.schema.events import Detail, Method, SchemaEvent
 from drift.schema.plan import Plan
 from drift.state.model import Columns, Outcome, TableState
 
@@ -86,7 +86,9 @@ class Backfill:
 
     def outcome(self, updated: int) -> Outcome:
         names = self.columns if updated else self.overdue
-        return Outcome(_backfilled(names, f"{updated:,} rows updated"), columns=self.after)
+        return Outcome(
+            _backfilled(names, Detail(remarks=(f"{updated:,} rows updated",))), columns=self.after
+        )
 
 
 Step = Create | Alter | Rewrite | SetProperties | Apply | Backfill
@@ -116,8 +118,8 @@ def plan_steps(state: TableState, work: Work, means: Means) -> list[Step]:
     # An earlier run left these open, and may have died before it could tell of its backfill.
     overdue = tuple(name for name in work.backfill if name in state.to_backfill)
     if work.is_complete:
-        events += _backfilled(overdue, "by a read of all rows")
-    events += _backfilled(work.filled, "; ".join(("the target was rewritten", means.advice)))
+        events += _backfilled(overdue, Detail(remarks=("by a read of all rows",)))
+    events += _backfilled(work.filled, Detail(method="rewrite", remarks=(means.advice,)))
     columns = _columns(work)
     if plan.changes or work.replaces_all or work.filled:
         position = (read.progress or state).position
@@ -160,10 +162,9 @@ def _change_schema(work: Work, means: Means, outcome: Outcome) -> Alter | Rewrit
     plan = work.plan
     in_place = means.can_alter and not (work.replaces_all or work.filled or plan.folds)
     upgrades = means.upgrades_to_alter if in_place else means.upgrades_to_write
-    how = "changed in place" if in_place else "the target was rewritten"
     events = (
         *(SchemaEvent("protocol", action="upgrade", note=each) for each in upgrades),
-        *_with_notes(outcome.events, how, means.advice),
+        *_migrated(outcome.events, "in_place" if in_place else "rewrite", means.advice),
     )
     outcome = replace(outcome, events=events)
     if in_place:
@@ -174,12 +175,15 @@ def _change_schema(work: Work, means: Means, outcome: Outcome) -> Alter | Rewrit
     return Rewrite(plan, upgrades, outcome, from_batch=True, emptied=emptied)
 
 
-def _with_notes(events: Iterable[SchemaEvent], *notes: str) -> Iterator[SchemaEvent]:
+def _migrated(events: Iterable[SchemaEvent], method: Method, advice: str) -> Iterator[SchemaEvent]:
     for event in events:
         if event.action == "migrate_target":
-            event = replace(event, note="; ".join(filter(None, (event.note, *notes))))
+            remarks = (*event.detail.remarks, advice)
+            event = replace(event, detail=replace(event.detail, method=method, remarks=remarks))
         yield event
 
 
-def _backfilled(names: Sequence[str], note: str) -> tuple[SchemaEvent, ...]:
-    return tuple(SchemaEvent("backfilled", name, action="backfill", note=note) for name in names)
+def _backfilled(names: Sequence[str], detail: Detail) -> tuple[SchemaEvent, ...]:
+    return tuple(
+        SchemaEvent("backfilled", name, action="backfill", detail=detail) for name in names
+    )

@@ -229,7 +229,7 @@ def _entry(entry: Sequence[PastEvent]) -> Html:
 
 
 def _event_badge(event: SchemaEvent) -> Html:
-    if "the table stopped" in (event.note or ""):
+    if event.detail.has_stopped:
         return _badge("stopped", "held")
     if event.kind == "incompatible":
         return _badge("migrated" if event.action == "migrate_target" else "handled", "ok")

@@ -1,13 +1,14 @@
 """What a run returns. The JSON has the same names."""
 
 from collections import Counter
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 from drift.errors import DataValidationError, DriftError
 from drift.reporting.markup import notebook_table
 from drift.reporting.sentences import sentence
 from drift.reporting.table_result import TableResult
+from drift.schema.events import public_dict
 from drift.words import counted
 
 _MOST_ROWS = 200
@@ -59,7 +60,7 @@ class RunResult:
             raise TablesFailed(errors)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"run_id": self.run_id, "ok": self.ok} | asdict(self)
+        return {"run_id": self.run_id, "ok": self.ok} | public_dict(self)
 
     def _repr_html_(self) -> str:
         counts = Counter(table.status for table in self.tables)

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from drift.reporting.markup import notebook_table
 from drift.reporting.sentences import sentence
-from drift.schema.events import Drift, SchemaEvent
+from drift.schema.events import Drift, SchemaEvent, public_dict
 from drift.schema.positions import Position
 from drift.words import counted, moment, span
 
@@ -78,7 +78,7 @@ class Status:
         return sum(bool(table.pending_drift) for table in self.tables)
 
     def to_dict(self) -> dict[str, Any]:
-        return {"ok": self.ok, "pending_drift": self.pending_drift} | asdict(self)
+        return {"ok": self.ok, "pending_drift": self.pending_drift} | public_dict(self)
 
     def ago(self, time: datetime | None) -> str:
         return f"{span(self.at - time)} ago" if time else "never"
@@ -130,7 +130,7 @@ class History:
     events: tuple[PastEvent, ...] = ()  # the oldest first
 
     def to_dict(self) -> dict[str, Any]:
-        pasts = map(asdict, self.events)
+        pasts = map(public_dict, self.events)
         return {"events": [past | event for past in pasts for event in [past.pop("event")]]}
 
     def __str__(self) -> str:

@@ -8,7 +8,7 @@ from drift.config import Database, Resolution, TableSettings
 from drift.config.names import Origin, Table
 from drift.errors import SchemaMoved, TableError
 from drift.reporting.table_result import TableResult
-from drift.schema.events import SchemaEvent
+from drift.schema.events import Detail, SchemaEvent
 from drift.source.sqlserver.cache import SchemaCache, gone
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.failures import Denied
@@ -79,12 +79,12 @@ def follow(ledger: Ledger, names: Mapping[Origin, str], each: Vanished, plain: s
         return replace(one, former_names=(*one.former_names, old), approval=None, intent=intent)
 
     moved = renamed(state)
-    if note := ledger.paused(old):
-        ledger.pause(names[successor], note.rpartition(" (at ")[0])
+    if pause := ledger.paused(old):
+        ledger.pause(names[successor], pause)
     if state.permit.retires or state.asked.retires:
         moved = replace(moved, held=None, asked=Permit(), permit=Permit(), reload_due=None)
-    note = f"was renamed from {old}; it keeps its target and its position"
-    ledger.save(names[each.successor], moved, [SchemaEvent("renamed", action="follow", note=note)])
+    detail = Detail(old_name=old, remarks=("it keeps its target and its position",))
+    ledger.save(names[successor], moved, [SchemaEvent("renamed", action="follow", detail=detail)])
     ledger.save(old, TableState("", state.origin, names=state.names, permit=Permit(retires=True)))
 
 
@@ -108,9 +108,10 @@ def report(
     if each.successor:
         new, waits = names[each.successor], each.blocks_successor
         result.error_code = Code.TABLE_RENAMED if waits else Code.TABLE_LOADED_ANEW
-        event = SchemaEvent("renamed", action="keep", note=f"was renamed to {new}")
+        event = SchemaEvent("renamed", action="keep", detail=Detail(new_name=new))
+        remedy = " To go on into the same target, run drift approve." if waits else ""
         text = f"It was renamed to {new} in the source. " + (
-            "on_rename is fail, so it waits. To go on into the same target, run drift approve."
+            "on_rename is fail, so it waits."
             if waits
             else f"That is loaded as a new table, and {state.target} is no longer updated. Under "
             "on_rename: follow, a renamed table keeps its target instead."
@@ -127,14 +128,15 @@ def report(
     else:
         result.error_code = Code.TABLE_DROPPED
         event, waits = SchemaEvent("retired", action="keep"), True
+        remedy = " To retire it, run drift approve."
         text = (
             "It was dropped from the source, or got a name that the settings do not select. Its "
             "target keeps its rows, and later runs go on without it. Once it is retired, they no "
-            "longer report it. To retire it, run drift approve."
+            "longer report it."
         )
     if records and not state.asked.retires:
         store.retire(result.error_code, text if waits else None, [event])
-    result.error = f"{name} is held: {text}"
+    result.error = f"{name} is held: {text}{remedy}"
     return result
 
 

@@ -1,23 +1,68 @@
 """What a run announces and records about a table's schema."""
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 _OfColumns = Literal["created", "added", "retired", "dropped", "renamed", "replaced", "folded"]
 _OfTypes = Literal["safe", "narrower", "widened", "incompatible", "cleared"]
 _OfWork = Literal["backfilled", "protocol", "reloaded", "reader", "key"]
 _OfPeople = Literal["adopted", "approved", "rolled_back", "erased", "paused", "resumed"]
 EventKind = Literal[_OfColumns, _OfTypes, _OfWork, _OfPeople]
+Method = Literal["in_place", "rewrite"]
+_METHODS = {"in_place": "changed in place", "rewrite": "the target was rewritten"}
+
+
+@dataclass(frozen=True)
+class Detail:
+    """What an event's note says, as values. It is stored as JSON."""
+
+    old_name: str | None = None
+    new_name: str | None = None  # of a table whose record stays under its old name
+    declared: str | None = None  # the column's type in the source
+    old_declared: str | None = None
+    misfits: int = 0  # new values that the target's type cannot hold
+    has_stopped: bool = False
+    method: Method | None = None  # by which the target was changed
+    by: str | None = None
+    reason: str | None = None  # in that person's words
+    remarks: tuple[str, ...] = ()  # clauses that are only ever shown
+
+    @property
+    def signature(self) -> str | None:
+        return self.by and f"by {self.by}" + (f": {self.reason}" if self.reason else "")
 
 
 @dataclass(frozen=True)
 class SchemaEvent:
+    """The note is made from the detail. A note that is given with no detail is its one remark."""
+
     kind: EventKind
     column: str | None = None
     source_type: str | None = None
     target_type: str | None = None
     action: str | None = None
     note: str | None = None
+    detail: Detail = field(default=Detail(), kw_only=True, compare=False, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.note and self.detail == Detail():
+            object.__setattr__(self, "detail", Detail(remarks=(self.note,)))
+        object.__setattr__(self, "note", "; ".join(filter(None, self._clauses())) or None)
+
+    def _clauses(self) -> Iterator[str | None]:
+        detail = self.detail
+        types = detail.declared and f"declared as {detail.declared}"
+        if detail.old_declared:
+            types = f"{detail.old_declared} became {detail.declared}"
+        misfits = f"{detail.misfits:,} value(s) would change as {self.target_type}"
+        values = misfits if detail.misfits else None
+        yield detail.old_name and f"was {'' if self.column else 'renamed from '}{detail.old_name}"
+        yield detail.new_name and f"was renamed to {detail.new_name}"
+        yield from ("the table stopped", values, types) if detail.has_stopped else (types, values)
+        yield detail.method and _METHODS[detail.method]
+        yield detail.signature
+        yield from detail.remarks
 
     def __str__(self) -> str:
         types = " ".join(
@@ -40,16 +85,17 @@ class Drift:
     contract: str | None = None  # the part that refuses a column or a table
     exclusion: str | None = None  # the excluded name that the column may stand for
 
-    def event(self, action: str, note: str | None = None) -> SchemaEvent:
+    def event(self, action: str, remark: str | None = None) -> SchemaEvent:
         kind: EventKind = "incompatible"
         if self.renamed_from:
-            kind, note = "renamed", "; ".join(filter(None, (f"was {self.renamed_from}", note)))
+            kind = "renamed"
         elif self.contract == "tables":
             kind = "created"
         elif not (self.source_type and self.target_type):
             kind = "added" if self.source_type else "retired"
         types = self.source_type or None, self.target_type or None
-        return SchemaEvent(kind, self.column, *types, action, note)
+        detail = Detail(old_name=self.renamed_from, remarks=(remark,) if remark else ())
+        return SchemaEvent(kind, self.column, *types, action, detail=detail)
 
     def __str__(self) -> str:
         if self.exclusion:
@@ -63,3 +109,8 @@ class Drift:
         if self.renamed_from:
             return f"{self.column}: renamed from {self.renamed_from}"
         return f"{self.column}: source={self.source_type} target={self.target_type} (incompatible)"
+
+
+def public_dict(result: Any) -> dict[str, Any]:
+    """A dataclass as users get it in JSON, where an event has its note in place of its detail."""
+    return asdict(result, dict_factory=lambda items: {k: v for k, v in items if k != "detail"})

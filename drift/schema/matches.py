@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from drift.schema.changes import Change, DropColumn, in_order
 from drift.schema.columns import Column, Field, Shape, free_name, named
-from drift.schema.events import Drift, SchemaEvent
+from drift.schema.events import Detail, Drift, SchemaEvent
 from drift.schema.policy import Policy
 
 
@@ -75,8 +75,8 @@ def match_columns(
             action = "add_column"
         if policy.on_rename == "fail" and not only_case:
             refused.append(Drift(column.name, column.type, previous.type, previous.name))
-        note = f"was {previous.name}"
-        events.append(SchemaEvent("renamed", column.name, column.type, None, action, note))
+        detail = Detail(old_name=previous.name)
+        events.append(SchemaEvent("renamed", column.name, column.type, None, action, detail=detail))
 
     homes = {match.home for match in matches}
     drops: list[Change] = []
@@ -96,8 +96,11 @@ def match_columns(
         if named(shape.columns, name):
             name = renames[field.name] = free_name(f"{field.name}__retired", taken)
             taken.add(name.lower())
-            note = f"the source has a new column of this name; the old values are in {name}"
-            events.append(SchemaEvent("replaced", field.name, None, field.type, "keep", note))
+            remarks = "the source has a new column of this name", f"the old values are in {name}"
+            detail = Detail(remarks=remarks)
+            events.append(
+                SchemaEvent("replaced", field.name, None, field.type, "keep", detail=detail)
+            )
         elif just_left:
             note = "existing rows keep their values, new rows get NULL"
             events.append(SchemaEvent("retired", name, None, field.type, "keep", note))

@@ -7,11 +7,11 @@ from typing import Literal
 
 from drift.schema.changes import AddColumn, Change, DropColumn, RetypeColumn, in_order, trace
 from drift.schema.columns import Column, Field, named
-from drift.schema.events import Drift, EventKind, SchemaEvent
+from drift.schema.events import Detail, Drift, EventKind, SchemaEvent
 from drift.schema.fidelity import converts_like_source, has_changed, kept_its_values
 from drift.schema.matches import Match, Matching
 from drift.schema.policy import Policy
-from drift.schema.stops import Misfits, Stop, decide, unfit_note
+from drift.schema.stops import Misfits, Stop, decide
 from drift.schema.types import Verdict, holds, judge
 from drift.schema.variants import common_type, variant_for, wide_enough
 
@@ -103,11 +103,14 @@ def make_plan(
     cleared = {*evidence.accepted, *evidence.approved}
     due = [drift for drift in evidence.pending if drift not in evidence.waiting]
     if stop := decide(draft.drifts, refused, policy, pending=due, cleared=cleared):
-        unfit = {name: fit.misfits for name, fit in evidence.fits.items()}
         stopped = {drift.column for drift in stop.drifts}
         others = tuple(event for event in draft.events if event.column not in stopped)
-        declared = {m.column.name: note for m in matching.matches if (note := _retyping(m))}
-        stop = replace(stop, unfit=unfit, declared=declared, others=others)
+        details = {
+            match.column.name: replace(_retyping(match), misfits=fit.misfits)
+            for match in matching.matches
+            for fit in [evidence.fits.get(match.column.name, Fit())]
+        }
+        stop = replace(stop, details=details, others=others)
         return Plan(matching.basis, stop=stop)
 
     seen = {event.column for event in draft.events} | {drift.column for drift in draft.drifts}
@@ -176,10 +179,10 @@ class _Draft:
         return moved
 
     def add(self, column: Column) -> None:
-        new, note = Field(column.name, self.stored_type(column.type)), None
+        new, declared = Field(column.name, self.stored_type(column.type)), None
         if column.declared and str(column.declared) != new.type:
-            note = f"declared as {column.declared}"
-        self._add(new, column.type, "add_column", note)
+            declared = str(column.declared)
+        self._add(new, column.type, "add_column", declared)
         self.casts.append(Cast(column.name, column.type, self.stored_type(column.type)))
         self.backfill.append(column.name)
 
@@ -286,31 +289,34 @@ class _Draft:
             SchemaEvent("folded", column.name, type_, home.type, "migrate_target", note)
         )
 
-    def _add(self, new: Field, incoming: str, action: str, note: str | None = None) -> None:
+    def _add(self, new: Field, incoming: str, action: str, declared: str | None = None) -> None:
         self.changes.append(AddColumn(new.name, new.type))
-        self.events.append(SchemaEvent("added", new.name, incoming, new.type, action, note))
+        detail = Detail(declared=declared)
+        self.events.append(
+            SchemaEvent("added", new.name, incoming, new.type, action, detail=detail)
+        )
 
 
-def _retyping(match: Match) -> str | None:
+def _retyping(match: Match) -> Detail:
     before, now = match.previous, match.column
-    is_retyped = before and before.declared != now.declared
-    return f"{before.declared} became {now.declared}" if before and is_retyped else None
+    if before and before.declared != now.declared:
+        return Detail(old_declared=str(before.declared), declared=str(now.declared))
+    return Detail()
 
 
 def _type_event(match: Match, way: _Way, stored: str, remedy: str, fit: Fit) -> SchemaEvent:
-    now, notes = match.column, [*filter(None, [_retyping(match)])]
+    now, detail = match.column, _retyping(match)
     kind: EventKind = "safe"
     action = "align"
     if way == "narrower":
-        kind = "narrower"
-        notes.append(
+        remarks = (
             "the target is now the narrower one: the first value that does not fit is "
-            "incompatible drift; on_widening: migrate widens it at once"
+            "incompatible drift",
+            "on_widening: migrate widens it at once",
         )
+        kind, detail = "narrower", replace(detail, remarks=remarks)
     elif way == "widen":
         kind, action = "widened", "migrate_target"
     elif way == "incompatible":
-        kind, action = "incompatible", remedy
-        if fit.misfits:
-            notes.append(unfit_note(fit.misfits, stored))
-    return SchemaEvent(kind, now.name, now.type, stored, action, "; ".join(notes) or None)
+        kind, action, detail = "incompatible", remedy, replace(detail, misfits=fit.misfits)
+    return SchemaEvent(kind, now.name, now.type, stored, action, detail=detail)

@@ -1,11 +1,11 @@
 """Whether drift stops a table, and what the person on call is told."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from drift.codes import Code
-from drift.schema.events import Drift, SchemaEvent
+from drift.schema.events import Detail, Drift, SchemaEvent
 from drift.schema.policy import Policy
 from drift.words import counted
 
@@ -21,18 +21,16 @@ class Stop:
     is_held: bool = False  # it waits for an approval
     contract: str | None = None  # the part of the contract that is broken
     action: str = "fail"
-    unfit: Mapping[str, int] = field(default_factory=dict)  # values, by column
     awaited: tuple[Drift, ...] = ()  # that goes through once its fail_once_wait is over
-    declared: Mapping[str, str] = field(default_factory=dict)  # each column's change, in words
+    details: Mapping[str, Detail] = field(default_factory=dict)  # by column
     others: tuple[SchemaEvent, ...] = ()  # that would have gone through, and wait too
 
     @property
     def events(self) -> Iterator[SchemaEvent]:
         for drift in self.pending:
-            count = self.unfit.get(drift.column)
-            values = f"; {unfit_note(count, drift.target_type)}" if count else ""
-            types = f"; {note}" if (note := self.declared.get(drift.column)) else ""
-            yield drift.event(self.action, f"the table stopped{values}{types}")
+            detail = self.details.get(drift.column, Detail())
+            detail = replace(detail, old_name=drift.renamed_from, has_stopped=True)
+            yield replace(drift.event(self.action), detail=detail)
 
     def message(self, target: str) -> str:
         listing = ", ".join(map(str, self.drifts))
@@ -49,10 +47,6 @@ class Misfits:
 
     remedy: str
     count: int
-
-
-def unfit_note(count: int, stored: str) -> str:
-    return f"{count:,} value(s) would change as {stored}"
 
 
 def wait_note(end: datetime) -> str:

@@ -18,7 +18,7 @@ from dataclasses import dataclass, field
 from drift.config import TableSettings
 from drift.config.column_names import NamePattern
 from drift.schema.columns import Shape, named
-from drift.schema.events import Drift, SchemaEvent
+from drift.schema.events import Detail, Drift, SchemaEvent
 from drift.schema.positions import NamedColumn, NamedColumns
 
 MATCHED = ("exclude_columns", "pattern")
@@ -162,8 +162,10 @@ class _Look:
             if not (now := now_of(each, self.columns)):
                 gone.append(each)
             elif now.name != each.name and not is_hashed:
-                note = f"was {each.name}; it stays excluded"
-                self.events.append(SchemaEvent("renamed", now.name, None, None, "exclude", note))
+                detail = Detail(old_name=each.name, remarks=("it stays excluded",))
+                self.events.append(
+                    SchemaEvent("renamed", now.name, action="exclude", detail=detail)
+                )
         if gone := [each for each in gone if not named(found, each.name)]:
             self._vanished[str(entry)] = gone
 

@@ -1,29 +1,32 @@
-"""An approval is a record of its own, so that it needs no claim on the table."""
+"""Approvals and pauses. Each is a record of its own, so that it needs no claim on the table."""
 
-import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from uuid import uuid4
 
-from drift.schema.events import Drift, SchemaEvent
+from drift.codes import Code
+from drift.schema.events import Detail, Drift, SchemaEvent
 from drift.state.model import APPROVED, Permit, TableState
-from drift.words import in_singular
+from drift.words import moment
 
 
 @dataclass(frozen=True)
 class Approval:
-    """What a person was shown. Stored as JSON: only add fields."""
+    """What a person was shown. It is stored as JSON."""
 
     id: str
     drifts: tuple[Drift, ...]
-    held: str | None
-    permit: Permit
+    held_code: Code | None = None
+    permit: Permit = field(default_factory=Permit)
 
     @staticmethod
     def of(shown: TableState, earlier: "Approval | None") -> "Approval":
         """`earlier` is one that no run has taken in yet. The hold that it ends stays ended."""
-        if earlier and not shown.held:
-            return Approval(uuid4().hex, shown.pending, earlier.held, earlier.permit)
-        return Approval(uuid4().hex, shown.pending, shown.held, shown.asked)
+        if shown.held:
+            return Approval(uuid4().hex, shown.pending, shown.held_code, shown.asked)
+        if earlier:
+            return replace(earlier, id=uuid4().hex, drifts=shown.pending)
+        return Approval(uuid4().hex, shown.pending)
 
     def is_new_to(self, state: TableState) -> bool:
         return state.approval != self.id
@@ -34,22 +37,40 @@ class Approval:
             return state
         approved = tuple(d for d in state.pending if d in self.drifts or d in state.approved)
         state = replace(state, approval=self.id, approved=approved)
-        if not (state.held and self.held and _gist(state.held) == _gist(self.held)):
+        if not self._ends_hold(state):
             return state
         return replace(state, held=None, permit=self.permit, reload_due=APPROVED)
 
+    def _ends_hold(self, state: TableState) -> bool:
+        # A hold's counts move from run to run. The permit that is granted still bounds them.
+        asked = replace(state.asked, reload=self.permit.reload, removal=self.permit.removal)
+        return bool(state.held) and (state.held_code, asked) == (self.held_code, self.permit)
 
-def approval_events(state: TableState, note: str) -> list[SchemaEvent]:
+
+@dataclass(frozen=True)
+class Pause:
+    """Who has paused a table, why and when. It is stored as JSON."""
+
+    by: str
+    reason: str | None = None
+    at: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    @property
+    def detail(self) -> Detail:
+        return Detail(by=self.by, reason=self.reason)
+
+    def __str__(self) -> str:
+        return f"{self.detail.signature} (at {moment(self.at)})"
+
+
+def approval_events(state: TableState, detail: Detail) -> list[SchemaEvent]:
     action = "retire" if state.asked.retires else "reload"
     return [
         *(
-            SchemaEvent("approved", d.column, d.source_type, d.target_type, "approve", note)
+            SchemaEvent(
+                "approved", d.column, d.source_type, d.target_type, "approve", detail=detail
+            )
             for d in state.pending
         ),
-        *([SchemaEvent("approved", action=action, note=note)] if state.held else []),
+        *([SchemaEvent("approved", action=action, detail=detail)] if state.held else []),
     ]
-
-
-def _gist(hold: str) -> str:
-    """Its counts move from run to run, and the permit bounds them."""
-    return re.sub(r"\d[\d,.]*", "", in_singular(hold))

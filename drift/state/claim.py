@@ -55,9 +55,5 @@ def user_name() -> str:
         return f"user {os.getuid()}" if hasattr(os, "getuid") else "unknown"
 
 
-def signed(by: str | None, reason: str | None) -> str:
-    return f"by {by or user_name()}" + (f": {reason}" if reason else "")
-
-
 def holder_name(run_id: str) -> str:
     return f"run {run_id} of {user_name()}@{socket.gethostname()} (process {os.getpid()})"

@@ -4,7 +4,7 @@ import json
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import astuple, replace
+from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from functools import cache
 from typing import Any
@@ -12,10 +12,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from drift.errors import StartError
-from drift.schema.events import SchemaEvent
+from drift.schema.events import Detail, SchemaEvent
 from drift.spark.sql import literal
 from drift.state import records
-from drift.state.approvals import Approval, approval_events
+from drift.state.approvals import Approval, Pause, approval_events
 from drift.state.claim import Claim, InUse, Tables, without
 from drift.state.lease import LeaseLost
 from drift.state.model import TableState
@@ -24,6 +24,7 @@ from drift.state.records import Record
 from drift.state.stores import Store
 
 _STATE, _APPROVAL = TypeAdapter(TableState), TypeAdapter(Approval)
+_PAUSE: TypeAdapter[Pause | None] = TypeAdapter(Pause | None)
 _POLL_SECONDS = 5.0
 _LEASES_KEPT = timedelta(days=1)
 
@@ -86,29 +87,28 @@ class Ledger:
         detail = self.document("approval", table)
         return _APPROVAL.validate_json(detail) if detail else None
 
-    def approve(self, table: str, note: str) -> None:
+    def approve(self, table: str, by: str, reason: str | None = None) -> None:
         stored, earlier = self._current["state", table], self._approval(table)
         shown, is_open = (
             self._state(table, stored),
             earlier and earlier.is_new_to(self._parse(stored)),
         )
         detail = _APPROVAL.dump_json(Approval.of(shown, earlier if is_open else None)).decode()
-        rows = _event_rows(table, approval_events(shown, note))
+        rows = _event_rows(table, approval_events(shown, Detail(by=by, reason=reason)))
         self._add(rows + self._document_rows("approval", table, detail))
 
-    def paused(self, table: str) -> str | None:
-        """Who has paused the table, when and why. Like an approval, it needs no claim."""
-        return json.loads(self.document("pause", table) or "{}").get("note") or None
+    def paused(self, table: str) -> Pause | None:
+        """Like an approval, a pause needs no claim."""
+        return _PAUSE.validate_json(self.document("pause", table) or "null")
 
-    def pause(self, table: str, note: str) -> None:
-        since = f"{note} (at {datetime.now(UTC):%Y-%m-%d %H:%M} UTC)"
-        self._set_pause(table, since, SchemaEvent("paused", action="pause", note=note))
+    def pause(self, table: str, pause: Pause) -> None:
+        self._set_pause(table, pause, SchemaEvent("paused", action="pause", detail=pause.detail))
 
-    def resume(self, table: str, note: str) -> None:
-        self._set_pause(table, None, SchemaEvent("resumed", action="resume", note=note))
+    def resume(self, table: str, by: str) -> None:
+        self._set_pause(table, None, SchemaEvent("resumed", action="resume", detail=Detail(by=by)))
 
-    def _set_pause(self, table: str, note: str | None, event: SchemaEvent) -> None:
-        detail = json.dumps({"note": note})
+    def _set_pause(self, table: str, pause: Pause | None, event: SchemaEvent) -> None:
+        detail = _PAUSE.dump_json(pause).decode()
         self._add(_event_rows(table, [event]) + self._document_rows("pause", table, detail))
 
     def document(self, record: str, table: str) -> str | None:
@@ -227,8 +227,7 @@ class Ledger:
 
 
 def _event_rows(table: str, events: Iterable[SchemaEvent]) -> list[Row]:
-    values = (dict(zip(records.EVENT_COLUMNS, astuple(each), strict=True)) for each in events)
-    return [{"record": "event", "source_table": table, **each} for each in values]
+    return [records.event_row(table, each) for each in events]
 
 
 def _highest_seen(ledger: str) -> str:

@@ -3,16 +3,28 @@
 The SQL runs on both DataFusion and Spark. It holds no table's name, as their escapes differ.
 """
 
+import json
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
 
-from drift.schema.events import SchemaEvent
+from pydantic import TypeAdapter
+
+from drift.codes import Code
+from drift.schema.events import Detail, SchemaEvent
 from drift.spark.sql import literal
 from drift.state.overview import Row
 
 SUCCEEDED = ("ok", "unchanged")
-# The fields of a SchemaEvent, in their order.
-EVENT_COLUMNS = ("kind", "column_name", "source_type", "target_type", "action", "message")
+# The column for each field of a SchemaEvent.
+_EVENT_COLUMNS = {
+    "kind": "kind",
+    "column": "column_name",
+    "source_type": "source_type",
+    "target_type": "target_type",
+    "action": "action",
+    "note": "message",
+}
+_DETAIL = TypeAdapter(Detail)
 
 
 @dataclass(frozen=True)
@@ -35,6 +47,7 @@ class Record:
     rows_deleted: int = 0
     seconds: float = 0.0
     message: str | None = None
+    detail: str | None = None  # JSON
 
     @staticmethod
     def of(row: Row) -> "Record":
@@ -43,7 +56,20 @@ class Record:
 
     @property
     def event(self) -> SchemaEvent:
-        return SchemaEvent(*(getattr(self, name) for name in EVENT_COLUMNS))
+        values = {name: getattr(self, column) for name, column in _EVENT_COLUMNS.items()}
+        return SchemaEvent(**values, detail=_DETAIL.validate_json(self.detail or "{}"))
+
+    @property
+    def error_code(self) -> Code:
+        """Of a run or a verification that has a message. A newer release may have more codes."""
+        stored = json.loads(self.detail or "{}").get("error_code")
+        return next((code for code in Code if code == stored), Code.OTHER)
+
+
+def event_row(table: str, event: SchemaEvent) -> Row:
+    columns = {column: getattr(event, name) for name, column in _EVENT_COLUMNS.items()}
+    detail = _DETAIL.dump_json(event.detail, exclude_defaults=True).decode() if event.note else None
+    return {"record": "event", "source_table": table, **columns, "detail": detail}
 
 
 def newest(ledger: str, where: str, *each: str) -> str:
@@ -96,7 +122,7 @@ def recent_runs(ledger: str, count: int) -> str:
     """The newest runs, and their tables."""
     return f"""
         SELECT sequence, recorded_at, run_id, record, source_table, status, rows_read,
-            rows_written, rows_deleted, seconds
+            rows_written, rows_deleted, seconds, format_version
         FROM {ledger} WHERE record IN ('run', 'table_run') AND run_id IN (
             SELECT run_id FROM (
                 SELECT run_id, max(sequence) AS newest FROM {ledger}

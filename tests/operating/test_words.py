@@ -13,13 +13,18 @@ from drift.reporting.results import RunResult
 from drift.reporting.sentences import sentence
 from drift.reporting.summary import summary
 from drift.reporting.table_result import TableResult
-from drift.schema.events import SchemaEvent
+from drift.schema.events import Detail, SchemaEvent
 from tests.support.operations import Job, failed, held, ok
 
 MIGRATED = SchemaEvent(
     *("incompatible", "ShipVia", "string", "int", "migrate_target"),
-    "int became varchar(10); 1 value(s) would change as int; the target was rewritten; "
-    "Streaming readers of this table must be restarted, with a new checkpoint.",
+    detail=Detail(
+        old_declared="int",
+        declared="varchar(10)",
+        misfits=1,
+        method="rewrite",
+        remarks=("Streaming readers of this table must be restarted, with a new checkpoint.",),
+    ),
 )
 HEALS = (
     "Schema drift detected for t: [a]\n- on_schema_drift_action_handling=fail_once: this run fails "
@@ -37,11 +42,13 @@ HEALS = (
             "restarted, with a new checkpoint.",
         ),
         (
-            SchemaEvent("added", "{x}", "string", "string", "add_column", "declared as char(2)"),
+            SchemaEvent(
+                "added", "{x}", "string", "string", "add_column", detail=Detail(declared="char(2)")
+            ),
             "The column {x} (char(2)) is new. It was added to the target as string.",
         ),
         (
-            SchemaEvent("renamed", "b", "int", None, "follow", "was {a}"),
+            SchemaEvent("renamed", "b", "int", None, "follow", detail=Detail(old_name="{a}")),
             "The column {a} is now b. It was renamed in the target too.",
         ),
         (
@@ -51,14 +58,23 @@ HEALS = (
         (
             SchemaEvent(
                 *("incompatible", "n", "string", "int", "fail_once"),
-                "the table stopped; 2 value(s) would change as int; int became varchar(9)",
+                detail=Detail(
+                    has_stopped=True, misfits=2, old_declared="int", declared="varchar(9)"
+                ),
             ),
             "The column n changed from int to varchar(9). The table stops for one run, so that "
             "the change is noticed. The new rows have 2 values that int cannot hold.",
         ),
         (
-            SchemaEvent("approved", "n", "string", "int", "approve", "by ann: CHG-1; urgent"),
-            "The change of n was approved by ann: CHG-1. Urgent.",
+            SchemaEvent(
+                "approved",
+                "n",
+                "string",
+                "int",
+                "approve",
+                detail=Detail(by="ann", reason="CHG-1; was urgent"),
+            ),
+            "The change of n was approved by ann: CHG-1; was urgent.",
         ),
     ],
 )

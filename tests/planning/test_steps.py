@@ -102,7 +102,7 @@ def test_events_land_with_the_schema_change_and_the_position_only_with_the_rows(
     alter, apply = steps(plan=RETYPE, means=UPGRADES | {"advice": "restart streams"})
 
     assert [e.kind for e in alter.outcome.events] == ["protocol", "reader", "incompatible"]
-    assert alter.outcome.events[2].note == "it grew; changed in place; restart streams"
+    assert alter.outcome.events[2].note == "changed in place; it grew; restart streams"
     assert alter.outcome.progress == Progress("cdc", {"lsn": 1}, digest=None)
     assert (apply.outcome.events, apply.outcome.progress.position) == ((), {"lsn": 2})
 

@@ -4,13 +4,20 @@ from dataclasses import replace
 
 import pytest
 
+from drift.codes import Code
 from drift.schema.events import Drift
 from drift.state.ledger import Ledger
 from drift.state.model import Permit, TableState
 from drift.state.stores import LocalStore
 
 SHOWN, OTHER = Drift("n", "string", "int"), Drift("m", "string", "int")
-WAITING = TableState("t", pending=(SHOWN,), held="a reload of 12,000 rows", asked=Permit(12_000))
+WAITING = TableState(
+    "t",
+    pending=(SHOWN,),
+    held="a reload of 12,000 rows",
+    held_code=Code.RELOAD_WAITS,
+    asked=Permit(12_000),
+)
 
 
 @pytest.fixture
@@ -24,7 +31,7 @@ def save(ledger, state):
 
 
 def approve(ledger):
-    ledger.approve("t", "by Ann")
+    ledger.approve("t", "Ann")
     ledger.flush()
 
 
@@ -35,7 +42,14 @@ def approve(ledger):
         ({"pending": (SHOWN, OTHER)}, (SHOWN,), None, Permit(12_000)),
         ({"held": "a reload of 99 rows", "asked": Permit(99)}, (SHOWN,), None, Permit(12_000)),
         ({"held": "a reload of 1 row", "asked": Permit(1)}, (SHOWN,), None, Permit(12_000)),
-        ({"pending": (OTHER,), "held": "the key is gone"}, (), "the key is gone", Permit()),
+        ({"held": "the same hold in other words"}, (SHOWN,), None, Permit(12_000)),
+        (
+            {"pending": (OTHER,), "held": "the key is gone", "held_code": Code.LOSS_WAITS},
+            (),
+            "the key is gone",
+            Permit(),
+        ),
+        ({"asked": Permit(12_000, ends_history=True)}, (SHOWN,), WAITING.held, Permit()),
         ({"pending": (), "held": None}, (), None, Permit()),
     ],
 )

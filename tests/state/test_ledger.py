@@ -210,7 +210,7 @@ def test_an_approval_with_the_number_of_an_old_state_does_not_revive_it(store, m
     first.save("t", STATE)
     first.flush()
     running, approving = reopened(store), reopened(store)
-    approving.approve("t", "by Ann")
+    approving.approve("t", "Ann")
     for appends in (1, 2):
         running.save("t", replace(STATE, appends=appends))
     for ledger in (running, approving):

@@ -97,7 +97,7 @@ def test_each_drift_waits_from_its_own_first_failure(reopened):
 def test_an_approval_lasts_until_the_columns_are_written(store):
     store.stop((DRIFT,), ())
     store.hold(Code.RELOAD_WAITS, "too many rows", Permit(reload=9))
-    store.ledger.approve(store.name, "by Ann")
+    store.ledger.approve(store.name, "Ann")
     store = TableStore(store.ledger, store.name, store.ledger.state(store.name))
     store.finish(Outcome(), None)
     state = store.state

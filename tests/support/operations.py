@@ -12,14 +12,16 @@ from drift.reporting.last_runs import give_advice
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult
 from drift.run.record import note_run, note_table
-from drift.schema.events import Drift, SchemaEvent
+from drift.schema.events import Detail, Drift, SchemaEvent
 from drift.schema.positions import Revision
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
 from drift.state.stores import LocalStore
 
 DRIFT = Drift("Valid", "string", "boolean")
-STOPPED = SchemaEvent("incompatible", "Valid", "string", "boolean", "fail", "the table stopped")
+STOPPED = SchemaEvent(
+    "incompatible", "Valid", "string", "boolean", "fail", detail=Detail(has_stopped=True)
+)
 ADDED = SchemaEvent("added", "Fax", "string", "string", "add_column")
 SAFE = SchemaEvent("safe", "Id", "int", "bigint", "align")
 
