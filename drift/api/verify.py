@@ -6,7 +6,7 @@ from pyspark.sql import SparkSession
 
 from drift.api.context import GivenSettings, open_run
 from drift.config import load_settings
-from drift.replication.replicate import with_renewal
+from drift.replication.renewal import with_renewal
 from drift.replication.verification import Verification
 from drift.reporting.advice import advise
 from drift.reporting.last_runs import LastRuns

@@ -1,11 +1,10 @@
 """What is known about a table before any row of it is read."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from drift.codes import Code
 from drift.config import TableSettings
-from drift.errors import TableError
 from drift.schema.columns import Shape
 from drift.schema.events import SchemaEvent
 from drift.schema.positions import Gap
@@ -32,13 +31,10 @@ class Reload:
     def of(gap: Gap) -> "Reload":
         return Reload(gap.reason, "lost" if gap.certain else "doubt")
 
-
-class ReloadNeeded(TableError):
-    """The changes alone cannot make the target right, and that showed only once they were read."""
-
-    def __init__(self, reload: Reload) -> None:
-        self.reload = reload
-        super().__init__(reload.reason, Code.PASSING_FAILURE)
+    @staticmethod
+    def for_model(columns: Iterable[str]) -> "Reload":
+        reason = f"{', '.join(columns)} must be read again, and the model checks whole rows"
+        return Reload(reason, "changed")
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ from drift.planning import holds
 from drift.planning.facts import Facts, Reload
 from drift.schema.columns import Shape
 from drift.schema.events import SchemaEvent
-from drift.state.model import APPROVED, Permit
+from drift.state.model import Permit
 
 
 @dataclass(frozen=True)
@@ -88,8 +88,8 @@ def choose_read(facts: Facts) -> Choice:
     if not reload and target.exists and facts.has_position:
         return Changes(events=tuple(_events(facts, None)), needs_sample=_has_had_ddl(facts))
     cause = reload
-    if state.reload_due == APPROVED and state.permit != Permit() and not request.reload:
-        # What has happened since may call for more than was approved.
+    if state.reload_due and state.permit != Permit() and not request.reload:
+        # It was approved, but what has happened since may call for more than the permit allows.
         cause = _why_reload(replace(facts, state=replace(state, reload_due=None))) or reload
     return (cause and _obstacle(facts, cause)) or _all_rows(facts, reload)
 
@@ -121,7 +121,8 @@ def _is_idle(facts: Facts) -> bool:
     state, source, request = facts.state, facts.source, facts.request
     is_asked = request.reload or (request.replay and state.quarantined)
     is_waiting = (
-        state.pending
+        facts.setback
+        or state.pending
         or state.held
         or state.reload_due
         or (state.to_backfill and facts.settings.backfill)
@@ -181,9 +182,8 @@ def _obstacle(facts: Facts, reload: Reload) -> Hold | Refuse | Ask | None:
         return Ask("count")
     state, digest = facts.state, facts.source.progress.digest
     if state.held and (state.asked.digest, state.asked.counted) == (digest, facts.rows):
-        return Hold(
-            state.held_code or Code.RELOAD_WAITS, state.held, state.asked
-        )  # Another read of all rows would end the same way.
+        # Another read of all rows would end the same way.
+        return Hold(state.held_code or Code.RELOAD_WAITS, state.held, state.asked)
     earlier = len(facts.state.recent_reloads) if reload.cause == "lost" else 0
     limit, rows, permit = facts.settings.hold_above_rows, facts.rows, facts.state.permit
     reason = holds.against_reload(

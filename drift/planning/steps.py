@@ -10,7 +10,7 @@ from drift.state.model import Columns, Outcome, TableState
 
 
 @dataclass(frozen=True)
-class Work:
+class BatchFacts:
     """A prepared batch, without its rows."""
 
     plan: Plan
@@ -30,7 +30,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Means:
+class TargetAbilities:
     """What the target can do about a plan."""
 
     properties: Mapping[str, str] | None = None  # None if there is no table
@@ -94,84 +94,84 @@ class Backfill:
 Step = Create | Alter | Rewrite | SetProperties | Apply | Backfill
 
 
-def plan_steps(state: TableState, work: Work, means: Means) -> list[Step]:
-    plan, read = work.plan, work.outcome
-    if means.properties is None:
+def plan_steps(state: TableState, batch: BatchFacts, target: TargetAbilities) -> list[Step]:
+    plan, read = batch.plan, batch.outcome
+    if target.properties is None:
         created = SchemaEvent("created", action="create_table", note=f"{len(plan.casts)} columns")
         # Nothing that was known of an earlier target's columns holds for this one.
-        columns = Columns(work.shape, work.write)
+        columns = Columns(batch.shape, batch.write)
         outcome = replace(read, events=(*read.events, created), columns=columns)
-        if not work.arranged:
-            return [Create(plan, means.upgrades_to_write, work.properties, outcome)]
+        if not batch.arranged:
+            return [Create(plan, target.upgrades_to_write, batch.properties, outcome)]
         # With no digest, a run that is killed here leaves a table that is not idle.
         progress = read.progress and replace(read.progress, digest=None)
         return [
             Create(
-                plan, means.upgrades_to_write, work.properties, replace(outcome, progress=progress)
+                plan, target.upgrades_to_write, batch.properties, replace(outcome, progress=progress)
             ),
-            SetProperties(work.arranged),
+            SetProperties(batch.arranged),
             Apply(Outcome(progress=read.progress)),
         ]
 
     steps: list[Step] = []
     events = (*read.events, *plan.events)
     # An earlier run left these open, and may have died before it could tell of its backfill.
-    overdue = tuple(name for name in work.backfill if name in state.to_backfill)
-    if work.is_complete:
+    overdue = tuple(name for name in batch.backfill if name in state.to_backfill)
+    if batch.is_complete:
         events += _backfilled(overdue, Detail(remarks=("by a read of all rows",)))
-    events += _backfilled(work.filled, Detail(method="rewrite", remarks=(means.advice,)))
-    columns = _columns(work)
-    if plan.changes or work.replaces_all or work.filled:
+    events += _backfilled(batch.filled, Detail(method="rewrite", remarks=(target.advice,)))
+    columns = _columns(batch)
+    if plan.changes or batch.replaces_all or batch.filled:
         position = (read.progress or state).position
         interrupted = (
-            "a read of all rows was interrupted" if work.is_complete and position else None
+            "a read of all rows was interrupted" if batch.is_complete and position else None
         )
         progress = replace(state.progress, digest=None)
         reload_due = interrupted or read.reload_due or state.reload_due
         halfway = Outcome(
-            events, progress, replace(columns, former_key=work.former_key), reload_due=reload_due
+            events, progress, replace(columns, former_key=batch.former_key), reload_due=reload_due
         )
-        steps.append(_change_schema(work, means, halfway))
+        steps.append(_change_schema(batch, target, halfway))
         events = ()
-    if not (wanted := {**work.properties, **work.arranged}).items() <= means.properties.items():
+    if not (wanted := {**batch.properties, **batch.arranged}).items() <= target.properties.items():
         steps.append(SetProperties(wanted))
     filled = replace(columns, to_backfill=())
-    outcome = replace(read, events=events, columns=filled if work.is_complete else columns)
-    steps.append(Apply(outcome, is_written=work.replaces_all))
-    if work.backfill and work.fill_rows is not None and not work.is_complete:
-        steps.append(Backfill(work.backfill, overdue, work.fill_rows, filled))
+    outcome = replace(read, events=events, columns=filled if batch.is_complete else columns)
+    steps.append(Apply(outcome, is_written=batch.replaces_all))
+    if batch.backfill and batch.fill_rows is not None and not batch.is_complete:
+        steps.append(Backfill(batch.backfill, overdue, batch.fill_rows, filled))
     return steps
 
 
-def _columns(work: Work) -> Columns:
-    plan = work.plan
+def _columns(batch: BatchFacts) -> Columns:
+    plan = batch.plan
     coerced = ", ".join(cast.column for cast in plan.casts if cast.lenient)
     return Columns(
-        work.shape,
-        work.write,
+        batch.shape,
+        batch.write,
         retired=plan.retired,
         variants=dict(plan.variants),
         accepted=plan.accepted,
         caveats=(f"{coerced}: coerced to the target's type",) if coerced else (),
-        withheld=work.withheld,
-        to_backfill=() if work.is_empty and not work.is_complete else work.backfill,
+        withheld=batch.withheld,
+        to_backfill=() if batch.is_empty and not batch.is_complete else batch.backfill,
     )
 
 
-def _change_schema(work: Work, means: Means, outcome: Outcome) -> Alter | Rewrite:
-    plan = work.plan
-    in_place = means.can_alter and not (work.replaces_all or work.filled or plan.folds)
-    upgrades = means.upgrades_to_alter if in_place else means.upgrades_to_write
+def _change_schema(batch: BatchFacts, target: TargetAbilities, outcome: Outcome) -> Alter | Rewrite:
+    plan = batch.plan
+    in_place = target.can_alter and not (batch.replaces_all or batch.filled or plan.folds)
+    upgrades = target.upgrades_to_alter if in_place else target.upgrades_to_write
     events = (
         *(SchemaEvent("protocol", action="upgrade", note=each) for each in upgrades),
-        *_migrated(outcome.events, "in_place" if in_place else "rewrite", means.advice),
+        *_migrated(outcome.events, "in_place" if in_place else "rewrite", target.advice),
     )
     outcome = replace(outcome, events=events)
     if in_place:
         return Alter(plan, upgrades, outcome)
-    if not work.replaces_all:
+    if not batch.replaces_all:
         return Rewrite(plan, upgrades, outcome)
-    emptied = tuple(f.name for f in plan.fields if not named(work.shape.columns, f.name))
+    emptied = tuple(f.name for f in plan.fields if not named(batch.shape.columns, f.name))
     return Rewrite(plan, upgrades, outcome, from_batch=True, emptied=emptied)
 
 
@@ -187,3 +187,6 @@ def _backfilled(names: Sequence[str], detail: Detail) -> tuple[SchemaEvent, ...]
     return tuple(
         SchemaEvent("backfilled", name, action="backfill", detail=detail) for name in names
     )
+
+
+Work, Means = BatchFacts, TargetAbilities

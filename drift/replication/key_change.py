@@ -12,9 +12,9 @@ from pyspark.sql import DataFrame
 
 from drift.codes import Code
 from drift.errors import TableError
-from drift.planning.facts import Reload, ReloadNeeded
+from drift.planning.facts import Reload
 from drift.planning.holds import ReloadHeld
-from drift.replication.parts import Part, prepare_parts
+from drift.replication.parts import Part, prepare_final
 from drift.replication.prepared import Prepared
 from drift.replication.table import Table
 from drift.rows.keys import Key, rows_with_keys, rows_without_keys, surplus_rows
@@ -27,12 +27,14 @@ from drift.target.protocol import KEY_PROPERTY
 _DROPPED = ""  # stands for a key column that the plan drops
 
 
-def rekeyed(table: Table, parts: list[Part], batch: Batch) -> list[Part]:
+def rekeyed(table: Table, parts: list[Part], batch: Batch) -> list[Part] | Reload:
     """The parts, to be compared in a way that loses and doubles no row. Raises if there is none."""
     prepared, mode = parts[0].prepared, parts[0].prepared.mode
     if (former := former_key(table, prepared)) is None:
         return parts
     if mode.overwrites and not batch.extract.is_complete:
+        if batch.read_columns:
+            return Reload("the key changed", "changed")
         _require_stored_key(prepared, former)
         return parts
     if not (carried := _carried_over(parts, former)):
@@ -41,7 +43,7 @@ def rekeyed(table: Table, parts: list[Part], batch: Batch) -> list[Part]:
             _require_keyed_versions(prepared)
         if mode.overwrites:
             plain = replace(mode, settings=mode.settings.model_copy(update={"on_delete": "delete"}))
-            _, parts = prepare_parts(table, plain, batch)
+            parts = prepare_final(table, plain, batch)
     own = replace(carried or parts[0].prepared, former_key=former)
     return [replace(parts[0], prepared=own), *parts[1:]]
 
@@ -93,8 +95,6 @@ def _unsettled(prepared: Prepared) -> set[str]:
 
 def _require_stored_key(prepared: Prepared, former: tuple[str, ...]) -> None:
     key, stored = prepared.key, prepared.stored
-    if prepared.batch.read_columns:
-        raise ReloadNeeded(Reload("the key changed", "changed"))
     if not stored.where(f"NOT {key.is_filled}").isEmpty() or _repeats(stored, key):
         raise TableError(
             f"primary_key was ({', '.join(former)}) and is now ({', '.join(key.names)}), which "

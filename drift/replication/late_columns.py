@@ -12,7 +12,7 @@ from pyspark.sql import functions as F
 
 from drift.codes import Code
 from drift.errors import TableError
-from drift.planning.facts import Reload, ReloadNeeded
+from drift.planning.facts import Reload
 from drift.planning.holds import ReloadHeld
 from drift.replication.prepared import Prepared
 from drift.rows.casts import convert
@@ -28,7 +28,9 @@ from drift.state.model import Permit
 from drift.words import counted
 
 
-def with_late_columns(prepared: Prepared, matching: Matching, permit: Permit) -> Prepared:
+def with_late_columns(
+    prepared: Prepared, matching: Matching, permit: Permit, *, has_model: bool
+) -> Prepared | Reload:
     batch, plan = prepared.batch, prepared.plan
     if not (batch.read_columns or batch.extract.is_complete):
         return prepared  # A caller's rows are appended as they come.
@@ -41,8 +43,8 @@ def with_late_columns(prepared: Prepared, matching: Matching, permit: Permit) ->
     retyped = tuple(m.column.name for m in matches if m.previous and has_changed(m))
     late = [m.column.name for m in matches if m.column.name not in (*copies, *retyped)]
     rows = without_deletes(batch.extract.rows).drop(OP, POSITION)
-    if not batch.extract.is_complete:
-        _require_in_batch(prepared, late, retyped)
+    if reload := _why_reload(prepared, late, retyped, has_model=has_model):
+        return reload
     filled = _filled(stored, rows, late) if late else None
     stored = stored if filled is None else filled
     if retyped and not set(retyped) <= set(permit.repeat):
@@ -61,26 +63,32 @@ def _copies(matching: Matching, plan: Plan) -> Iterator[tuple[str, str]]:
             yield new.name, f"coalesce(IF({copy.exact}, {copy.value}, NULL), {quote(new.name)})"
 
 
-def _require_in_batch(prepared: Prepared, late: Sequence[str], retyped: Sequence[str]) -> None:
+def _why_reload(
+    prepared: Prepared, late: Sequence[str], retyped: Sequence[str], *, has_model: bool
+) -> Reload | None:
     """Rows that the batch lacks would be appended again by whichever run next reads them."""
     batch = prepared.batch
+    if batch.extract.is_complete:
+        return None
     if retyped:
         reason = f"the new type of {', '.join(retyped)} may have changed its values"
-        raise ReloadNeeded(Reload(reason, "changed"))
+        return Reload(reason, "changed")
+    if late and has_model:
+        return Reload.for_model(late)
     if not (late and batch.read_columns and (fill := batch.read_columns(late, if_filled=True))):
-        return
+        return None
     rows, names = batch.extract.rows, ", ".join(late)
     has_value = " OR ".join(f"{quote(name)} IS NOT NULL" for name in late)
     # CDC may send a row several times, so its count says nothing.
     if batch.extract.coverage != "history" and rows.where(has_value).count() >= fill.count:
-        return
+        return None
     if not prepared.mode.settings.backfill:
         raise TableError(
             f"The stored rows lack {names}, so they would be appended again. Nothing was written. "
             "Set backfill: true, or list the column in exclude_columns.",
             Code.SETTINGS_DO_NOT_FIT,
         )
-    raise ReloadNeeded(Reload(f"the appended rows lack the values of {names}", "changed"))
+    return Reload(f"the appended rows lack the values of {names}", "changed")
 
 
 def _require_no_repeat(

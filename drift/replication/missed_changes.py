@@ -1,27 +1,25 @@
 """A log takes each change that is still there before a reload, which adds only a last state."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 from drift.codes import Code
 from drift.errors import SchemaMoved, TableError, TableHeld
+from drift.modes.base import WriteMode
 from drift.planning.facts import Facts
 from drift.planning.holds import ReloadHeld
 from drift.planning.reads import AllRows, Changes
+from drift.replication.batch import write_final
 from drift.replication.log_end import go_to_end
 from drift.replication.staged_load import resumable
 from drift.replication.table import Table
 from drift.schema.events import SchemaEvent
 from drift.source.protocol import Batch, LargeSource, Source, StoredSource
 
+# The next run may well get these changes, so nobody is asked to give them up.
+_NEVER_SKIPPED = (Code.PASSING_FAILURE, Code.IN_USE)
 
-def catch_up(
-    table: Table,
-    facts: Facts,
-    read: AllRows,
-    source: Source,
-    write: Callable[[Changes, Batch], None],
-) -> AllRows:
+
+def catch_up(table: Table, mode: WriteMode, facts: Facts, read: AllRows, source: Source) -> AllRows:
     """Returns what is left of the reload."""
     label = go_to_end(table)
     if not (read.reload and table.executor.can_load and isinstance(source, StoredSource)):
@@ -33,13 +31,14 @@ def catch_up(
     try:
         if not (batch := _missed(facts, source, label)) or not batch.extract.count:
             return read
-        write(Changes(events=first, reload_due=table.state.reload_due or read.reload.reason), batch)
+        due = table.state.reload_due or read.reload.reason
+        write_final(table, mode, Changes(events=first, reload_due=due), batch)
     except (TableHeld, SchemaMoved):
         raise
     except TableError as error:
-        if table.state.pending:
+        if table.state.pending or error.code in _NEVER_SKIPPED:
             raise
-        return replace(read, events=(*read.events, _skip(table, str(error))))
+        return replace(read, events=(*read.events, _skip(table, error)))
     table.open()
     return replace(read, events=last)
 
@@ -51,13 +50,14 @@ def _missed(facts: Facts, source: StoredSource, label: str) -> Batch | None:
     return batch or source.read_missed(label)
 
 
-def _skip(table: Table, error: str) -> SchemaEvent:
+def _skip(table: Table, error: TableError) -> SchemaEvent:
+    """An approval covers the kind of error that was shown. Its counts may differ by now."""
     permit = table.state.permit
-    if permit.skip != error:
+    if permit.skip not in (error.code, Code.OTHER):
         raise ReloadHeld(
             Code.SKIP_WAITS,
             "Before its reload, the log must take the changes that CDC still has, and that fails: "
             f"{error} To skip those changes and reload, run drift approve for this table.",
-            replace(permit, skip=error),
+            replace(permit, skip=error.code.value),
         )
     return SchemaEvent("reloaded", action="skip", note="changes that CDC still had were skipped")

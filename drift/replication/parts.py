@@ -8,10 +8,11 @@ from drift.codes import Code
 from drift.config.contract import Contract
 from drift.errors import TableError
 from drift.modes.base import WriteMode
-from drift.planning.facts import Reload, ReloadNeeded
+from drift.planning.facts import Reload
+from drift.replication.after_approval import steps_after_approval
 from drift.replication.combining.checks import require_alike
 from drift.replication.places import require_role
-from drift.replication.preparation import Preparer, prepare_new, require_unique
+from drift.replication.preparation import Preparation, prepare_new, require_unique
 from drift.replication.prepared import Prepared
 from drift.replication.table import Table
 from drift.rows.discards import Offence, enforce, with_originals, without_columns, without_spared
@@ -36,8 +37,21 @@ class Part:
     is_discarded: bool = False  # a new table that the contract keeps out
 
 
-def prepare_parts(root: Table, mode: WriteMode, batch: Batch) -> tuple[Extract, list[Part]]:
-    """The rows as they arrived, and the parts, the table's own first."""
+@dataclass(frozen=True)
+class PreparedBatch:
+    arrived: Extract  # the rows before they were cut up
+    parts: list[Part]  # the table's own first
+
+
+def prepare_final(root: Table, mode: WriteMode, batch: Batch) -> list[Part]:
+    """For a batch that no reload could add to: it has all rows, or no way to read more."""
+    prepared = prepare_parts(root, mode, batch)
+    assert not isinstance(prepared, Reload), prepared
+    return prepared.parts
+
+
+def prepare_parts(root: Table, mode: WriteMode, batch: Batch) -> PreparedBatch | Reload:
+    """A Reload says that only a read of all rows can make the target right."""
     settings, arrived = root.settings, batch.extract
     require_plain_names(root.run.spark, arrived.shape.names)
     keeps_all = arrived.coverage == "history" and not mode.overwrites
@@ -51,21 +65,28 @@ def prepare_parts(root: Table, mode: WriteMode, batch: Batch) -> tuple[Extract, 
     known = {name: state.shape for name, state in states.items() if state.shape}
     own, *children = Flattener(batch.json_columns, settings.max_depth, known).flatten(arrived)
     is_newcomer = batch.is_newcomer and not root.state.revision
-    parts = [_prepare(root, root, mode, own, replace(batch, is_newcomer=is_newcomer))]
-    parts[0] = _with_renamed_documents(parts[0], batch)
+    part = _prepare(root, root, mode, own, replace(batch, is_newcomer=is_newcomer))
+    if isinstance(part, Reload):
+        return part
+    parts = [_with_renamed_documents(part, batch)]
     size: Size = "large" if batch.size == "large" else "unknown"
     for flat in (*children, *_absent(own.extract, children, arrived.shape, known)):
         if flat.extract.count or flat.name.lower() in known:
-            child = _open_child(root, flat.name, replace(batch, extract=own.extract))
+            child = _open_child(root, flat.name)
+            if reload := _why_reload_child(child, replace(batch, extract=own.extract)):
+                return reload
             extract = _under_parents(flat, own.extract, parts, mode)
             is_newcomer = bool(root.found) and flat.name.lower() not in settings.children
             its_batch = Batch(extract, size=size, is_newcomer=is_newcomer, read_at=batch.read_at)
             its_mode = replace(mode, settings=child.settings)
-            parts.append(_prepare(root, child, its_mode, replace(flat, extract=extract), its_batch))
-    return arrived, parts
+            part = _prepare(root, child, its_mode, replace(flat, extract=extract), its_batch)
+            if isinstance(part, Reload):
+                return part
+            parts.append(part)
+    return PreparedBatch(arrived, parts)
 
 
-def _prepare(root: Table, table: Table, mode: WriteMode, flat: Flat, batch: Batch) -> Part:
+def _prepare(root: Table, table: Table, mode: WriteMode, flat: Flat, batch: Batch) -> Part | Reload:
     name, settings, full_name = flat.name, root.settings, table.result.table
     require_plain_names(root.run.spark, flat.extract.shape.names)  # Nested data brings more.
     contract = settings.contract_of(name)
@@ -78,15 +99,18 @@ def _prepare(root: Table, table: Table, mode: WriteMode, flat: Flat, batch: Batc
         extract = conform(extract, model, contract, table=full_name)
         # The model has spoken for the columns, and the target follows it.
         contract = Contract(tables=contract.tables)
-        batch = replace(batch, read_columns=batch.read_columns and _needs_all_rows)
     if table.found and not table.state.shape:
         table.expect(extract.shape.names)
     if table.found:
         batch, others = replace(batch, extract=extract), table.other_databases()
         require_alike(mode, extract.shape, others or ())
-        preparer = Preparer(table.target, table.found, table.state, contract, mode, batch, others)
-        prepared = preparer.prepare()
-        table.executor.foresee(preparer, prepared)
+        preparation = Preparation(
+            table.target, table.found, table.state, contract, mode, batch, others, bool(model)
+        )
+        if isinstance(prepared := preparation.prepare(), Reload):
+            return prepared
+        if (stop := prepared.plan.stop) and stop.is_recorded and not table.executor.can_load:
+            table.result.steps += steps_after_approval(preparation, stop)
         return Part(name, table, prepared)
 
     new = Drift(name or full_name, "", "", contract="tables")
@@ -145,17 +169,7 @@ def _indexes(child: Shape) -> list[Column]:
     return [column for column in child.key_columns if column.name.startswith(INDEX)]
 
 
-def _require_same_fields(child: Shape, key: Sequence[str]) -> None:
-    """An item's field takes a prefix while it has the key's name, so a renamed key can move it."""
-    before = {c.name.lower() for c in child.key_columns if c not in _indexes(child)}
-    now = {name.lower() for name in key}
-    for name in (c.name.lower() for c in child.columns if c.name not in child.key):
-        if name in now - before or any(name.endswith(f"__{old}") for old in before - now):
-            reason = f"the key's new name moves the field {name} of a child table"
-            raise ReloadNeeded(Reload(reason, "changed"))
-
-
-def _open_child(root: Table, name: str, batch: Batch) -> Table:
+def _open_child(root: Table, name: str) -> Table:
     child = root.child(name)
     found, revision, place = child.open(), child.state.revision, child.target.name
     require_role(found, place, "child table")
@@ -163,14 +177,28 @@ def _open_child(root: Table, name: str, batch: Batch) -> Table:
         raise TableError(
             f"{place}, a child table's place, is taken. Set another destination.", Code.TARGET_TAKEN
         )
-    if revision and batch.read_columns and not batch.extract.is_complete:
-        gap = found and found.revision != revision and child.target.interference(revision)
-        if gap or not found:
-            reason = f"the child table {place} was changed by someone else"
-            raise ReloadNeeded(Reload(reason, "changed"))
-        if child.state.shape:
-            _require_same_fields(child.state.shape, batch.extract.shape.key)
     return child
+
+
+def _why_reload_child(child: Table, parent: Batch) -> Reload | None:
+    found, revision, shape = child.found, child.state.revision, child.state.shape
+    if not (revision and parent.read_columns) or parent.extract.is_complete:
+        return None
+    if not found or (found.revision != revision and child.target.interference(revision)):
+        return Reload(f"the child table {child.target.name} was changed by someone else", "changed")
+    if moved := shape and _moved_field(shape, parent.extract.shape.key):
+        return Reload(f"the key's new name moves the field {moved} of a child table", "changed")
+    return None
+
+
+def _moved_field(child: Shape, key: Sequence[str]) -> str | None:
+    """An item's field takes a prefix while it has the key's name, so a renamed key can move it."""
+    before = {c.name.lower() for c in child.key_columns if c not in _indexes(child)}
+    now = {name.lower() for name in key}
+    for name in (c.name.lower() for c in child.columns if c.name not in child.key):
+        if name in now - before or any(name.endswith(f"__{old}") for old in before - now):
+            return name
+    return None
 
 
 def _under_parents(flat: Flat, whole: Extract, earlier: Sequence[Part], mode: WriteMode) -> Extract:
@@ -185,8 +213,3 @@ def _under_parents(flat: Flat, whole: Extract, earlier: Sequence[Part], mode: Wr
         return extract if deletes or not whole.is_complete else replace(extract, coverage="changes")
     parents = (whole.rows if deletes else without_deletes(whole.rows)).select(*map(quote, key))
     return replace(extract, coverage="changes", parents=parents)
-
-
-def _needs_all_rows(names: Collection[str], *, if_filled: bool) -> NoReturn:
-    reason = f"{', '.join(names)} must be read again, and the model checks whole rows"
-    raise ReloadNeeded(Reload(reason, "changed"))

@@ -11,7 +11,9 @@ from drift.config import TableSettings
 from drift.config.contract import Contract
 from drift.errors import TableError
 from drift.modes.base import WriteMode
-from drift.planning.facts import Reload, ReloadNeeded
+from drift.planning.facts import Reload
+from drift.replication.admission import admit
+from drift.replication.retypes import count_unconvertible, migrated, reshaped_for
 from drift.replication.hashed import stale_columns
 from drift.replication.late_columns import with_late_columns
 from drift.replication.prepared import Prepared
@@ -51,7 +53,19 @@ def prepare_new(target: Target, mode: WriteMode, batch: Batch, stop: Stop | None
 
 
 @dataclass(frozen=True)
-class Preparer:
+class _Measured:
+    """A plan that calls for no value which was not measured."""
+
+    plan: Plan
+    has_losses: bool = False  # some stored values would not survive its changes of type
+    backfill: tuple[str, ...] = ()
+    fill: Extract | None = None  # the source's values of `backfill`, if they were read
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """A batch, and all that decides how it fits a target that exists."""
+
     target: Target
     found: Description
     state: TableState
@@ -59,8 +73,9 @@ class Preparer:
     mode: WriteMode
     batch: Batch
     others: Sequence[TableState] | None = None  # the other databases of a combined target
+    has_model: bool = False  # it checks whole rows, so no column can be read alone
 
-    def prepare(self) -> Prepared:
+    def prepare(self) -> Prepared | Reload:
         """What another mode or other hashing has left is rewritten with the batch's own changes."""
         stored, basis = self.target.read(), self.found.fields
         stale = stale_columns(self.state, self.mode, self.batch, stored, basis)
@@ -77,6 +92,8 @@ class Preparer:
         ]
         found = replace(self.found, fields=tuple(trace(basis, (*gone, *new))))
         prepared = replace(self, found=found)._prepare(taken, is_rewritten=True)
+        if isinstance(prepared, Reload):
+            return prepared
         plan, note = prepared.plan, f"the target is now {self.mode.contents}"
         events = (
             *(
@@ -95,58 +112,32 @@ class Preparer:
         )
         return replace(prepared, found=self.found, plan=plan, is_rewritten=True)
 
-    def _prepare(self, stored: DataFrame, *, is_rewritten: bool = False) -> Prepared:
-        """Plan, and plan again as long as a plan calls for values that were not yet measured."""
-        extract, matching, withheld = self._admit(self.batch.extract)
-        state, shape, mode = self.state, extract.shape, self.mode
-        doubtful = {
-            name: (incoming, stored)
-            for name, (incoming, stored) in matching.mismatched.items()
-            if judge(stored=stored, incoming=incoming) is not Verdict.SAFE
-        }
-        fits = measure(extract.rows, doubtful) if extract.count else {}
-        variants = state.variants if state.shape else variants_among(self.found.fields, shape)
-        for name, each in (pair for other in self.others or () for pair in other.variants.items()):
-            variants = variants | {name: tuple(dict.fromkeys((*each, *variants.get(name, ()))))}
-        waiting = state.still_waiting(mode.settings.fail_once_wait, datetime.now(UTC))
-        evidence = Evidence(
-            fits, (), state.pending, state.accepted, state.approved, variants, waiting
+    def _prepare(self, stored: DataFrame, *, is_rewritten: bool = False) -> Prepared | Reload:
+        state, mode, name = self.state, self.mode, self.target.name
+        admitted = admit(
+            self.batch.extract,
+            self.found.fields,
+            state,
+            self.contract,
+            mode,
+            others=self.others,
+            table=name,
         )
-        is_replaced = mode.replaces_all(shape)
-        fetch = self.batch.read_columns if mode.can_backfill else None
-        can_fetch = bool(fetch and shape.key and self.mode.settings.backfill)
-        fill: Extract | None = None
-        fetched: tuple[str, ...] = ()
-        checked: object = ()
-        while True:
-            plan = self._plan(matching, evidence, shape)
-            key = Key.of(shape.key_columns, plan.fields)
-            if plan.stop:
-                batch = replace(self.batch, extract=extract)
-                return Prepared(mode, batch, self.found, plan, key, stored)
-            reshaped = reshape(stored, plan, longest=_room(shape))
-            if plan.retypes != checked and not is_replaced:
-                checked = plan.retypes
-                evidence = replace(evidence, unconvertible=_losses(reshaped, plan))
-                continue
-            wanted = self._to_backfill(matching, plan)
-            if extract.is_complete or not fetch:
-                break
-            _require_stable_key(plan, shape, wanted)
-            if not can_fetch or set(wanted) <= set(fetched):
-                break
-            added = {c.column for c in plan.changes if isinstance(c, AddColumn)}
-            fill, fetched = fetch(wanted, if_filled=set(wanted) <= added), wanted
-            if fill:
-                evidence = replace(evidence, fits=_with_fill(fits, fill, shape, doubtful))
-
+        extract, matching, shape = admitted.extract, admitted.matching, admitted.extract.shape
+        if isinstance(measured := self._measure(extract, matching, stored), Reload):
+            return measured
+        plan, wanted, fill = measured.plan, measured.backfill, measured.fill
+        key = Key.of(shape.key_columns, plan.fields)
+        if plan.stop:
+            batch = replace(self.batch, extract=extract)
+            return Prepared(mode, batch, self.found, plan, key, stored)
         if fill and any(cast.discard and cast.column in wanted for cast in plan.casts):
-            reason = "a backfill holds values that the contract discards"
-            raise ReloadNeeded(Reload(reason, "changed"))
+            return Reload("a backfill holds values that the contract discards", "changed")
+
         extract = align_extract(self._without_misfits(extract, plan), plan.casts)
-        fill = fill and align_extract(fill, plan.casts)
         if extract.is_complete:
             require_unique(extract.rows, key, plan)
+        withheld, reshaped = admitted.withheld, reshaped_for(stored, plan, shape)
         news = (d.event(how) for d, how in withheld.items() if d.column not in state.withheld)
         prepared = Prepared(
             mode,
@@ -156,69 +147,65 @@ class Preparer:
             key,
             reshaped.table(),
             backfill=wanted,
-            fill=fill,
-            is_filled=extract.is_complete or can_fetch,
+            fill=fill and align_extract(fill, plan.casts),
+            is_filled=extract.is_complete or self._can_backfill(shape),
             withheld=tuple(drift.column for drift in withheld),
         )
         # A change in place takes no values from the source, so they must show as differences.
         is_rewritten |= bool(plan.folds) or not all(map(self.target.supports, plan.changes))
-        if (
-            not is_replaced
-            and plan.retypes
-            and (evidence.unconvertible or (wanted and is_rewritten))
-        ):
-            prepared = self._migrated(prepared, reshaped, has_losses=bool(evidence.unconvertible))
-        return (
-            prepared if mode.can_backfill else with_late_columns(prepared, matching, state.permit)
-        )
+        is_migrated = measured.has_losses or (wanted and is_rewritten)
+        if plan.retypes and is_migrated and not mode.replaces_all(shape):
+            prepared = migrated(prepared, reshaped, has_losses=measured.has_losses, table=name)
+        if mode.can_backfill:
+            return prepared
+        return with_late_columns(prepared, matching, state.permit, has_model=self.has_model)
 
-    @property
-    def _rename_policy(self) -> TableSettings:
-        settings = self.mode.settings
-        if self.others is not None:  # A renamed column stays, with what only the lake has.
-            is_dropping = settings.drop_extra_columns and not self.mode.follows_renames
-            return settings.model_copy(update={"drop_extra_columns": is_dropping})
-        if settings.on_rename == "add_column" and self.mode.follows_renames:
-            return settings.model_copy(update={"on_rename": "follow"})
-        return settings
+    def _measure(
+        self, extract: Extract, matching: Matching, stored: DataFrame
+    ) -> _Measured | Reload:
+        """Plan, and plan again as long as a plan calls for values that were not yet measured."""
+        shape, mode = extract.shape, self.mode
+        doubtful = {
+            name: (incoming, kept)
+            for name, (incoming, kept) in matching.mismatched.items()
+            if judge(stored=kept, incoming=incoming) is not Verdict.SAFE
+        }
+        fits = measure(extract.rows, doubtful) if extract.count else {}
+        evidence = self._evidence(shape, fits)
+        fetch = self.batch.read_columns if mode.can_backfill and not extract.is_complete else None
+        fill: Extract | None = None
+        fetched: tuple[str, ...] = ()
+        checked: object = ()
+        while not (plan := self._plan(matching, evidence, shape)).stop:
+            if plan.retypes != checked and not mode.replaces_all(shape):
+                checked = plan.retypes
+                losses = count_unconvertible(reshaped_for(stored, plan, shape), plan)
+                evidence = replace(evidence, unconvertible=losses)
+                continue
+            wanted = self._to_backfill(matching, plan)
+            if fetch and (reload := _unstable_key(plan, shape, wanted)):
+                return reload
+            if not (fetch and self._can_backfill(shape)) or set(wanted) <= set(fetched):
+                return _Measured(plan, bool(evidence.unconvertible), wanted, fill)
+            if self.has_model:
+                return Reload.for_model(wanted)
+            added = {c.column for c in plan.changes if isinstance(c, AddColumn)}
+            fill, fetched = fetch(wanted, if_filled=set(wanted) <= added), wanted
+            if fill:
+                evidence = replace(evidence, fits=_with_fill(fits, fill, shape, doubtful))
+        return _Measured(plan)
 
-    def _admit(self, extract: Extract) -> tuple[Extract, Matching, dict[Drift, str]]:
-        """Match the columns, less the new ones that the contract keeps out."""
-        state, contract = self.state, self.contract
+    def _evidence(self, shape: Shape, fits: Mapping[str, Fit]) -> Evidence:
+        state = self.state
+        variants = state.variants if state.shape else variants_among(self.found.fields, shape)
+        for name, each in (pair for other in self.others or () for pair in other.variants.items()):
+            variants = variants | {name: tuple(dict.fromkeys((*each, *variants.get(name, ()))))}
+        waiting = state.still_waiting(self.mode.settings.fail_once_wait, datetime.now(UTC))
+        return Evidence(fits, (), state.pending, state.accepted, state.approved, variants, waiting)
 
-        shapes = (other.shape for other in self.others or () if other.shape)
-        in_use = {name.lower() for shape in shapes for name in shape.names}
-
-        def match(shape: Shape) -> Matching:
-            return match_columns(
-                shape,
-                synced=state.shape,
-                retired=state.retired,
-                fields=self.found.fields,
-                policy=self._rename_policy,
-                in_use=None if self.others is None else in_use,
-            )
-
-        matching = match(extract.shape)
-        ruling = rule_on_columns(
-            matching,
-            shape=extract.shape,
-            synced=state.shape,
-            columns=contract.columns,
-            data_type=contract.data_type,
-            approved=state.approved,
-        )
-        if ruling.withheld:
-            offences = [
-                Offence(d.column, has_value, d.contract or "", mode, "a new column")
-                for d, mode in ruling.withheld.items()
-                for has_value in [f"{quote(d.column)} IS NOT NULL"]
-            ]
-            extract = enforce(extract, offences, table=self.target.name)
-            extract = without_columns(extract, [drift.column for drift in ruling.withheld])
-            matching = match(extract.shape)
-        refused = (*ruling.refused, *matching.refused)
-        return extract, replace(matching, refused=refused), ruling.withheld
+    def _can_backfill(self, shape: Shape) -> bool:
+        mode, can_read = self.mode, self.batch.read_columns and shape.key
+        return bool(can_read and mode.can_backfill and mode.settings.backfill)
 
     def _without_misfits(self, extract: Extract, plan: Plan) -> Extract:
         offences = [
@@ -255,33 +242,6 @@ class Preparer:
             or (match.previous and match.previous.name in self.state.to_backfill)
         )
 
-    def _migrated(self, prepared: Prepared, reshaped: Reshaped, *, has_losses: bool) -> Prepared:
-        """Put the source's values into the rewrite itself, and refuse if any value is lost."""
-        source = prepared.batch.extract if prepared.batch.extract.is_complete else prepared.fill
-        gone: list[str] = []
-        # A log keeps what each value was; a table takes what it is.
-        if source and source.is_complete and self.mode.overwrites:
-            reshaped = reshaped.overlaid(source.rows, prepared.key)
-            if self.mode.settings.on_delete == "delete":
-                gone = [name for name in reshaped.losses if name in source.rows.columns]
-        lost = reshaped.count_losses() if has_losses else {}
-        types = {change.column: change.type for change in prepared.plan.retypes}
-        if kept := {name: count for name, count in lost.items() if name not in gone}:
-            listing = ", ".join(
-                f"{counted(count, 'value')} of {name} in it would not convert exactly to "
-                f"{types[name]}"
-                for name, count in kept.items()
-            )
-            raise TableError(
-                f"Cannot migrate {self.target.name}: {listing}, and the source cannot replace "
-                "them. Nothing was written. Correct or delete those rows in the target, or keep "
-                "both kinds of value with type_overrides to string.",
-                Code.VALUES_DO_NOT_FIT,
-            )
-        stored = reshaped.table(dropping_lost=gone if lost else ())
-        dropped = reshaped.rows.count() - stored.count() if lost else 0
-        return replace(prepared, stored=stored, rows_dropped=dropped)
-
 
 def require_unique(rows: DataFrame, key: Key, plan: Plan | None = None) -> None:
     """The source's own check of a key does not hold once we fold or coerce its values."""
@@ -299,22 +259,12 @@ def require_unique(rows: DataFrame, key: Key, plan: Plan | None = None) -> None:
         )
 
 
-def _require_stable_key(plan: Plan, shape: Shape, backfill: Collection[str]) -> None:
+def _unstable_key(plan: Plan, shape: Shape, backfill: Collection[str]) -> Reload | None:
     if altered := [name for name in shape.key if name in backfill]:
-        reason = f"the values of the key column {altered[0]} may have been altered"
-        raise ReloadNeeded(Reload(reason, "changed"))
+        return Reload(f"the values of the key column {altered[0]} may have been altered", "changed")
     if any(cast.lenient and cast.column in shape.key for cast in plan.casts):
-        raise ReloadNeeded(Reload("a coerced key may collide with any other", "doubt"))
-
-
-def _room(shape: Shape) -> dict[str, int]:
-    texts = {c.name: c.declared.length for c in shape.columns if c.declared and c.declared.is_text}
-    return {name: length for name, length in texts.items() if length and length > 0}
-
-
-def _losses(reshaped: Reshaped, plan: Plan) -> dict[str, int]:
-    is_sure = all(each.type != "string" and holds(each.type, each.stored) for each in plan.retypes)
-    return {} if is_sure and not plan.folds else reshaped.count_losses()
+        return Reload("a coerced key may collide with any other", "doubt")
+    return None
 
 
 def _with_fill(

@@ -11,13 +11,14 @@ from pyspark.sql.types import StructType
 
 from drift.codes import Code
 from drift.errors import TableError
-from drift.planning.facts import Reload, ReloadNeeded
+from drift.planning.facts import Reload
 from drift.replication.parts import Part
 from drift.replication.places import require_role
 from drift.replication.table import Table
 from drift.rows.casts import JSON_OPTIONS
 from drift.rows.discards import WAITING, count_rows, entries_of
 from drift.schema.columns import OP, ORIGINAL
+from drift.source.protocol import Batch
 from drift.spark.extract import Extract
 from drift.spark.sql import literal
 from drift.spark.stage import stage
@@ -41,9 +42,6 @@ class Quarantine:
             for frame in part.prepared.batch.extract.discarded
         ]
         self.has_entries = bool(self._discarded)
-        can_read_again = parts[0].prepared.batch.read_columns and not arrived.is_complete
-        if can_read_again and _has_lost_rows(table):
-            raise ReloadNeeded(Reload("rows that waited in the quarantine table are gone", "doubt"))
 
     @contextmanager
     def kept(self) -> Iterator[None]:
@@ -101,11 +99,14 @@ def require_whole(table: Table) -> None:
         )
 
 
-def _has_lost_rows(table: Table) -> bool:
-    if not (table.state.batches and table.state.quarantined):
-        return False
-    waiting = _waiting(table)
-    return waiting is None or count_rows(waiting) < table.state.quarantined
+def lost_entries(table: Table, batch: Batch) -> Reload | None:
+    """A read of all rows brings back the entries that someone has taken from the quarantine."""
+    state, can_read_again = table.state, batch.read_columns and not batch.extract.is_complete
+    if not (can_read_again and state.batches and state.quarantined):
+        return None
+    if (waiting := _waiting(table)) is not None and count_rows(waiting) >= state.quarantined:
+        return None
+    return Reload("rows that waited in the quarantine table are gone", "doubt")
 
 
 def discarded_rows(table: Table) -> Iterator[tuple[DataFrame, str]]:

@@ -7,36 +7,36 @@ from pyspark.sql import DataFrame
 
 from drift.errors import DataValidationError
 from drift.modes.base import WriteMode
-from drift.planning.facts import Reload, ReloadNeeded
+from drift.planning.facts import Reload
 from drift.replication.comparison import Comparison, differing
-from drift.replication.parts import Part, prepare_parts
+from drift.replication.parts import Part, prepare_final
 from drift.replication.table import Table
 from drift.schema.columns import OP
 from drift.source.protocol import Sample, StoredSource
 from drift.spark.sql import quote
 
 
-def check_sample(table: Table, mode: WriteMode, source: StoredSource) -> None:
-    """The changes are written. Raises ReloadNeeded if the target differs all the same."""
+def check_sample(table: Table, mode: WriteMode, source: StoredSource) -> Reload | None:
+    """The changes are written. A Reload says that the target differs all the same."""
     table.open()
     source = source.at(table.state)
     sample = source.read_sample()
     try:
-        _, parts = prepare_parts(table, mode, sample.batch)
+        parts = prepare_final(table, mode, sample.batch)
     except DataValidationError:  # Rows from before a stricter contract stop no sync.
         table.result.caveats.append(
             "DDL has run, and the table's rows could not be checked for values that it "
             "changed, since some break the contract"
         )
-        return
+        return None
     if _differs(parts, Comparison(table, source), sample):
-        reason = "DDL has run, and a sample of its rows differs from the target"
-        raise ReloadNeeded(Reload(reason, "changed"))
+        return Reload("DDL has run, and a sample of its rows differs from the target", "changed")
     if not sample.has_all:
         table.result.caveats.append(
             f"DDL has run, and only a sample of {sample.batch.extract.count:,} rows "
             "was checked for values that it changed; drift verify checks all"
         )
+    return None
 
 
 def _with_nulls(appended: DataFrame) -> set[str]:

@@ -14,7 +14,7 @@ from drift.replication.findings import counts, tally
 from drift.replication.key_change import former_key
 from drift.replication.log_end import go_to_end
 from drift.replication.losses import check_removal
-from drift.replication.parts import Part, prepare_parts
+from drift.replication.parts import Part, prepare_final
 from drift.replication.prepared import Prepared
 from drift.replication.table import Table
 from drift.reporting.table_result import TableVerification
@@ -43,7 +43,7 @@ class Verification:
         mode, batch = choose_mode(facts, table.found), source.read_all()
         result.rows_read = batch.extract.count
         table.report_caveats(source)
-        _, parts = prepare_parts(table, mode, batch)
+        parts = prepare_final(table, mode, batch)
         if stop := next(filter(None, (part.prepared.plan.stop for part in parts)), None):
             raise TableError(
                 f"It has drift ({', '.join(map(str, stop.drifts))}). Run sync first.",

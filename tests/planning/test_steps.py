@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from drift.planning.narration import describe_step
-from drift.planning.steps import Means, Work, plan_steps
+from drift.planning.steps import TargetAbilities, BatchFacts, plan_steps
 from drift.schema.changes import AddColumn, RetypeColumn
 from drift.schema.columns import Column, Field, Shape
 from drift.schema.events import SchemaEvent
@@ -23,18 +23,18 @@ UPGRADES = {"upgrades_to_alter": ("type widening",), "upgrades_to_write": ("time
 NEW = Plan((), casts=(Cast("id", "int", "int"), Cast("n", "int", "int")))
 
 
-def steps(*, state=None, means=None, **work):
-    usual = Work(Plan(BASIS), SHAPE, "merge", READ, {"key": "id"})
+def steps(*, state=None, target=None, **batch):
+    usual = BatchFacts(Plan(BASIS), SHAPE, "merge", READ, {"key": "id"})
     return plan_steps(
         replace(STATE, **state or {}),
-        replace(usual, **work),
-        Means(**{"properties": {"key": "id", "theirs": "x"}} | (means or {})),
+        replace(usual, **batch),
+        TargetAbilities(**{"properties": {"key": "id", "theirs": "x"}} | (target or {})),
     )
 
 
 CASES = {
     "no table": (
-        {"plan": NEW, "means": UPGRADES | {"properties": None}},
+        {"plan": NEW, "target": UPGRADES | {"properties": None}},
         "Create",
         ["create the table", "with timestampNtz"],
     ),
@@ -61,12 +61,12 @@ CASES = {
         ["metadata: add n int"],
     ),
     "a type that the format can change": (
-        {"plan": RETYPE, "means": UPGRADES},
+        {"plan": RETYPE, "target": UPGRADES},
         "Alter Apply",
         ["protocol upgrade: type widening", "metadata: migrate n from int to bigint"],
     ),
     "a type that it cannot": (
-        {"plan": RETYPE, "means": UPGRADES | {"can_alter": False}},
+        {"plan": RETYPE, "target": UPGRADES | {"can_alter": False}},
         "Rewrite Apply",
         ["protocol upgrade: timestampNtz", "rewrite: migrate n from int to bigint"],
     ),
@@ -92,14 +92,14 @@ def test_the_steps_of_a_batch(given, kinds, words):
 
 
 def test_a_new_table_forgets_the_old_ones_columns():
-    (create,) = steps(plan=NEW, state={"to_backfill": ("n",)}, means={"properties": None})
+    (create,) = steps(plan=NEW, state={"to_backfill": ("n",)}, target={"properties": None})
 
     assert create.outcome.columns == Columns(SHAPE, "merge")
     assert [(e.kind, e.note) for e in create.outcome.events][1:] == [("created", "2 columns")]
 
 
 def test_events_land_with_the_schema_change_and_the_position_only_with_the_rows():
-    alter, apply = steps(plan=RETYPE, means=UPGRADES | {"advice": "restart streams"})
+    alter, apply = steps(plan=RETYPE, target=UPGRADES | {"advice": "restart streams"})
 
     assert [e.kind for e in alter.outcome.events] == ["protocol", "reader", "incompatible"]
     assert alter.outcome.events[2].note == "changed in place; it grew; restart streams"

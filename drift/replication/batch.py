@@ -1,0 +1,83 @@
+"""One batch on its way into a table, its child tables and its quarantine."""
+
+from dataclasses import replace
+
+from drift.modes.base import WriteMode
+from drift.planning.facts import Reload
+from drift.planning.reads import Read
+from drift.replication.checks import check_batch
+from drift.replication.key_change import rekeyed
+from drift.replication.losses import check_removal
+from drift.replication.parts import Part, prepare_parts
+from drift.replication.quarantine import Quarantine, lost_entries
+from drift.replication.table import Table
+from drift.source.protocol import Batch
+from drift.spark.extract import Extract
+from drift.state.model import Outcome
+
+
+def write_batch(
+    table: Table, mode: WriteMode, read: Read, batch: Batch, *, is_last: bool = False
+) -> Reload | None:
+    """A Reload says that this batch cannot make the target right. Nothing is written then."""
+    result = table.result
+    result.rows_read += batch.extract.count if batch.is_confirmed else 0
+    if read.reload:
+        result.steps.append(f"reload: {read.reload.reason}")
+        result.has_reloaded = True
+
+    # Match the columns and measure the values.
+    if isinstance(prepared := prepare_parts(table, mode, batch), Reload):
+        return prepared
+    check_batch(table, prepared.parts)
+    if isinstance(parts := rekeyed(table, prepared.parts, batch), Reload):
+        return parts
+    if reload := lost_entries(table, batch):
+        return reload
+
+    # Find the rows that differ.
+    parts = [replace(part, prepared=part.table.compared(part.prepared)) for part in parts]
+    if not read.may_remove_most:
+        digest = batch.progress.digest if batch.progress and read.counted is not None else None
+        permit = replace(table.state.permit, digest=digest, counted=read.counted)
+        check_removal(parts[0].prepared, permit)
+
+    _execute(table, read, prepared.arrived, parts, is_last=is_last)
+    return None
+
+
+def write_final(
+    table: Table, mode: WriteMode, read: Read, batch: Batch, *, is_last: bool = False
+) -> None:
+    """For a batch that no reload could add to: it has all rows, or no way to read more."""
+    reload = write_batch(table, mode, read, batch, is_last=is_last)
+    assert reload is None, reload
+
+
+def _execute(
+    table: Table, read: Read, arrived: Extract, parts: list[Part], *, is_last: bool
+) -> None:
+    batch = parts[0].prepared.batch
+    quarantine = Quarantine(table, arrived, parts, is_replay=read.is_replay)
+    outcome = Outcome(
+        read.events,
+        batch.progress,
+        reload_due=read.reload_due if batch.is_confirmed else "its first load was not confirmed",
+        lost_changes=bool(read.reload and read.reload.cause == "lost"),
+        has_discards=quarantine.has_entries,
+    )
+    planned = [
+        (part, part.table.plan(part.prepared, Outcome() if part.name else outcome))
+        for part in parts
+        if not part.is_discarded
+    ]
+
+    # The table itself holds the position, so it goes last.
+    may_wait = is_last and not (read.is_replay or table.state.load)
+    with quarantine.kept():
+        for part, steps in reversed(planned):
+            part.table.executor.execute(steps, part.prepared, may_wait=may_wait)
+    table.executor.discard_staging()
+    table.result.children = [part.table.result for part in parts[1:]]
+    if any(child.status == "ok" for child in table.result.children):
+        table.result.status = "ok"
