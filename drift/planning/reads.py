@@ -129,7 +129,7 @@ def _is_idle(facts: Facts) -> bool:
         or any(each.intent for each in (state, *state.children.values()))
     )
     is_in_step = state.digest == source.progress.digest and facts.has_position and not source.gap
-    is_in_step = is_in_step and not (_has_had_ddl(facts) or _has_other_filter(facts))
+    is_in_step = is_in_step and not _has_had_ddl(facts)
     is_there = facts.target.exists and state.revision
     return bool(source.is_quiet and is_in_step and is_there and not (is_asked or is_waiting))
 
@@ -153,18 +153,13 @@ def _why_reload(facts: Facts) -> Reload | None:
     if _has_other_key(state.shape, source.shape):
         return Reload("the key changed", "changed")
     if state.scope != now.scope:
-        return Reload("where, on_delete, a query, a view or a JSON column changed", "changed")
-    if _has_other_filter(facts):
-        return Reload("a column that where names was altered or replaced", "changed")
+        reason = "where, a column that where names, on_delete, a query, a view or a JSON column"
+        return Reload(f"{reason} changed", "changed")
     return None
 
 
 def _has_had_ddl(facts: Facts) -> bool:
     return facts.state.modified not in (None, facts.source.progress.modified)
-
-
-def _has_other_filter(facts: Facts) -> bool:
-    return facts.state.filtered_by not in (None, facts.source.progress.filtered_by)
 
 
 def _obstacle(facts: Facts, reload: Reload) -> Hold | Refuse | Ask | None:

@@ -101,14 +101,13 @@ def plan_steps(state: TableState, batch: BatchFacts, target: TargetAbilities) ->
         # Nothing that was known of an earlier target's columns holds for this one.
         columns = Columns(batch.shape, batch.write)
         outcome = replace(read, events=(*read.events, created), columns=columns)
+        create = Create(plan, target.upgrades_to_write, batch.properties, outcome)
         if not batch.arranged:
-            return [Create(plan, target.upgrades_to_write, batch.properties, outcome)]
+            return [create]
         # With no digest, a run that is killed here leaves a table that is not idle.
         progress = read.progress and replace(read.progress, digest=None)
         return [
-            Create(
-                plan, target.upgrades_to_write, batch.properties, replace(outcome, progress=progress)
-            ),
+            replace(create, outcome=replace(outcome, progress=progress)),
             SetProperties(batch.arranged),
             Apply(Outcome(progress=read.progress)),
         ]
@@ -189,4 +188,5 @@ def _backfilled(names: Sequence[str], detail: Detail) -> tuple[SchemaEvent, ...]
     )
 
 
+# Until prepared.py has moved to the new names.
 Work, Means = BatchFacts, TargetAbilities

@@ -17,7 +17,6 @@ from drift.errors import DriftError, TableError
 from drift.modes.base import Append, Merge, staged
 from drift.planning.narration import describe_change, describe_step
 from drift.planning.steps import Alter, Apply, Backfill, Create, Rewrite, SetProperties, Step
-from drift.replication.preparation import Preparer
 from drift.replication.prepared import Prepared
 from drift.reporting.table_result import TableResult
 from drift.rows.casts import align
@@ -101,9 +100,6 @@ class Executor:
         self._is_overtaken = not is_new and (self._is_overtaken or bool(gap))
         self._known = self._known if self._is_overtaken else now
         return self._known
-
-    def foresee(self, preparer: Preparer, prepared: Prepared) -> None:
-        """Drift stops this batch. A real run has nothing to add."""
 
     def _stored(self, prepared: Prepared) -> DataFrame:
         return self._target.read()

@@ -18,9 +18,8 @@ from drift.replication.parts import Part, prepare_final
 from drift.replication.prepared import Prepared
 from drift.replication.table import Table
 from drift.rows.keys import Key, rows_with_keys, rows_without_keys, surplus_rows
-from drift.rows.versions import overlaps
 from drift.schema.changes import trace
-from drift.schema.columns import VALID_TO, Shape, named
+from drift.schema.columns import Shape, named
 from drift.source.protocol import Batch
 from drift.target.protocol import KEY_PROPERTY
 
@@ -39,8 +38,7 @@ def rekeyed(table: Table, parts: list[Part], batch: Batch) -> list[Part] | Reloa
         return parts
     if not (carried := _carried_over(parts, former)):
         _require_permit(table, prepared, former)
-        if mode.name == "history" and not batch.extract.is_complete:
-            _require_keyed_versions(prepared)
+        mode.check_rekeyed_batch(prepared.stored, prepared.batch, prepared.key)
         if mode.overwrites:
             plain = replace(mode, settings=mode.settings.model_copy(update={"on_delete": "delete"}))
             parts = prepare_final(table, plain, batch)
@@ -104,18 +102,6 @@ def _require_stored_key(prepared: Prepared, former: tuple[str, ...]) -> None:
         )
 
 
-def _require_keyed_versions(prepared: Prepared) -> None:
-    """Only a read of all rows can end the versions that lack the key."""
-    key, is_feed = prepared.key, prepared.batch.extract.coverage == "history"
-    if not prepared.stored.where(f"{VALID_TO} IS NULL AND NOT {key.is_filled}").isEmpty():
-        raise TableError(
-            f"The current versions lack the new key ({', '.join(key.names)}), so new versions "
-            "would overlap them. Nothing was written. Name the old key as primary_key"
-            + ("." if is_feed else ", or write all rows with complete=True."),
-            Code.KEY_CHANGED,
-        )
-
-
 def _carried_over(parts: Sequence[Part], former: tuple[str, ...]) -> Prepared | None:
     """The batch with a key that pairs each stored row with its own in the source, if one does."""
     prepared, extract = parts[0].prepared, parts[0].prepared.batch.extract
@@ -154,24 +140,8 @@ def _require_permit(table: Table, prepared: Prepared, former: tuple[str, ...]) -
     change = f"The key {was} is now ({', '.join(key)})" if key else f"The key {was} is gone"
     if _folded(former) == _folded(key):
         change = f"The key {was} has another collation, under which stored keys are equal"
-    if mode.name == "history":
-        if not overlaps(prepared.stored.where(prepared.key.is_filled), prepared.key).isEmpty():
-            raise TableError(
-                f"{change}, by which the versions of different rows would overlap. Nothing was "
-                "written. Name the old key as primary_key, or set another destination.",
-                Code.KEY_CHANGED,
-            )
-        risk = "Its versions, which only the lake has, belong together by the old key"
-        effect = "they stay, and each current one that the new key does not find in the source "
-        effect += "ends, as a new one begins"
-    elif not mode.overwrites:
-        risk = "The log's entries, which only the lake has, cannot be told apart by the new key"
-        effect = "they stay, and the log goes on by the new key, with an entry for each row that "
-        effect += "it does not have under that key"
-    else:
-        risk = f"The deleted rows that only the lake has (on_delete: {mode.settings.on_delete}) "
-        risk += "cannot be told from the others"
-        effect = "the target is made equal to the source, and loses those rows"
+    mode.check_new_key(prepared.stored, prepared.key, change=change)
+    risk, effect = mode.key_change_words
     raise ReloadHeld(
         Code.LOSS_WAITS,
         f"{change}. {risk}. Nothing was written. The table goes on by itself once the key is "

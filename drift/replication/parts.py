@@ -1,8 +1,7 @@
 """A batch cut into parts, for the table and for each child, each prepared for its target."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NoReturn
 
 from drift.codes import Code
 from drift.config.contract import Contract

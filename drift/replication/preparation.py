@@ -7,28 +7,25 @@ from datetime import UTC, datetime
 from pyspark.sql import DataFrame
 
 from drift.codes import Code
-from drift.config import TableSettings
 from drift.config.contract import Contract
 from drift.errors import TableError
 from drift.modes.base import WriteMode
 from drift.planning.facts import Reload
 from drift.replication.admission import admit
-from drift.replication.retypes import count_unconvertible, migrated, reshaped_for
 from drift.replication.hashed import stale_columns
 from drift.replication.late_columns import with_late_columns
 from drift.replication.prepared import Prepared
+from drift.replication.retypes import count_unconvertible, migrated, reshaped_for
 from drift.rows.casts import align_extract, convert, measure
 from drift.rows.discards import Offence, enforce, without_columns
 from drift.rows.keys import Key, surplus_rows
-from drift.rows.reshape import Reshaped, reshape
 from drift.schema.changes import AddColumn, DropColumn, trace
 from drift.schema.columns import ORIGINAL, Field, Shape, named
-from drift.schema.contracts import rule_on_columns
-from drift.schema.events import Drift, SchemaEvent
-from drift.schema.matches import Matching, match_columns
+from drift.schema.events import SchemaEvent
+from drift.schema.matches import Matching
 from drift.schema.plan import Cast, Evidence, Fit, Plan, make_plan
 from drift.schema.stops import Stop
-from drift.schema.types import Verdict, holds, judge
+from drift.schema.types import Verdict, judge
 from drift.schema.variants import variants_among
 from drift.source.protocol import Batch
 from drift.spark.extract import Extract

@@ -70,14 +70,20 @@ def _take(table: Table, turn: _Pass) -> Idle | Read | _Pass:
             raise ReloadHeld(code, reason, permit)
         case Refuse(code, reason):
             raise TableError(reason, code)
+        case _:
+            return _carry_out(table, read, facts, replace(turn, source=source))
 
-    mode = choose_mode(facts, table.found)
+
+def _carry_out(
+    table: Table, read: Idle | Changes | AllRows, facts: Facts, turn: _Pass
+) -> Idle | Read | _Pass:
+    mode, source = choose_mode(facts, table.found), turn.source
     match read:
         case Idle():
             rest(table, source)
         case Changes():
             if setback := write_changes(table, mode, read, source):
-                return replace(turn, source=source, setback=setback)
+                return replace(turn, setback=setback)
         case AllRows():
             if mode.is_log and table.found:
                 read = catch_up(table, mode, facts, read, source)
@@ -99,9 +105,8 @@ def _gather(table: Table, turn: _Pass) -> tuple[Source, Facts]:
     if table.found and table.found.revision != table.state.revision:
         go_to_end(table)
     source = table.look_at(turn.source)
-    return source, Facts(
-        table.state, table.settings, source.facts(), table.target_facts(), turn.request, turn.setback
-    )
+    facts = Facts(table.state, table.settings, source.facts(), table.target_facts(), turn.request)
+    return source, replace(facts, setback=turn.setback)
 
 
 def _with_new_definition(turn: _Pass, error: TableError) -> _Pass:

@@ -38,8 +38,7 @@ def migrated(prepared: Prepared, reshaped: Reshaped, *, has_losses: bool, table:
     types = {change.column: change.type for change in prepared.plan.retypes}
     if kept := {name: count for name, count in lost.items() if name not in gone}:
         listing = ", ".join(
-            f"{counted(count, 'value')} of {name} in it would not convert exactly to "
-            f"{types[name]}"
+            f"{counted(count, 'value')} of {name} in it would not convert exactly to {types[name]}"
             for name, count in kept.items()
         )
         raise TableError(
@@ -51,4 +50,3 @@ def migrated(prepared: Prepared, reshaped: Reshaped, *, has_losses: bool, table:
     stored = reshaped.table(dropping_lost=gone if lost else ())
     dropped = reshaped.rows.count() - stored.count() if lost else 0
     return replace(prepared, stored=stored, rows_dropped=dropped)
-

@@ -146,7 +146,8 @@ CASES = {
     ),
     "another where": (
         {"now": {"scope": "some"}},
-        "plain reload, changed: where, on_delete, a query, a view or a JSON column changed",
+        "plain reload, changed: where, a column that where names, on_delete, a query, a view or a "
+        "JSON column changed",
     ),
     "the changes were not enough": ({"setback": Reload.of(CLEANED)}, LOST),
     "a reload from a cached definition": (
@@ -179,16 +180,21 @@ CASES = {
         approved(60_000_000, settings={"on_changes_lost": "fail"}),
         "refuse: Changes were lost: changes were cleaned up",
     ),
-    "a column of where was altered": (
-        {"source": QUIET, "state": {"filtered_by": "int"}, "now": {"filtered_by": "bit"}},
-        "plain reload, changed: a column that where names was altered or replaced",
+    "approved, interrupted, and far larger since": (
+        approved(60_000_000, rows=70_000_000)
+        | {"state": {"reload_due": "in other words", "permit": Permit(60_000_000)}},
+        LOST_HELD,
+    ),
+    "quiet, after a setback": (
+        {"source": QUIET, "setback": Reload("a sample differs", "changed")},
+        "plain reload, changed: a sample differs",
     ),
     "quiet, after DDL": (
         {"source": QUIET, "state": {"modified": "May"}, "now": {"modified": "June"}},
         "changes and a sample",
     ),
     "quiet, with the state of an older release": (
-        {"source": QUIET, "now": {"modified": "June", "filtered_by": "int"}},
+        {"source": QUIET, "now": {"modified": "June"}},
         "idle",
     ),
     "a large first load": (NEW | {"source": LARGE, "rows": None}, "all rows, direct"),

@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from drift.planning.narration import describe_step
-from drift.planning.steps import TargetAbilities, BatchFacts, plan_steps
+from drift.planning.steps import BatchFacts, TargetAbilities, plan_steps
 from drift.schema.changes import AddColumn, RetypeColumn
 from drift.schema.columns import Column, Field, Shape
 from drift.schema.events import SchemaEvent

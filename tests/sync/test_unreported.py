@@ -30,7 +30,9 @@ def test_ddl_on_a_column_of_where_causes_a_reload(t, statements, expected):
     yield
     t.sql(*statements)
     (event,) = fine((yield)).schema_update
-    assert event.note == "a column that where names was altered or replaced"
+    assert event.note == (
+        "where, a column that where names, on_delete, a query, a view or a JSON column changed"
+    )
     assert t.rows() == expected
 
 
