@@ -4,15 +4,17 @@ It goes into the condition of a MERGE, where Spark 4 fails on nullif.
 """
 
 import unicodedata
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from functools import cache
 
+from drift.schema.columns import Column
 from drift.schema.declared import DATE_AND_TIME, DECIMALS, INTEGERS, MONEY
 from drift.spark.sql import literal
 
 _BINARY = frozenset({"binary", "varbinary"})
 _FLOATS = frozenset({"real", "float"})
 _WITH_POINT = DECIMALS | MONEY | _FLOATS | DATE_AND_TIME | {"time"}
+_WITH_ONE_FORM = INTEGERS | DECIMALS | MONEY | {"bit", "date", "uniqueidentifier"}
 _LETTERS = (*range(0xC0, 0x250), *range(0x386, 0x3CF), *range(0x1E00, 0x1F00))
 _DECOMPOSED = {
     chr(code): parts
@@ -22,6 +24,14 @@ _DECOMPOSED = {
 _UNACCENTED = {chr(c): _DECOMPOSED[chr(c)][0] for c in _LETTERS if chr(c) in _DECOMPOSED}
 # A sql_variant does not say which collation its text has, so it is taken to have the usual one.
 _VARIANT_COLLATION = "Latin1_General_CI_AS"
+
+
+def has_one_form(key: Sequence[Column]) -> bool:
+    """Whether SQL Server has one way to write each key, and two keys stay two in the lake.
+
+    Change Tracking then reports a key once. It may report a text once for each spelling.
+    """
+    return bool(key) and all(c.declared and c.declared.name in _WITH_ONE_FORM for c in key)
 
 
 def has_plain_alphabet(flags: Collection[str]) -> bool:
