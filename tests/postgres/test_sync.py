@@ -1,7 +1,7 @@
 """What is particular to PostgreSQL. The stories that all formats share run on it as well."""
 
 import json
-from datetime import time
+from datetime import date, time
 from decimal import Decimal
 from uuid import UUID
 
@@ -12,6 +12,7 @@ import yaml
 import drift
 from drift.errors import TableError
 from tests.support.kills import Fate, Point, killing
+from tests.support.postgres import sql_name
 from tests.support.story import fine
 
 pytestmark = pytest.mark.ci
@@ -150,6 +151,58 @@ def test_text_is_kept_as_uuid_json_and_time_with_no_false_alarm(table, postgres)
     assert t.rows() == [(GUID, respelt, "10:00:00.1200000", GUID)]
 
 
+def test_quotes_percent_signs_braces_and_backslashes_in_names_stay_text(table, postgres):
+    odd = "'\"%s%(a)s{}{0}{t?\\"
+    key, number, doc, day, renamed, added = (odd + end for end in "kndtra")
+    t = table(
+        "postgres",
+        type_overrides={doc: "jsonb"},
+        on_rename="follow",
+        on_widening="migrate",
+        on_delete="mark",
+        comments=True,
+    )
+    # In the settings, a word in braces would be a field of a template.
+    schema = t.lake.output["schema"] = "'\"%s{?}\\"
+
+    def literal(text):
+        return "N'" + text.replace("'", "''") + "'"
+
+    t.create(
+        f"[{key}] varchar(9) PRIMARY KEY, [{number}] int, [{doc}] varchar(9), [{day}] date",
+        "('a', 1, '[1]', '2024-01-01'), ('b', 2, '[2]', NULL)",
+    )
+    t.sql(
+        f"EXEC sp_addextendedproperty 'MS_Description', {literal(odd)}, 'SCHEMA', 'dbo', "
+        f"'TABLE', 'T', 'COLUMN', {literal(key)}"
+    )
+    fine(t.run(drift.sync))
+    t.sql(
+        f"EXEC sp_rename {literal(f'dbo.T.[{doc}]')}, {literal(renamed)}, 'COLUMN'",
+        f"ALTER TABLE {{t}} ALTER COLUMN [{number}] bigint",
+        f"ALTER TABLE {{t}} ADD [{added}] int",
+        f"UPDATE {{t}} SET [{number}] = 5000000000 WHERE [{key}] = 'a'",
+        f"DELETE {{t}} WHERE [{key}] = 'b'",
+        "INSERT {t} VALUES ('c', 3, '[3]', NULL, 7)",
+    )
+    fine(t.run(drift.sync))
+
+    assert t.path.startswith(f"{schema}.")
+    assert t.rows(key, number, renamed, day, added) == [
+        ("a", 5000000000, [1], date(2024, 1, 1), None),
+        ("b", 2, [2], None, None),
+        ("c", 3, [3], None, 7),
+    ]
+    assert [at is not None for _, at in t.rows(key, "_drift_deleted_at")] == [False, True, False]
+    assert sorted(row[renamed] for row in t.read_by_spark().collect()) == ["[1]", "[2]", "[3]"]
+    assert sorted(row[key] for row in drift.inspect(t.all_settings(), "T").rows) == ["a", "b", "c"]
+    with postgres.connect() as db:
+        comment = db.execute("SELECT col_description(%s::regclass, 1)", [sql_name(t.path)])
+        assert comment.fetchall() == [(odd,)]
+    t.by_hand("DELETE FROM {t}")  # The trigger's function names the schema too.
+    assert t._target().describe().revision.version.split(".")[1] == "1"
+
+
 def test_a_row_with_nul_stops_the_table_only_while_it_is_there(table):
     t = table("postgres")
     t.create("id varchar(9) PRIMARY KEY, s varchar(9)", "('a', 'a')", tracking="cdc")
@@ -170,12 +223,12 @@ def test_a_batch_is_one_transaction_and_a_killed_one_leaves_no_table(table, post
     fine(t.run(drift.sync))
     schema, name = t.path.split(".")
     t.by_hand("ALTER TABLE {t} ADD CONSTRAINT small CHECK (n < 9)")
-    t.sql(
-        "DELETE {t} WHERE id = 1", "INSERT {t} VALUES (3, 3)", "UPDATE {t} SET n = 77 WHERE id = 2"
-    )
+    t.sql("DELETE {t} WHERE id = 1", "INSERT {t} VALUES (3, 3)")
+    # Too long to turn up by chance in the table's random name.
+    t.sql("UPDATE {t} SET n = 777777777 WHERE id = 2")
 
     error = t.run(drift.sync).error
-    assert ('constraint "small"' in error, "77" in error.rpartition(":")[2]) == (True, False)
+    assert ('constraint "small"' in error, "777777777" in error) == (True, False)
     assert t.rows() == [(1, 1), (2, 2)]
 
     t.by_hand("ALTER TABLE {t} DROP CONSTRAINT small")
@@ -183,7 +236,10 @@ def test_a_batch_is_one_transaction_and_a_killed_one_leaves_no_table(table, post
         assert t.run(drift.sync).error == "killed"
     assert (len(postgres.tables(schema)), t.rows()) == (3, [(1, 1), (2, 2)])
     fine(t.run(drift.sync))
-    assert (postgres.tables(schema), t.rows()) == (["_drift_tables", name], [(2, 77), (3, 3)])
+    assert (postgres.tables(schema), t.rows()) == (
+        ["_drift_tables", name],
+        [(2, 777777777), (3, 3)],
+    )
 
 
 def test_whatever_anyone_else_does_to_the_rows_is_mended(table, postgres):
@@ -260,6 +316,7 @@ def test_a_dataframe_is_merged_with_its_children_and_its_quarantine(
     assert postgres.sql(f"SELECT value FROM {schema}.pay__quarantine") == [("x",)]
     assert "s has text that is not UTF-8" in write("SELECT 3 AS id, string(X'FF') AS s").error
     assert "d has a year outside" in write("SELECT 3 AS id, DATE '+10000-01-01' AS d").error
+    assert "NUL, which is in 'a\\x00b'" in write("SELECT 3 AS id, 1 AS `a\0b`").error
 
 
 def test_a_task_that_spark_runs_twice_doubles_no_row(

@@ -110,7 +110,7 @@ def places(format, folder, state=None) -> dict:
 def run_in_postgres(statement, name):
     """Spark's SQL for `{t}`, as far as the tests use it."""
     statement = re.sub(r"ADD COLUMNS \((.*)\)", r"ADD \1", statement).replace(" string", " text")
-    running[0].sql(f'CREATE SCHEMA IF NOT EXISTS "{name.partition(".")[0]}"')
+    running[0].sql(f"CREATE SCHEMA IF NOT EXISTS {sql_name(name.partition('.')[0])}")
     running[0].sql(statement.replace("`", '"').replace("{t}", sql_name(name)))
 
 

@@ -3,13 +3,15 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
+from psycopg.sql import NULL, SQL, Composable, Identifier, Literal
+
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn
 from drift.schema.columns import named
 from drift.target.comments import comments_to_write
-from drift.target.postgres.incoming import require_exact
-from drift.target.postgres.records import LAYOUT_PROPERTY, Layout, Record, Stored
-from drift.target.postgres.server import Connection
-from drift.target.postgres.sql import Place, quoted, text
+from drift.target.postgres.names import TableName
+from drift.target.postgres.records import LAYOUT_PROPERTY, Layout, Record, StoredTable
+from drift.target.postgres.scratch_table import require_exact
+from drift.target.postgres.server import Connection, alter_table
 from drift.target.postgres.transfer import required_type
 from drift.target.postgres.types import (
     JSON,
@@ -17,14 +19,20 @@ from drift.target.postgres.types import (
     TIME,
     UUID,
     StoredColumn,
+    cast,
     form_type,
     has_room,
-    spelling_of,
+    text_copy_of,
 )
 
 
 def alter(
-    db: Connection, place: Place, table: Stored, changes: Sequence[Change], *, is_empty: bool
+    db: Connection,
+    table_name: TableName,
+    table: StoredTable,
+    changes: Sequence[Change],
+    *,
+    is_empty: bool,
 ) -> Record:
     """Returns the record with the columns' new names and types."""
     columns, layout = list(table.columns), table.record.layout
@@ -32,13 +40,15 @@ def alter(
     for change in changes:
         if isinstance(change, AddColumn):
             type_ = required_type(change.column, change.type)
-            db.execute(f"ALTER TABLE {place} ADD {quoted(change.column)} {type_}")
+            alter_table(
+                db, table_name, SQL("ADD {} {}").format(Identifier(change.column), SQL(type_))
+            )
             columns.append(StoredColumn(change.column, type_, change.type))
             continue
         column = named(columns, change.column)
         assert column
         for clause in _clauses(column, change, is_empty=is_empty):
-            db.execute(f"ALTER TABLE {place} {clause}")
+            alter_table(db, table_name, clause)
         columns.remove(column)
         form, type_ = forms.pop(column.name, ""), types.pop(column.name, "")
         if isinstance(change, RenameColumn):
@@ -47,7 +57,7 @@ def alter(
             forms |= {change.to: form} if form else {}
             types[change.to] = type_
         elif isinstance(change, RetypeColumn):
-            columns.append(replace(column, has_spelling=False))
+            columns.append(replace(column, has_text_copy=False))
             types[column.name] = change.type
     properties = dict(table.record.properties)
     if LAYOUT_PROPERTY in properties:
@@ -57,57 +67,76 @@ def alter(
 
 def _clauses(
     column: StoredColumn, change: DropColumn | RenameColumn | RetypeColumn, *, is_empty: bool
-) -> Iterator[str]:
-    name, spelling = quoted(column.name), spelling_of(column.name)
+) -> Iterator[Composable]:
+    name, copy = Identifier(column.name), Identifier(text_copy_of(column.name))
     if isinstance(change, RenameColumn):
-        yield f"RENAME {name} TO {quoted(change.to)}"
-        yield from [f"RENAME {spelling} TO {spelling_of(change.to)}"] * column.has_spelling
+        yield SQL("RENAME {} TO {}").format(name, Identifier(change.to))
+        if column.has_text_copy:
+            yield SQL("RENAME {} TO {}").format(copy, Identifier(text_copy_of(change.to)))
         return
-    yield from [f"DROP {spelling}"] * column.has_spelling
+    if column.has_text_copy:
+        yield SQL("DROP {}").format(copy)
     if isinstance(change, DropColumn):
-        yield f"DROP {name}"
+        yield SQL("DROP {}").format(name)
     elif not has_room(column.declared, change.type):
-        type_ = required_type(column.name, change.type)
-        value = column.read_value(name) + "::integer" * (column.type == "boolean")
-        yield f"ALTER {name} TYPE {type_} USING ({'NULL' if is_empty else value})::{type_}"
+        value = column.to_lake_type(name)
+        if column.type == "boolean":  # PostgreSQL casts a boolean to no other kind of number.
+            value = cast(value, "integer")
+        yield _retype(name, required_type(column.name, change.type), NULL if is_empty else value)
 
 
-def give_comments(
-    db: Connection, place: Place, before: Mapping[str, str], after: Mapping[str, str]
+def _retype(column: Identifier, type_: str, value: Composable) -> Composable:
+    return SQL("ALTER {} TYPE {} USING {}").format(column, SQL(type_), cast(value, type_))
+
+
+def write_comments(
+    db: Connection, table_name: TableName, before: Mapping[str, str], after: Mapping[str, str]
 ) -> None:
-    table = f"{text(str(place))}::regclass"
+    """`before` and `after` are the table's properties."""
     present = db.execute(
-        f"SELECT '', coalesce(obj_description({table}, 'pg_class'), '') UNION ALL "
-        "SELECT attname::text, coalesce(col_description(attrelid, attnum), '') FROM pg_attribute "
-        f"WHERE attrelid = {table} AND attnum > 0 AND NOT attisdropped"
+        SQL(
+            "SELECT '', coalesce(obj_description({0}::regclass, 'pg_class'), '') UNION ALL "
+            "SELECT attname::text, coalesce(col_description(attrelid, attnum), '') "
+            "FROM pg_attribute WHERE attrelid = {0}::regclass AND attnum > 0 AND NOT attisdropped"
+        ).format(table_name.literal)
     )
-    for name, comment in comments_to_write(dict(present.fetchall()), before, after).items():
-        what = f"COLUMN {place}.{quoted(name)}" if name else f"TABLE {place}"
-        db.execute(f"COMMENT ON {what} IS {text(comment)}")
+    for name, text in comments_to_write(dict(present.fetchall()), before, after).items():
+        write_comment(db, table_name, name, text)
 
 
-def give_forms(db: Connection, place: Place, table: Stored, forms: dict[str, str]) -> None:
-    """Only a form that is new moves its column, so that a type which a user chose stays."""
+def write_comment(db: Connection, table_name: TableName, column: str, text: str) -> None:
+    """With an empty `column`, the comment is the table's own."""
+    subject = SQL("TABLE {}").format(table_name)
+    if column:
+        subject = SQL("COLUMN {}.{}").format(table_name, Identifier(column))
+    db.execute(SQL("COMMENT ON {} IS {}").format(subject, Literal(text)))
+
+
+def apply_forms(
+    db: Connection, table_name: TableName, table: StoredTable, forms: dict[str, str]
+) -> None:
+    """Retypes a text column only when its form is new, so that a type which a user chose stays."""
     before = table.record.layout.forms
     for name, form in forms.items():
         column = table.column(name)
         if not column or column.type != "string" or before.get(name) == form:
             continue
-        type_, own = form_type(form), quoted(column.name)
-        if column.declared == type_ and (type_ != JSON or column.has_spelling):
+        type_, identifier = form_type(form), Identifier(column.name)
+        if column.declared == type_ and (type_ != JSON or column.has_text_copy):
             continue
         if type_ == TEXT and not (name in before and column.declared in (UUID, JSON, TIME)):
             continue
-        # Text that it has already may be no uuid, and holds every uuid anyway.
-        has_values = f"SELECT FROM {place} WHERE {own} IS NOT NULL LIMIT 1"
-        if type_ == UUID and db.execute(has_values).rowcount:
+        # A column with values stays text: they may not be uuids, and text holds any uuid.
+        a_value = SQL("SELECT FROM {} WHERE {} IS NOT NULL LIMIT 1").format(table_name, identifier)
+        if type_ == UUID and db.execute(a_value).rowcount:
             continue
-        value, spelling = f"({column.read(quoted(place.table))})", spelling_of(column.name)
-        wanted = replace(column, declared=type_, form=form, has_spelling=type_ == JSON)
-        require_exact(db, f"FROM {place}", value, wanted, TEXT)
-        if wanted.has_spelling:
-            db.execute(f"ALTER TABLE {place} ADD IF NOT EXISTS {spelling} text")
-        spelt = f", ALTER {spelling} TYPE text USING {value}" * wanted.has_spelling
-        db.execute(f"ALTER TABLE {place} ALTER {own} TYPE {type_} USING {value}::{type_}{spelt}")
-        if column.has_spelling:
-            db.execute(f"ALTER TABLE {place} DROP {spelling}")
+        value, copy = column.read(table_name.table), Identifier(text_copy_of(column.name))
+        wanted = replace(column, declared=type_, form=form, has_text_copy=type_ == JSON)
+        require_exact(db, table_name, SQL("({})").format(value), wanted, TEXT)
+        clauses = [_retype(identifier, type_, value)]
+        if wanted.has_text_copy:
+            alter_table(db, table_name, SQL("ADD IF NOT EXISTS {} text").format(copy))
+            clauses.append(_retype(copy, TEXT, value))
+        alter_table(db, table_name, *clauses)
+        if column.has_text_copy:
+            alter_table(db, table_name, SQL("DROP {}").format(copy))

@@ -2,20 +2,23 @@
 
 from datetime import UTC, datetime
 
+from psycopg.sql import SQL, Literal
+
 from drift.config import Output
 from drift.schema.columns import Field
 from drift.target.findings import Inspection, SchemaVersion, missing
 from drift.target.postgres import records
+from drift.target.postgres.names import TableName, column_list
 from drift.target.postgres.server import connect
-from drift.target.postgres.sql import Place, listed
 
 
 def inspect_postgres(output: Output, name: str, count: int) -> Inspection:
     with connect(output, name) as db:
-        if not (table := records.describe(db, Place.of(name))):
+        if not (table := records.describe(db, TableName.of(name))):
             raise missing(name)
         names = [column.name for column in table.columns]
-        found = db.execute(f"SELECT {listed(names)} FROM {Place.of(name)} LIMIT {count}")
+        query = SQL("SELECT {} FROM {} LIMIT {}")
+        found = db.execute(query.format(column_list(names), TableName.of(name), Literal(count)))
         rows = tuple(dict(zip(names, row, strict=True)) for row in found)
     fields = tuple(Field(column.name, column.declared) for column in table.columns)
     history = tuple(

@@ -1,16 +1,17 @@
-"""A target's primary key. A key with a NULL gets a unique constraint, which can have one."""
+"""A target's primary key. A key that holds a NULL gets a unique constraint instead."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 from uuid import uuid4
 
 from psycopg import errors
+from psycopg.sql import SQL, Identifier
 
 from drift.codes import Code
 from drift.errors import TableError
-from drift.target.postgres.records import Stored
-from drift.target.postgres.server import Connection
-from drift.target.postgres.sql import Place, listed, quoted, text
+from drift.target.postgres.names import TableName, column_list
+from drift.target.postgres.records import StoredTable
+from drift.target.postgres.server import Connection, alter_table
 
 PREFIX = "lakedrift_key_"
 
@@ -24,40 +25,52 @@ class _Index(NamedTuple):
         return {name.lower() for name in self.columns} == {name.lower() for name in key}
 
 
-def _unique_indexes(db: Connection, place: Place) -> list[_Index]:
+def _unique_indexes(db: Connection, table_name: TableName) -> list[_Index]:
     rows = db.execute(
-        "SELECT c.relname, i.indisprimary, ARRAY(SELECT attname::text FROM pg_attribute "
-        "WHERE attrelid = i.indrelid AND attnum = ANY (i.indkey)) "
-        "FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid "
-        f"WHERE i.indrelid = {text(str(place))}::regclass AND i.indisunique AND i.indisvalid "
-        "AND i.indpred IS NULL AND i.indexprs IS NULL"
+        SQL(
+            "SELECT c.relname, i.indisprimary, ARRAY(SELECT attname::text FROM pg_attribute "
+            "WHERE attrelid = i.indrelid AND attnum = ANY (i.indkey)) "
+            "FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid "
+            "WHERE i.indrelid = {}::regclass AND i.indisunique AND i.indisvalid "
+            "AND i.indpred IS NULL AND i.indexprs IS NULL"
+        ).format(table_name.literal)
     )
     return [_Index(*row) for row in rows]
 
 
-def release(db: Connection, place: Place, *, keep: Sequence[str], has_nulls: bool = False) -> None:
+def drop_constraint(
+    db: Connection, table_name: TableName, *, keep: Sequence[str], has_nulls: bool = False
+) -> None:
     """Drop our own constraint, unless it is on `keep` and can stay."""
-    for index in _unique_indexes(db, place):
+    for index in _unique_indexes(db, table_name):
         can_stay = index.is_on(keep) and not (has_nulls and index.is_primary)
         if index.name.startswith(PREFIX) and not can_stay:
-            nullable = (f", ALTER {quoted(name)} DROP NOT NULL" for name in index.columns)
-            db.execute(f"ALTER TABLE {place} DROP CONSTRAINT {index.name}{''.join(nullable)}")
+            drop = SQL("DROP CONSTRAINT {}").format(Identifier(index.name))
+            nullable = (SQL("ALTER {} DROP NOT NULL").format(Identifier(n)) for n in index.columns)
+            alter_table(db, table_name, drop, *nullable)
 
 
 def enforce(
-    db: Connection, place: Place, table: Stored, key: Sequence[str], *, may_be_null: bool = True
+    db: Connection,
+    table_name: TableName,
+    table: StoredTable,
+    key: Sequence[str],
+    *,
+    may_be_null: bool = True,
 ) -> None:
-    """While stored rows lack the key or share it, as before a reload, the table goes without."""
+    """Adds no constraint while stored rows lack the key or share it, as before a reload."""
     names = [column.name for name in key if (column := table.column(name))]
-    indexes = _unique_indexes(db, place)
+    indexes = _unique_indexes(db, table_name)
     if not key or len(names) < len(key) or any(index.is_on(key) for index in indexes):
         return
     kinds = ["PRIMARY KEY"] * (not any(index.is_primary for index in indexes))
     for kind in kinds + ["UNIQUE"] * (may_be_null or not kinds):
-        constraint = f"CONSTRAINT {PREFIX}{uuid4().hex[:12]} {kind} ({listed(names)})"
+        constraint = SQL("ADD CONSTRAINT {} {} ({})").format(
+            Identifier(PREFIX + uuid4().hex[:12]), SQL(kind), column_list(names)
+        )
         try:
             with db.transaction():
-                db.execute(f"ALTER TABLE {place} ADD {constraint}")
+                alter_table(db, table_name, constraint)
             return
         except (errors.NotNullViolation, errors.UniqueViolation):
             continue

@@ -1,4 +1,4 @@
-"""The two ways to the server, and what its errors mean.
+"""Connections to the server, through psycopg and through JDBC, and what its errors mean.
 
 The server's details quote row values, so an error shows only the parts that hold names.
 """
@@ -8,20 +8,22 @@ from contextlib import contextmanager
 from typing import Any
 
 import psycopg
+from psycopg.sql import SQL, Composable, Identifier, Literal
 
 from drift.codes import Code
 from drift.config import Output
 from drift.config.postgres import OPTIONS
 from drift.errors import DriftError, StartError, TableError
-from drift.target.postgres.sql import quoted, text
+from drift.target.postgres.names import TableName
 
 Connection = psycopg.Connection[tuple[Any, ...]]
-_APPLICATION, _LOCK_SECONDS = "lakedrift", 60
+_APPLICATION, _LOCK_TIMEOUT = "lakedrift", "60s"
+# The SQLSTATEs for a change that a view or another dependent object forbids.
 _DEPENDENTS = ("0A000", "2BP01")
 
 
 def jdbc_options(output: Output) -> dict[str, str]:
-    """As properties, not in the URL, which Spark shows in its plans."""
+    """The login is kept out of the URL, since Spark shows the URL in its plans."""
     ours = {
         "url": "jdbc:postgresql://",
         "driver": "org.postgresql.Driver",
@@ -48,7 +50,7 @@ def _password(output: Output) -> str | None:
 
 @contextmanager
 def connect(output: Output, about: str) -> Iterator[Connection]:
-    """In a transaction that ends with nothing done, unless the block commits it."""
+    """Opens a transaction, which is rolled back unless the block commits it."""
     options: dict[str, Any] = {"connect_timeout": 30}
     options |= {OPTIONS[key]: value for key, value in output.options.items()}
     try:
@@ -68,14 +70,20 @@ def connect(output: Output, about: str) -> Iterator[Connection]:
     try:
         # A role's own defaults must not hide rows, or change how a value is spelt.
         connection.execute(
-            f"SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL row_security = off; "
-            f"SET LOCAL lock_timeout = '{_LOCK_SECONDS}s'; SET LOCAL DateStyle = ISO"
+            SQL(
+                "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SET LOCAL row_security = off; "
+                "SET LOCAL lock_timeout = {}; SET LOCAL DateStyle = ISO"
+            ).format(Literal(_LOCK_TIMEOUT))
         )
         yield connection
     except psycopg.Error as error:
         raise explain(error, output, about) from None
     finally:
         connection.close()
+
+
+def alter_table(db: Connection, table_name: TableName, *clauses: Composable) -> None:
+    db.execute(SQL("ALTER TABLE {} {}").format(table_name, SQL(", ").join(clauses)))
 
 
 def _not_connected(error: psycopg.Error, output: Output) -> DriftError:
@@ -94,7 +102,9 @@ def _not_connected(error: psycopg.Error, output: Output) -> DriftError:
 
 def explain(error: psycopg.Error, output: Output, about: str) -> TableError:
     state, said = error.sqlstate or "", error.diag.message_primary or "the connection was lost"
-    if state == "42501":
+    if isinstance(error, psycopg.DataError) and not state:  # psycopg itself refused to send it.
+        said, remedy = "a name or a comment has the character NUL", "Correct it in the source."
+    elif state == "42501":
         remedy = (
             f"{output.user} must own the table, and needs USAGE and CREATE on its schema. "
             "Row-level security must not be forced on it."
@@ -122,12 +132,14 @@ def check_schema(output: Output, schema: str) -> str:
     """Raises unless tables can be created there. Returns what was found, in words."""
     with connect(output, schema) as db:
         ((version, encoding, may_create, may_use),) = db.execute(
-            "SELECT current_setting('server_version'), current_setting('server_encoding'), "
-            "has_database_privilege(current_database(), 'CREATE'), (SELECT "
-            "has_schema_privilege(oid, 'USAGE') AND has_schema_privilege(oid, 'CREATE') "
-            f"FROM pg_namespace WHERE nspname = {text(schema)})"
+            SQL(
+                "SELECT current_setting('server_version'), current_setting('server_encoding'), "
+                "has_database_privilege(current_database(), 'CREATE'), (SELECT "
+                "has_schema_privilege(oid, 'USAGE') AND has_schema_privilege(oid, 'CREATE') "
+                "FROM pg_namespace WHERE nspname = {})"
+            ).format(Literal(schema))
         )
-    user = quoted(output.user or "")
+    names = Identifier(schema), Identifier(output.user or "")
     if encoding != "UTF8":
         raise TableError(
             f"The database {output.database} has the encoding {encoding}, which cannot hold all "
@@ -135,15 +147,17 @@ def check_schema(output: Output, schema: str) -> str:
             Code.TARGET_REFUSED,
         )
     if may_use is None and not may_create:
+        create = SQL("CREATE SCHEMA {} AUTHORIZATION {}").format(*names)
         raise TableError(
             f"The schema {schema} does not exist, and {output.user} may not create it. Run in "
-            f"{output.database}: CREATE SCHEMA {quoted(schema)} AUTHORIZATION {user}",
+            f"{output.database}: {create.as_string()}",
             Code.TARGET_REFUSED,
         )
     if may_use is False:
+        grant = SQL("GRANT USAGE, CREATE ON SCHEMA {} TO {}").format(*names)
         raise TableError(
             f"{output.user} may not create tables in the schema {schema}. Run in "
-            f"{output.database}: GRANT USAGE, CREATE ON SCHEMA {quoted(schema)} TO {user}",
+            f"{output.database}: {grant.as_string()}",
             Code.TARGET_REFUSED,
         )
     state = "can be written" if may_use else "does not exist yet; the first sync creates it"

@@ -1,4 +1,4 @@
-"""A table in PostgreSQL. Each write fills a scratch table, and uses it up in one transaction."""
+"""A table in PostgreSQL. A write fills a scratch table, and applies that in one transaction."""
 
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from psycopg import errors
+from psycopg.sql import SQL, Composed, Identifier
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql import functions as F
 
@@ -21,10 +22,10 @@ from drift.schema.positions import Gap, Revision
 from drift.spark.sql import quote
 from drift.target.partitions import Limit, Partition
 from drift.target.postgres import columns, keys, records, transfer
-from drift.target.postgres.incoming import Incoming
-from drift.target.postgres.records import LAYOUT_PROPERTY, Layout, Record, Stored
+from drift.target.postgres.names import TableName
+from drift.target.postgres.records import LAYOUT_PROPERTY, Layout, Record, StoredTable
+from drift.target.postgres.scratch_table import ScratchTable
 from drift.target.postgres.server import Connection, check_schema, connect
-from drift.target.postgres.sql import Place, quoted, text
 from drift.target.postgres.types import TEXT, UUID, converts_alike
 from drift.target.protocol import COMMENTS_PROPERTY, Writer
 from drift.target.spark_table import comments_of, fields_of
@@ -34,22 +35,22 @@ _MOST_COLUMNS = 1590  # of 1,600, as a scratch table has a few more
 
 
 @dataclass
-class _Work:
+class _Transaction:
     """A transaction on the table."""
 
     db: Connection
-    place: Place
+    table_name: TableName
     table_id: str
-    table: Stored  # as the transaction has left it so far
+    table: StoredTable  # as the transaction has left it so far
 
     def save(self, record: Record, *changes: str) -> None:
         entries = [(record.commits, time.time(), changes)] if changes else []
         record = replace(record, history=(*record.history, *entries))
-        self.table = records.store(self.db, self.place, self.table_id, record)
+        self.table = records.store(self.db, self.table_name, self.table_id, record)
 
     def enforce_key(self, *, may_be_null: bool = True) -> None:
         key = self.table.record.layout.key
-        keys.enforce(self.db, self.place, self.table, key, may_be_null=may_be_null)
+        keys.enforce(self.db, self.table_name, self.table, key, may_be_null=may_be_null)
 
 
 class PostgresTarget(Writer):
@@ -57,16 +58,22 @@ class PostgresTarget(Writer):
     counts_merges = finds_keys = True
 
     def __init__(self, spark: SparkSession, name: str, output: Output) -> None:
-        self._spark, self.name, self._output, self._place = spark, name, output, Place.of(name)
-        self._made: list[tuple[Revision, Revision]] = []  # by each commit since `after_writes`
+        self._spark, self.name, self._output, self._table_name = (
+            spark,
+            name,
+            output,
+            TableName.of(name),
+        )
+        # The revisions before and after each of our commits since `after_writes`.
+        self._commits: list[tuple[Revision, Revision]] = []
 
     # Reading
 
-    def describe(self) -> Stored | None:
+    def describe(self) -> StoredTable | None:
         with connect(self._output, self.name) as db:
-            return records.describe(db, self._place)
+            return records.describe(db, self._table_name)
 
-    def _existing(self, found: Stored | None) -> Stored:
+    def _existing(self, found: StoredTable | None) -> StoredTable:
         if not found:
             raise TableError(
                 f"There is no table {self.name}. Run the sync to create it.", Code.SYNC_FIRST
@@ -84,14 +91,14 @@ class PostgresTarget(Writer):
             return True  # A closer look then fails this table, and not the run.
 
     def interference(self, since: Revision) -> Gap | None:
-        return _between(since, self.revision())
+        return _gap_between(since, self.revision())
 
     def after_writes(self, since: Revision | None) -> tuple[Revision | None, Gap | None]:
-        made, self._made, now = self._made, [], self.revision()
-        for before, after in made if since else ():
+        commits, self._commits, now = self._commits, [], self.revision()
+        for before, after in commits if since else ():
             assert since
-            since = since if _between(since, before) else after
-        return now, _between(since, now) if since else None
+            since = since if _gap_between(since, before) else after
+        return now, _gap_between(since, now) if since else None
 
     def revision_of(self, tag: str) -> Revision | None:
         now = self.describe()
@@ -104,21 +111,22 @@ class PostgresTarget(Writer):
                 "PostgreSQL keeps no earlier versions of a table.", Code.REQUEST_REFUSED
             )
         stored = self._existing(self.describe()).columns
-        return transfer.read(self._spark, self._output, self._place, stored)
+        return transfer.read(self._spark, self._output, self._table_name, stored)
 
     def count_created(self) -> int:
         with connect(self._output, self.name) as db:
-            return int(db.execute(f"SELECT count(*) FROM {self._place}").fetchall()[0][0])
+            ((count,),) = db.execute(SQL("SELECT count(*) FROM {}").format(self._table_name))
+        return int(count)
 
     # What it can hold
 
     def check_creatable(self) -> None:
-        if len(self._place.table.encode()) > LONGEST_NAME:
+        if len(self._table_name.table.encode()) > LONGEST_NAME:
             raise TableError(
                 f"PostgreSQL cuts a name at {LONGEST_NAME} bytes. Shorten {self.name}.",
                 Code.SETTINGS_DO_NOT_FIT,
             )
-        check_schema(self._output, self._place.schema)
+        check_schema(self._output, self._table_name.schema)
 
     def stored_type(self, type_: str) -> str:
         return {"tinyint": "smallint", "void": "string"}.get(type_, type_)
@@ -136,6 +144,12 @@ class PostgresTarget(Writer):
         if long := [f.name for f in fields if len(f.name.encode()) > LONGEST_NAME]:
             raise TableError(
                 f"PostgreSQL cuts a name at {LONGEST_NAME} bytes, and {', '.join(long)} is longer. "
+                "Nothing was written. Rename the column, or leave it out with exclude_columns.",
+                Code.COLUMN_UNSUPPORTED,
+            )
+        if cut := [repr(f.name) for f in fields if "\0" in f.name]:
+            raise TableError(
+                f"PostgreSQL cuts a name at the character NUL, which is in {', '.join(cut)}. "
                 "Nothing was written. Rename the column, or leave it out with exclude_columns.",
                 Code.COLUMN_UNSUPPORTED,
             )
@@ -178,41 +192,52 @@ class PostgresTarget(Writer):
     # Writing
 
     @contextmanager
-    def _transaction(self, tag: str | None = None, *, first: str = "") -> Iterator[_Work]:
-        """`first` is SQL that puts a new table in its place."""
-        place = self._place
+    def _transaction(
+        self, tag: str | None = None, *, creation: Composed | None = None
+    ) -> Iterator[_Transaction]:
+        """`creation` is the SQL that makes the table, if it is new."""
+        table_name = self._table_name
         with connect(self._output, self.name) as db:
-            db.execute(first or f"LOCK TABLE {place} IN ROW EXCLUSIVE MODE")
-            before = self._existing(records.describe(db, place, lock=True))
-            if not (before.is_attached or first):
+            db.execute(creation or SQL("LOCK TABLE {} IN ROW EXCLUSIVE MODE").format(table_name))
+            before = self._existing(records.describe(db, table_name, lock=True))
+            if not (before.has_record or creation):
                 self._set_up()
-            work = _Work(db, place, records.begin(db, place, before), before)
+            transaction = _Transaction(
+                db, table_name, records.begin(db, table_name, before), before
+            )
             try:
-                yield work
+                yield transaction
             except errors.ProgramLimitExceeded as error:
                 # Far above its limit, an index refuses an entry without giving its own name.
                 index = error.diag.constraint_name or ""
                 if index.startswith(keys.PREFIX) or error.diag.source_file == "indextuple.c":
-                    raise keys.too_long(work.table.record.layout.key) from None
+                    raise keys.too_long(transaction.table.record.layout.key) from None
                 raise
-            after = records.finish(db, place, work.table_id, work.table.record, tag)
+            after = records.finish(
+                db, table_name, transaction.table_id, transaction.table.record, tag
+            )
             transfer.drop_scratch(db, self.name)
             db.commit()
-        self._made.append((before.revision, after))
+        self._commits.append((before.revision, after))
 
     @contextmanager
-    def _receiving(
+    def _transaction_with(
         self, rows: DataFrame, tag: str | None = None
-    ) -> Iterator[tuple[_Work, Incoming]]:
+    ) -> Iterator[tuple[_Transaction, ScratchTable]]:
         with (
-            transfer.in_scratch(rows, self._output, self.name, {}) as scratch,
-            self._transaction(tag) as work,
+            transfer.in_scratch(rows, self._output, self.name, {}) as name,
+            self._transaction(tag) as transaction,
         ):
-            yield work, Incoming(work.db, self._place, work.table, scratch, fields_of(rows))
+            yield (
+                transaction,
+                ScratchTable(
+                    transaction.db, name, fields_of(rows), self._table_name, transaction.table
+                ),
+            )
 
     def _set_up(self) -> None:
         with connect(self._output, self.name) as db:
-            records.set_up(db, self._place)
+            records.set_up(db, self._table_name)
             db.commit()
 
     def create(
@@ -226,69 +251,84 @@ class PostgresTarget(Writer):
     ) -> None:
         """The scratch table becomes the target, so that no row is written twice."""
         self._set_up()
-        place, record = self._place, Record(properties=dict(properties))
+        table_name, record = self._table_name, Record(properties=dict(properties))
         uuids = {name: form for name, form in record.layout.forms.items() if form == UUID}
         with transfer.in_scratch(rows, self._output, self.name, uuids) as scratch:
             clauses = [
-                f"DROP {transfer.TASK}",
-                *(f"RENAME {transfer.sent(i)} TO {quoted(n)}" for i, n in enumerate(rows.columns)),
-                f"RENAME TO {quoted(place.table)}",
+                SQL("DROP {}").format(Identifier(transfer.TASK_COLUMN)),
+                *(
+                    SQL("RENAME {} TO {}").format(
+                        Identifier(transfer.numbered_column(number)), Identifier(name)
+                    )
+                    for number, name in enumerate(rows.columns)
+                ),
+                SQL("RENAME TO {}").format(Identifier(table_name.table)),
             ]
-            first = "; ".join(f"ALTER TABLE {scratch} {clause}" for clause in clauses)
-            with self._transaction(tag, first=first) as work:
-                columns.give_forms(work.db, place, work.table, record.layout.forms)
-                work.save(record, f"created with {len(rows.columns)} columns")
-                work.enforce_key()
+            creation = SQL("; ").join(SQL("ALTER TABLE {} {}").format(scratch, c) for c in clauses)
+            with self._transaction(tag, creation=creation) as transaction:
+                columns.apply_forms(
+                    transaction.db, table_name, transaction.table, record.layout.forms
+                )
+                transaction.save(record, f"created with {len(rows.columns)} columns")
+                transaction.enforce_key()
                 for name, comment in comments_of(rows).items():
-                    work.db.execute(f"COMMENT ON COLUMN {place}.{quoted(name)} IS {text(comment)}")
+                    columns.write_comment(transaction.db, table_name, name, comment)
 
     def set_properties(self, properties: Mapping[str, str]) -> None:
-        with self._transaction() as work:
-            record = work.table.record
+        with self._transaction() as transaction:
+            record = transaction.table.record
             if COMMENTS_PROPERTY in properties:
-                columns.give_comments(work.db, self._place, record.properties, properties)
+                columns.write_comments(
+                    transaction.db, self._table_name, record.properties, properties
+                )
             record = replace(record, properties=record.properties | dict(properties))
-            keys.release(work.db, self._place, keep=record.layout.key)
-            columns.give_forms(work.db, self._place, work.table, record.layout.forms)
-            work.save(record)
-            # A new key's values are still to come, and then it can be the primary key.
-            work.enforce_key(may_be_null=False)
+            keys.drop_constraint(transaction.db, self._table_name, keep=record.layout.key)
+            columns.apply_forms(
+                transaction.db, self._table_name, transaction.table, record.layout.forms
+            )
+            transaction.save(record)
+            # A new key's column is not filled in yet. Once it is, it can be the primary key.
+            transaction.enforce_key(may_be_null=False)
 
     def alter(self, changes: Sequence[Change]) -> None:
-        with self._transaction() as work:
-            self._alter(work, changes, is_empty=False)
+        with self._transaction() as transaction:
+            self._alter(transaction, changes, is_empty=False)
 
-    def _alter(self, work: _Work, changes: Sequence[Change], *, is_empty: bool) -> None:
-        record = columns.alter(work.db, self._place, work.table, changes, is_empty=is_empty)
-        work.save(record, *map(describe_change, changes))
+    def _alter(
+        self, transaction: _Transaction, changes: Sequence[Change], *, is_empty: bool
+    ) -> None:
+        record = columns.alter(
+            transaction.db, self._table_name, transaction.table, changes, is_empty=is_empty
+        )
+        transaction.save(record, *map(describe_change, changes))
 
     def rewrite(self, rows: DataFrame, changes: Sequence[Change], *, basis: Revision) -> None:
-        with self._receiving(rows) as (work, incoming):
-            if _between(basis, work.table.revision):
+        with self._transaction_with(rows) as (transaction, scratch):
+            if _gap_between(basis, transaction.table.revision):
                 raise TableError(
                     f"Nothing was written to {self.name}: someone else wrote to it while its "
                     "rewrite was prepared. Stop the other writer and run again.",
                     Code.OTHER_WRITER,
                 )
             # DELETE keeps no reader waiting. TRUNCATE fails on a foreign key rather than follow it.
-            work.db.execute(f"{'TRUNCATE' if changes else 'DELETE FROM'} {self._place}")
-            keys.release(work.db, self._place, keep=())
-            self._alter(work, changes, is_empty=True)
-            incoming = replace(incoming, table=work.table)
+            clear = SQL("TRUNCATE {}" if changes else "DELETE FROM {}")
+            transaction.db.execute(clear.format(self._table_name))
+            keys.drop_constraint(transaction.db, self._table_name, keep=())
+            self._alter(transaction, changes, is_empty=True)
+            scratch = replace(scratch, target=transaction.table)
             names = [
                 name
                 for name in rows.columns
-                if not incoming.column(name).has_default
-                or incoming.has_any(f"{incoming.value(name)} IS NOT NULL")
+                if not scratch.target_column(name).has_default or scratch.has_value(name)
             ]
-            incoming.check(names)
-            incoming.insert(names)
-            work.enforce_key()
+            scratch.check(names)
+            scratch.insert(names)
+            transaction.enforce_key()
 
     def append(self, rows: DataFrame, *, tag: str) -> None:
-        with self._receiving(rows, tag) as (_, incoming):
-            incoming.check(rows.columns)
-            incoming.insert(rows.columns)
+        with self._transaction_with(rows, tag) as (_, scratch):
+            scratch.check(rows.columns)
+            scratch.insert(rows.columns)
 
     def merge(
         self,
@@ -302,19 +342,17 @@ class PostgresTarget(Writer):
         if not operations:
             return None
         rows, matched = self._with_stored_keys(differences, key, columns, operations)
-        with self._receiving(rows) as (work, incoming):
-            unique = work.table.record.layout.key
-            incoming.check(columns)
-            is_kept = f"{incoming.value(OP)} IN ('insert', 'update', 'upsert')"
-            nulls = [f"{incoming.value(n)} IS NULL" if n in columns else "false" for n in unique]
-            has_nulls = bool(unique) and incoming.has_any(f"{is_kept} AND ({' OR '.join(nulls)})")
-            # Rows that are matched by another key may pass values of this one among themselves.
+        with self._transaction_with(rows) as (transaction, scratch):
+            unique = transaction.table.record.layout.key
+            scratch.check(columns)
+            has_nulls = scratch.writes_null([name for name in unique if name in columns])
+            # Rows that are matched by another key may swap values of this one, and so collide.
             keep = unique if set(key.names) == set(unique) else ()
-            keys.release(work.db, self._place, keep=keep, has_nulls=has_nulls)
+            keys.drop_constraint(transaction.db, self._table_name, keep=keep, has_nulls=has_nulls)
             if has_nulls or not keep:  # Columns may have lost their NOT NULL.
-                work.save(work.table.record)
-            counts = replace(incoming, table=work.table).merge(columns, matched, operations)
-            work.enforce_key()
+                transaction.save(transaction.table.record)
+            counts = replace(scratch, target=transaction.table).merge(columns, matched, operations)
+            transaction.enforce_key()
         return counts if "upsert" in operations else None
 
     def _with_stored_keys(
@@ -340,9 +378,9 @@ class PostgresTarget(Writer):
 
     def discard(self) -> None:
         with connect(self._output, self.name) as db:
-            db.execute(f"DROP TABLE {self._place}")
+            db.execute(SQL("DROP TABLE {}").format(self._table_name))
             transfer.drop_scratch(db, self.name)
-            records.forget_dropped(db, self._place)
+            records.forget_dropped(db, self._table_name)
             db.commit()
 
     def clear_scratch(self) -> None:
@@ -353,14 +391,14 @@ class PostgresTarget(Writer):
     def maintain(self, *, keep_hours: int) -> str:
         with connect(self._output, self.name) as db:
             transfer.drop_scratch(db, self.name)
-            records.forget_dropped(db, self._place)
+            records.forget_dropped(db, self._table_name)
             db.commit()
             db.autocommit = True
-            db.execute(f"VACUUM (ANALYZE) {self._place}")
+            db.execute(SQL("VACUUM (ANALYZE) {}").format(self._table_name))
         return f"vacuumed and analysed {self.name}"
 
 
-def _between(since: Revision, now: Revision | None) -> Gap | None:
+def _gap_between(since: Revision, now: Revision | None) -> Gap | None:
     if now is None:
         return Gap("the target was dropped")
     if now.table_id != since.table_id:

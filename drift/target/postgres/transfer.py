@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from uuid import uuid4
 
+from psycopg.sql import SQL, Composable, Identifier, Literal
 from pyspark.sql import DataFrame, SparkSession
 
 from drift.codes import Code
@@ -16,64 +17,81 @@ from drift.spark.jars import POSTGRES_JDBC
 from drift.spark.sql import quote
 from drift.target.locate import scratch_prefix
 from drift.target.partitions import not_utf8
+from drift.target.postgres.names import TableName
 from drift.target.postgres.server import Connection, connect, jdbc_options
-from drift.target.postgres.sql import Place, text
 from drift.target.postgres.types import StoredColumn, postgres_type
 
-# A task that has committed may be run again. Its first row has its number, which is unique.
-TASK = "_drift_task"
+# Spark may run a task again after it has committed. Each task's first row has the task's number
+# in this column, whose unique index then refuses the second attempt.
+TASK_COLUMN = "_drift_task"
 _CONNECTIONS, _BATCH_ROWS = 8, 8192
-_MOMENTS = ("date", "timestamp_ntz", "timestamp")
+_DATE_TYPES = ("date", "timestamp_ntz", "timestamp")
 
 
-def sent(number: int) -> str:
-    """Numbered names keep users' own out of the SQL that Spark writes."""
+def numbered_column(number: int) -> str:
+    """Columns travel under numbers, which keeps users' names out of the SQL that Spark writes."""
     return f"_drift_c{number}"
 
 
 def read(
-    spark: SparkSession, output: Output, place: Place, columns: Sequence[StoredColumn]
+    spark: SparkSession, output: Output, table_name: TableName, columns: Sequence[StoredColumn]
 ) -> DataFrame:
-    """With one query, so that the rows are of one moment."""
+    """Reads with one query, so that all rows come from one snapshot."""
     selected, values = [], []
     for number, column in enumerate(columns):
-        value, alias = column.read("t"), sent(number)
+        value, alias = column.read("t"), numbered_column(number)
         arrived = f"CAST({alias} AS {column.type})"
-        if column.type in _MOMENTS:  # The driver would build them in the JVM's zone and calendar.
-            zone = "Z" * (column.type == "timestamp")
-            value = f"({value} AT TIME ZONE 'UTC')" if zone else value
-            is_known = f"{value} BETWEEN '0001-01-01' AND '9999-12-31 23:59:59.999999'"
-            value = f"CASE WHEN NOT {is_known} THEN '' ELSE {value}::text || '{zone}' END"
-            odd = refusal(
+        if column.type in _DATE_TYPES:
+            value = _date_as_text(value, has_zone=column.type == "timestamp")
+            out_of_range = refusal(
                 f"The target has a {column.name} outside the years 1 to 9999. Correct it."
             )
-            arrived = f"IF({alias} = '', {odd}, {arrived})"
-        selected.append(f"{value} AS {alias}")
+            arrived = f"IF({alias} = '', {out_of_range}, {arrived})"
+        selected.append(SQL("{} AS {}").format(value, Identifier(alias)))
         values.append(f"{arrived} AS {quote(column.name)}")
-    query = f"(SELECT {', '.join(selected)} FROM {place} t) AS q"
+    query = SQL("(SELECT {} FROM {} t) AS q").format(SQL(", ").join(selected), table_name)
     reader = spark.read.format("jdbc").options(**jdbc_options(output))
     with _explained():
-        return reader.options(dbtable=query, fetchsize=_BATCH_ROWS).load().selectExpr(*values)
+        rows = reader.options(dbtable=query.as_string(), fetchsize=_BATCH_ROWS).load()
+        return rows.selectExpr(*values)
+
+
+def _date_as_text(value: Composable, *, has_zone: bool) -> Composable:
+    """As text, since the JDBC driver would build a date in the JVM's zone and calendar.
+
+    The text is empty for a value outside the years 1 to 9999.
+    """
+    if has_zone:
+        value = SQL("({} AT TIME ZONE 'UTC')").format(value)
+    return SQL(
+        "CASE WHEN NOT {value} BETWEEN '0001-01-01' AND '9999-12-31 23:59:59.999999' THEN '' "
+        "ELSE {value}::text || {zone} END"
+    ).format(value=value, zone=Literal("Z" if has_zone else ""))
 
 
 @contextmanager
 def in_scratch(
     rows: DataFrame, output: Output, target: str, forms: Mapping[str, str]
-) -> Iterator[Place]:
-    """A new table with the rows, for the block to use up. `forms` are types for some columns."""
-    place = Place.of(target).beside(scratch_prefix(target) + uuid4().hex[:12])
+) -> Iterator[TableName]:
+    """A new table with the rows, which the block drops or renames. `forms` overrides types."""
+    table_name = TableName.of(target).beside(scratch_prefix(target) + uuid4().hex[:12])
     types = (forms.get(name) or required_type(name, type_) for name, type_ in rows.dtypes)
-    columns = "".join(f"{sent(number)} {type_}, " for number, type_ in enumerate(types))
+    columns = SQL(", ").join(
+        SQL("{} {}").format(Identifier(numbered_column(number)), SQL(type_))
+        for number, type_ in enumerate(types)
+    )
     with connect(output, target) as db:
         drop_scratch(db, target)
         db.execute(
-            f"CREATE TABLE {place} ({columns}{TASK} integer); "
-            f"CREATE UNIQUE INDEX ON {place} ({TASK}) WHERE {TASK} IS NOT NULL"
+            SQL(
+                "CREATE TABLE {table} ({columns}, {task} integer); "
+                "CREATE UNIQUE INDEX ON {table} ({task}) WHERE {task} IS NOT NULL"
+            ).format(table=table_name, columns=columns, task=Identifier(TASK_COLUMN))
         )
         db.commit()
     try:
-        _write(rows, output, place)
-        yield place
+        _write(rows, output, table_name)
+        yield table_name
     except Exception:
         with suppress(DriftError), connect(output, target) as db:
             drop_scratch(db, target)
@@ -82,13 +100,12 @@ def in_scratch(
 
 
 def drop_scratch(db: Connection, target: str) -> None:
-    """Those of a killed run too."""
-    place = Place.of(target)
-    for (name,) in db.execute(
-        f"SELECT tablename FROM pg_tables WHERE schemaname = {text(place.schema)} "
-        f"AND tablename LIKE '{scratch_prefix(target)}%'"
-    ).fetchall():
-        db.execute(f"DROP TABLE {place.beside(name)}")
+    """Drops all of the target's scratch tables, including those that a killed run left."""
+    table_name = TableName.of(target)
+    query = SQL("SELECT tablename FROM pg_tables WHERE schemaname = {} AND tablename LIKE {}")
+    pattern = Literal(scratch_prefix(target) + "%")
+    for (name,) in db.execute(query.format(Literal(table_name.schema), pattern)).fetchall():
+        db.execute(SQL("DROP TABLE {}").format(table_name.beside(name)))
 
 
 def required_type(name: str, type_: str) -> str:
@@ -101,21 +118,23 @@ def required_type(name: str, type_: str) -> str:
     return found
 
 
-def _write(rows: DataFrame, output: Output, place: Place) -> None:
-    is_old = rows.sparkSession.version.startswith("3.")
-    values = (
-        f"{_exact(quote(f.name), shown, f.dataType.simpleString(), is_old=is_old)} AS {sent(n)}"
-        for n, f in enumerate(rows.schema)
-        for shown in [f.metadata.get(SHOWN_AS, f.name)]
-    )
+def _write(rows: DataFrame, output: Output, table_name: TableName) -> None:
+    is_spark_3 = rows.sparkSession.version.startswith("3.")
+    values = []
+    for number, field in enumerate(rows.schema):
+        shown, type_ = field.metadata.get(SHOWN_AS, field.name), field.dataType.simpleString()
+        value = _exact(quote(field.name), shown, type_, is_spark_3=is_spark_3)
+        values.append(f"{value} AS {numbered_column(number)}")
     is_first = f"monotonically_increasing_id() % {1 << 33} = 0"
-    rows = rows.selectExpr(*values, f"IF({is_first}, spark_partition_id(), NULL) AS {TASK}")
+    rows = rows.selectExpr(*values, f"IF({is_first}, spark_partition_id(), NULL) AS {TASK_COLUMN}")
     writer = rows.write.format("jdbc").options(**jdbc_options(output)).mode("append")
     with _explained():
-        writer.options(dbtable=str(place), batchsize=_BATCH_ROWS, numPartitions=_CONNECTIONS).save()
+        writer.options(
+            dbtable=table_name.as_string(), batchsize=_BATCH_ROWS, numPartitions=_CONNECTIONS
+        ).save()
 
 
-def _exact(value: str, name: str, type_: str, *, is_old: bool) -> str:
+def _exact(value: str, name: str, type_: str, *, is_spark_3: bool) -> str:
     """Spark SQL that fails on a value which would not arrive as it is."""
 
     def refusing(condition: str, what: str, otherwise: str) -> str:
@@ -126,10 +145,10 @@ def _exact(value: str, name: str, type_: str, *, is_old: bool) -> str:
         return f"IF({condition}, {refusal(message)}, {otherwise})"
 
     if type_ == "string":
-        is_broken = not_utf8(value).condition if is_old else f"NOT is_valid_utf8({value})"
+        is_broken = not_utf8(value).condition if is_spark_3 else f"NOT is_valid_utf8({value})"
         whole = refusing(is_broken, "text that is not UTF-8", value)
         return refusing(f"contains({value}, chr(0))", "text with the character NUL", whole)
-    if type_ not in _MOMENTS:
+    if type_ not in _DATE_TYPES:
         return value
     spelt = convert(value, source=type_, target="string").value
     return refusing(f"year({value}) NOT BETWEEN 1 AND 9999", "a year outside 1 to 9999", spelt)
@@ -148,7 +167,7 @@ def _explained() -> Iterator[None]:
                 "A row has more columns with values than fit into PostgreSQL's page of 8 KB. No "
                 "row was written. Leave some out with exclude_columns."
             )
-        elif f"_{TASK}_idx" in everything:
+        elif f"_{TASK_COLUMN}_idx" in everything:
             message = "Spark wrote a part of the rows twice, so none was kept. Run again."
         else:
             raise

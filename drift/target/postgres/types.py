@@ -1,20 +1,22 @@
 """Between the lake's types, in which all checks are made, and PostgreSQL's.
 
-Some text has a form: a type of PostgreSQL's that it is kept in, and read back from unchanged.
+Some text columns have a form: a type such as uuid or jsonb, in which PostgreSQL stores the text
+and from which it is read back unchanged.
 """
 
 import re
 from dataclasses import dataclass
 
+from psycopg.sql import SQL, Composable, Identifier, Literal
+
 from drift.schema.columns import OWN_PREFIX
 from drift.schema.types import INTEGER_DIGITS, decimal_parts, holds, is_exact_number
 from drift.target.locate import digest
-from drift.target.postgres.sql import quoted
 
 TEXT, UUID, JSON, TIME = "text", "uuid", "jsonb", "time without time zone"
-# jsonb respells its text and drops repeated keys, so the text is kept in a column beside it.
-SPELLING = f"{OWN_PREFIX}text_"
-_OURS = {
+# jsonb reformats its text and drops repeated keys, so a column beside it keeps a copy of the text.
+TEXT_COPY_PREFIX = f"{OWN_PREFIX}text_"
+_POSTGRES_TYPES = {
     "boolean": "boolean",
     "smallint": "smallint",
     "int": "integer",
@@ -27,17 +29,19 @@ _OURS = {
     "timestamp_ntz": "timestamp without time zone",
     "timestamp": "timestamp with time zone",
 }
-_THEIRS = {theirs: ours for ours, theirs in _OURS.items()}
+_LAKE_TYPES = {postgres: lake for lake, postgres in _POSTGRES_TYPES.items()}
 
 
 def postgres_type(type_: str) -> str | None:
-    return type_.replace("decimal", "numeric") if decimal_parts(type_) else _OURS.get(type_)
+    return (
+        type_.replace("decimal", "numeric") if decimal_parts(type_) else _POSTGRES_TYPES.get(type_)
+    )
 
 
 def lake_type(declared: str, recorded: str = "") -> str:
-    """A number that Spark has no type for counts as what was written to it. The unknown is text."""
+    """An unknown type is read as text, and a numeric too wide for Spark as the `recorded` type."""
     if not declared.startswith("numeric") or declared.endswith("]"):
-        return _THEIRS.get(re.sub(r"\(\d\)", "", declared), "string")
+        return _LAKE_TYPES.get(re.sub(r"\(\d\)", "", declared), "string")
     parts = _numeric_parts(declared)
     if parts and parts[1] <= parts[0] <= 38:
         return f"decimal({parts[0]},{parts[1]})"
@@ -70,8 +74,13 @@ def form_type(form: str) -> str:
     return TIME if form.startswith("time") else form
 
 
-def spelling_of(column: str) -> str:
-    return SPELLING + digest(column)
+def cast(value: Composable, type_: str) -> Composable:
+    """`type_` is SQL already: one of our constants, or what the server's format_type wrote."""
+    return SQL("({})::{}").format(value, SQL(type_))
+
+
+def text_copy_of(column: str) -> str:
+    return TEXT_COPY_PREFIX + digest(column)
 
 
 @dataclass(frozen=True)
@@ -83,32 +92,37 @@ class StoredColumn:
     has_default: bool = False
     is_generated: bool = False
     form: str = TEXT  # a time has its digits here, as in time(7)
-    has_spelling: bool = False
+    has_text_copy: bool = False
 
-    def read(self, alias: str) -> str:
-        """SQL for its value in the lake's type."""
-        value = f"{alias}.{quoted(self.name)}"
-        if not self.has_spelling:
-            return self.read_value(value)
-        spelt = f"{alias}.{quoted(spelling_of(self.name))}"
-        return f"CASE WHEN {spelt}::jsonb = {value} THEN {spelt} ELSE {value}::text END"
+    def read(self, alias: str) -> Composable:
+        """Its value in the lake's type, from the table that has this alias."""
+        value = Identifier(alias, self.name)
+        if not self.has_text_copy:
+            return self.to_lake_type(value)
+        # The copy is out of date if someone else has changed the jsonb.
+        return SQL("CASE WHEN {copy}::jsonb = {value} THEN {copy} ELSE {value}::text END").format(
+            copy=Identifier(alias, text_copy_of(self.name)), value=value
+        )
 
-    def read_value(self, value: str) -> str:
+    def to_lake_type(self, value: Composable) -> Composable:
         plain = postgres_type(self.type)
         if self.declared == plain:
             return value
         if self.declared == UUID:
-            return f"upper({value}::text)"
+            return SQL("upper({}::text)").format(value)
         if self.declared == TIME and self.form.startswith("time("):
             digits = int(self.form[5:-1])
-            spelt = f"to_char({value}::interval, 'HH24:MI:SS.US') || '0'"
-            return f"left({spelt}, {9 + digits if digits else 8})"
+            return SQL("left(to_char({}::interval, 'HH24:MI:SS.US') || '0', {})").format(
+                value, Literal(9 + digits if digits else 8)
+            )
         if self.type == "string":  # A cast would take the padding off a char.
-            return f"CASE WHEN {value} IS NOT NULL THEN concat({value}) END"
-        if is_exact_number(self.type):  # The read fails rather than round.
-            return f"(CASE WHEN {value} = {value}::{plain} THEN {value} ELSE 'NaN' END)::{plain}"
+            return SQL("CASE WHEN {0} IS NOT NULL THEN concat({0}) END").format(value)
+        if plain and is_exact_number(self.type):  # NaN makes the read fail rather than round.
+            exact = SQL("CASE WHEN {0} = {1} THEN {0} ELSE 'NaN' END")
+            return cast(exact.format(value, cast(value, plain)), plain)
         return value
 
-    def assignments(self, value: str) -> dict[str, str]:
-        spelling = {spelling_of(self.name): value} if self.has_spelling else {}
-        return {self.name: f"{value}::{self.declared}", **spelling}
+    def assignments(self, value: Composable) -> dict[str, Composable]:
+        """What to write to which of the table's columns, so as to store the value."""
+        copy = {text_copy_of(self.name): value} if self.has_text_copy else {}
+        return {self.name: cast(value, self.declared), **copy}
