@@ -18,6 +18,8 @@ class DriftError(Exception):
 class SettingsError(DriftError):
     """The settings or the arguments are wrong. Exit code 2."""
 
+    code = Code.SETTINGS_DO_NOT_FIT
+
     def __init__(self, problems: Sequence[str]) -> None:
         self.problems = tuple(problems)
         super().__init__("\n".join(self.problems))
@@ -48,9 +50,16 @@ class TableHeld(TableError):
 class DataValidationError(TableError):
     """The data breaks the table's contract, its model or its expectations."""
 
-    def __init__(self, message: str, *, table: str, column: str | None, contract: str) -> None:
+    def __init__(
+        self,
+        message: str,
+        *,
+        table: str,
+        column: str | None,
+        contract: str,
+        code: Code = Code.DATA_INVALID,
+    ) -> None:
         self.table, self.column, self.contract = table, column, contract
-        code = Code.CONTRACT_FROZEN if contract.endswith("=freeze") else Code.DATA_INVALID
         super().__init__(f"DataValidationError: {message}", code)
 
 

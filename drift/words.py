@@ -19,11 +19,6 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def in_singular(text: str) -> str:
-    """For telling whether two messages differ in more than their counts."""
-    return re.sub(r"(?<=\d )(row|value)(s|\(s\))", r"\1", text)
-
-
 def printable(text: str) -> str:
     """A name cannot move the cursor or colour a terminal."""
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", lambda found: repr(found[0])[1:-1], text)

@@ -44,9 +44,10 @@ exports:
 classes:
   Alert:
     - __init__(id, kind, run_id, at, table=..., status=..., message=..., schema_update=...,
-      expires_at=..., owner=..., layer=..., advice=...)
+      expires_at=..., owner=..., layer=..., advice=..., error_code=...)
     - advice
     - at
+    - error_code
     - expires_at
     - id
     - kind
@@ -64,8 +65,8 @@ classes:
     - table
     - to_dict()
   DataValidationError:
-    ["__init__(message, *, table, column, contract)", code, column, contract, is a DriftError,
-     is a TableError, table]
+    ["__init__(message, *, table, column, contract, code=...)", code, column, contract,
+     is a DriftError, is a TableError, table]
   DriftError: [code]
   RunResult:
     ["__init__(run_id, tables=..., pending_drift=..., dry_run=..., warnings=..., seconds=...)",
@@ -98,6 +99,8 @@ classes:
     - error
     - error_code
     - exception
+    - has_reloaded
+    - tells_expiry
     - ok
     - read
     - read_reason
@@ -276,7 +279,8 @@ json:
      tables.pending_drift.target_type, tables.pending_drift.renamed_from,
      tables.pending_drift.contract, tables.pending_drift.exclusion,
      tables.is_approved, tables.expires_at,
-     tables.retention_left_seconds, tables.error, tables.advice, last_run, start_error]
+     tables.retention_left_seconds, tables.error, tables.error_code, tables.advice, last_run,
+     start_error]
   history:
     [events, events.at, events.run_id, events.table, events.kind, events.column, events.source_type,
      events.target_type, events.action, events.note]
@@ -288,11 +292,11 @@ json:
     [name, format, fields, fields.name, fields.type, properties, history, history.version,
      history.time, history.changes, rows, notes]
   init: [path, databases]
-  an error: [ok, error]
+  an error: [ok, error, error_code]
   Alert.to_dict:
     [id, kind, run_id, at, table, status, message, schema_update, schema_update.kind,
      schema_update.column, schema_update.source_type, schema_update.target_type,
-     schema_update.action, schema_update.note, expires_at, owner, layer, advice]
+     schema_update.action, schema_update.note, expires_at, owner, layer, advice, error_code]
   sandbox: [host, port]
   class-archive: [path, bytes]
   a webhook:
@@ -300,7 +304,7 @@ json:
      events.status, events.message, events.schema_update, events.schema_update.kind,
      events.schema_update.column, events.schema_update.source_type,
      events.schema_update.target_type, events.schema_update.action, events.schema_update.note,
-     events.expires_at, events.owner, events.layer, events.advice]
+     events.expires_at, events.owner, events.layer, events.advice, events.error_code]
   demo:
     [ok, path, rows, runs, runs.run_id, runs.ok, runs.tables, runs.pending_drift, runs.dry_run,
      runs.warnings, runs.seconds]

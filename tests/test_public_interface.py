@@ -11,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import nullcontext
 from datetime import UTC, datetime
+from enum import EnumType
 from pathlib import Path
 from types import SimpleNamespace, UnionType
 from typing import Literal, Union, get_args, get_origin, get_type_hints
@@ -187,6 +188,8 @@ def example(hint, within=()):
         return example(arguments[0], within)
     if origin is Literal:
         return arguments[0]
+    if isinstance(hint, EnumType):
+        return next(iter(hint))
     if origin in (dict, Mapping):
         return {}  # its keys are the user's names
     return {datetime: datetime(2024, 1, 31, tzinfo=UTC), str: "x", bool: True}.get(hint, 1)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any, Literal
 
+from drift.codes import Code
 from drift.config import matches
 from drift.config.notifications import Filter
 from drift.reporting.sentences import sentence
@@ -43,6 +44,7 @@ class Alert:
     owner: str | None = None
     layer: str | None = None
     advice: str | None = None
+    error_code: Code | None = None
 
     def to_dict(self) -> dict[str, Any]:
         times = {

@@ -14,9 +14,11 @@ from pyspark.sql import SparkSession
 from drift.alerts.alert import Alert, Subject, as_wanted
 from drift.alerts.memory import Memory, Unsent, recall, remember, take_in
 from drift.alerts.routes import deliver, routes
+from drift.codes import Code
 from drift.config import Settings, TableSettings
 from drift.config.notifications import Filter
 from drift.errors import DriftError, SettingsError
+from drift.reporting.advice import advise
 from drift.reporting.last_runs import Expiry, LastRuns
 from drift.reporting.results import RunResult
 from drift.reporting.table_names import THE_RUN, configured, covered, is_group, origin_of
@@ -69,11 +71,13 @@ def announcing_failure(
         # Bad usage is for the person at the keyboard.
         if not (dry_run or isinstance(error, SettingsError)):
             message = str(error) if isinstance(error, DriftError) else summarise(error)
+            code = Code.IN_USE if isinstance(error, InUse) else Code.NOT_STARTED
             failure = TableResult(THE_RUN, status="failed", error=settings.redact(message))
+            failure.error_code, failure.advice = code, advise(THE_RUN, code, settings.file)
             result = RunResult(new_run_id(), [failure])
             with suppress(Exception):
                 # What is on record of tables in use is for their holder to say.
-                records = not isinstance(error, InUse)
+                records = code != Code.IN_USE
                 _announce_failure(result, settings, spark, on_event, records=records)
             for warning in result.warnings:
                 log.warning("warning: %s", warning)
@@ -97,7 +101,9 @@ def _announce_failure(
                     open_ledger(settings.state, spark=spark, run_id=result.run_id, writes=True)
                 )
         if not ledger.is_empty:
-            ledger.note("run", status="not_started", message=result.tables[0].error)
+            (failure,) = result.tables
+            detail = {"error_code": failure.error_code}
+            ledger.note("run", status="not_started", message=failure.error, detail=detail)
         announce(ledger, result, settings=settings, on_event=on_event)
 
 
@@ -198,7 +204,8 @@ class _Announcer:
     @cached_property
     def _subjects(self) -> dict[str, Subject]:
         """The tables that this job is known to serve."""
-        names = filter(self._is_ours, {*self._ledger.documents("state"), *self._memories})
+        told_of = {*self._memories, *self._outcomes}
+        names = filter(self._is_ours, {*self._ledger.documents("state"), *told_of})
         origins = {
             name: origin_of(name, self._ledger, self._settings)
             for name in names
@@ -209,7 +216,7 @@ class _Announcer:
             name: Subject(origin, own.owner, own.layer) if own else Subject(origin)
             for name, origin in origins.items()
             for own in [found.get(origin, self._table_settings)]
-            if own or name in self._memories
+            if own or name in told_of
         }
 
     def _expiry(self, name: str) -> Expiry | None:

@@ -1,7 +1,5 @@
 """What was announced about a table, what is still to send, and so what is news."""
 
-import hashlib
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
@@ -12,12 +10,12 @@ from pydantic import Field as Stored
 from pydantic import TypeAdapter
 
 from drift.alerts.alert import Alert, AlertKind
-from drift.reporting.last_runs import SENTENCE_START, Expiry
+from drift.codes import Code
+from drift.reporting.last_runs import Expiry
 from drift.reporting.table_names import THE_RUN
 from drift.reporting.table_result import TableResult
 from drift.schema.events import Drift, SchemaEvent
 from drift.state.ledger import Ledger
-from drift.words import in_singular
 
 _TRIED_FOR, _MOST_KEPT = timedelta(days=14), 20
 
@@ -29,10 +27,18 @@ class Unsent:
 
 
 @dataclass(frozen=True)
+class Cause:
+    """A stop is news if either part is. Its message has counts and times, which move."""
+
+    code: Code
+    drifts: tuple[Drift, ...] = ()  # that are pending, in the order of their text
+
+
+@dataclass(frozen=True)
 class Memory:
     """Stored as JSON: only add fields."""
 
-    causes: tuple[str, ...] = ()  # announced since the last success
+    causes: tuple[Cause, ...] = ()  # announced since the last success
     reminders: int = 0
     unsent: Annotated[tuple[Unsent, ...], Stored(alias="owed")] = ()
     events: int = 0  # that the table had on record when a run last looked for unannounced ones
@@ -73,8 +79,10 @@ def take_in(
     if table.ok:
         memory = replace(memory, causes=(), reminders=0)
     else:
-        message = (table.error or table.status).partition(f"\n{SENTENCE_START}")[0]
-        cause, due = _cause(message, pending), expiry.reminders_due(now) if expiry else 0
+        message = table.error or table.status
+        drifts = tuple(sorted(pending, key=str))
+        cause = Cause(table.error_code or Code.OTHER, drifts)
+        due = expiry.reminders_due(now) if expiry else 0
         if cause not in memory.causes:
             stopped: AlertKind = "held" if table.status == "held" else "failed"
             kind = "not_started" if table.table == THE_RUN else stopped
@@ -82,16 +90,10 @@ def take_in(
         elif due > memory.reminders:
             kind = "expiring"
         memory = replace(memory, reminders=max(due, memory.reminders))
-        message += f"\n{expiry.sentence(now)}" if expiry else ""
+        message += f"\n{expiry.sentence(now)}" if expiry and not table.tells_expiry else ""
     if kind is None:
         return memory
     about = table.table or None, table.status, message, tuple(changes)
     alert = Alert(uuid4().hex, kind, run_id, now, *about, expires_at=expiry.at if expiry else None)
-    alert = replace(alert, advice=table.advice)
+    alert = replace(alert, advice=table.advice, error_code=table.error_code)
     return replace(memory, unsent=(*memory.unsent, Unsent(alert))[-_MOST_KEPT:])
-
-
-def _cause(message: str, pending: Sequence[Drift]) -> str:
-    """Counts, times and ids differ from run to run while the cause stays the same."""
-    gist = re.sub(r"\S*\d\S*(?: days?,)?\s*", "", in_singular(message))
-    return hashlib.sha256(repr((gist, sorted(map(str, pending)))).encode()).hexdigest()[:12]

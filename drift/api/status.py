@@ -4,13 +4,15 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import NamedTuple
 
 from drift.api.context import GivenSettings, GivenSpark
+from drift.codes import Code
 from drift.config import Settings, TableSettings, load_settings
 from drift.config.names import Origin
 from drift.errors import SettingsError
 from drift.reporting.advice import advise
-from drift.reporting.last_runs import SENTENCE_START, Expiry, LastRuns
+from drift.reporting.last_runs import Expiry, LastRuns
 from drift.reporting.status import Health, Status, TableStatus
 from drift.reporting.table_names import (
     configured,
@@ -109,34 +111,44 @@ def _expected(
                 yield database.name, *name.spelling
 
 
-def _health(
+class _Condition(NamedTuple):
+    health: Health
+    error: str | None = None
+    code: Code | None = None  # of a table that has stopped, and so needs more than a sync
+
+
+def _condition(
     name: str, state: TableState, last: LastRuns, expiry: Expiry | None, now: datetime
-) -> tuple[Health, str | None]:
+) -> _Condition:
     run, position = last.runs.get(name), last.positions.get(name)
     rollback = position if position and position.record == "rollback" else None
     if run and run.status not in SUCCEEDED and not (rollback and rollback.sequence > run.sequence):
-        message = (run.message or "").partition(f"\n{SENTENCE_START}")[0]
-        return "held" if run.status == "held" else "failed", message
+        return _Condition("held" if run.status == "held" else "failed", run.message, run.error_code)
     if state.held:
-        return "held", state.held
+        return _Condition("held", state.held, state.held_code)
     if rollback:
         when = moment(rollback.recorded_at)
-        return "behind", f"It was rolled back at {when}, and lacks later changes until a sync."
+        text = f"It was rolled back at {when}, and lacks later changes until a sync."
+        return _Condition("behind", text)
     if state.pending or any(s.intent for s in (state, *state.children.values())):
-        return "failed", "A run stopped halfway, or is still at work. The next one finishes it."
+        text = "A run stopped halfway, or is still at work. The next one finishes it."
+        return _Condition("failed", text, Code.PASSING_FAILURE)
     if finding := last.finding(name, reads_all=state.reader == "full"):
         health: Health = "differs" if finding.status == "differs" else "failed"
-        return health, f"drift verify said at {moment(finding.recorded_at)}: {finding.message}"
+        text = f"drift verify said at {moment(finding.recorded_at)}: {finding.message}"
+        return _Condition(health, text, finding.error_code)
     if state.load:
-        return "behind", "A large load is under way or was cut off. A sync goes on with it."
+        text = "A large load is under way or was cut off. A sync goes on with it."
+        return _Condition("behind", text)
     if not run:
-        return "behind", "No sync of it has finished yet. Run drift sync."
+        return _Condition("behind", "No sync of it has finished yet. Run drift sync.")
     if state.reload_due:
-        return "behind", f"A reload is due, as {state.reload_due}. The next sync makes it."
+        text = f"A reload is due, as {state.reload_due}. The next sync makes it."
+        return _Condition("behind", text)
     if expiry and expiry.reminders_due(now):
         since = span(now - expiry.read_at)
-        return "overdue", f"No run has synced it for {since}. Check the scheduler."
-    return "ok", None
+        return _Condition("overdue", f"No run has synced it for {since}. Check the scheduler.")
+    return _Condition("ok")
 
 
 def _table_status(
@@ -149,11 +161,12 @@ def _table_status(
 ) -> TableStatus:
     run, success, expiry = last.runs.get(name), last.successes.get(name), last.expiry(name)
     state = state or TableState("")
-    health, error = _health(name, state, last, expiry, now)
+    health, error, code = _condition(name, state, last, expiry, now)
     if pause := ledger.paused(name):
-        health, error = "paused", f"It was paused {pause}."
-    elif health == "held" and "was paused by" in (error or ""):
-        health, error = "behind", "It was resumed, and the next sync brings it up to date."
+        health, error, code = "paused", f"It was paused {pause}.", Code.PAUSED
+    elif code == Code.PAUSED:
+        health, code = "behind", None
+        error = "It was resumed, and the next sync brings it up to date."
     elif health == "ok" and success and own and own.max_age:
         age = now - success.recorded_at
         if age > own.max_age:
@@ -177,14 +190,16 @@ def _table_status(
         expires_at=expiry.at if expiry else None,
         retention_left_seconds=int((expiry.at - now).total_seconds()) if expiry else None,
         error=error,
+        error_code=code,
     )
 
 
 def _advised(table: TableStatus, settings: Settings, now: datetime) -> TableStatus:
-    if not table.error or table.status in ("overdue", "behind"):
+    if not table.error_code:
         return table
     deadline = moment(table.expires_at) if table.expires_at and table.expires_at > now else None
-    return replace(table, advice=advise(table.table, table.error, settings.file, deadline=deadline))
+    advice = advise(table.table, table.error_code, settings.file, deadline=deadline)
+    return replace(table, advice=advice)
 
 
 def _urgency(table: TableStatus) -> tuple[bool, bool, float, str]:

@@ -11,11 +11,10 @@ from drift.replication.verification import Verification
 from drift.reporting.advice import advise
 from drift.reporting.last_runs import LastRuns
 from drift.reporting.results import RunResult
-from drift.reporting.table_result import TableResult, TableVerification
+from drift.reporting.table_result import TableVerification
 from drift.run.jobs import Job, discover
-from drift.run.record import table_columns
+from drift.run.record import note_verification
 from drift.run.schedule import outcome_in, run_side_by_side
-from drift.state.ledger import Ledger
 from drift.state.lookup import Patterns
 from drift.state.records import SUCCEEDED
 
@@ -42,21 +41,12 @@ def verify(
                 is_stopped = last is not None and last.status not in SUCCEEDED
                 verification = Verification(job.table, repair=repair, is_stopped=is_stopped)
                 with_renewal(job.source, verification.run)
-            _note(run.ledger, job.table.result, "repair" if repair else "verify")
+            note_verification(run.ledger, job.table.result, "repair" if repair else "verify")
 
         tasks = {job.table: partial(check, job) for job in found.jobs}
         run_side_by_side(tasks, run.ledger, settings)
         pending = sum(bool(job.table.state.pending) for job in found.jobs)
         result = run.result(found.results, pending_drift=pending, warnings=found.warnings)
         for table in (each for each in result.tables if each.error):
-            table.advice = advise(table.table, table.error or "", settings.file, deadline=None)
+            table.advice = advise(table.table, table.error_code, settings.file)
         return result
-
-
-def _note(ledger: Ledger, result: TableResult, action: str) -> None:
-    """Counts and column names only: keys are row values."""
-    totals = ("rows_missing", "rows_extra", "rows_different", "rows_pending", "differing_columns")
-    detail = {name: getattr(result, name) for name in totals}
-    has_faults = action == "verify" and any(detail[name] for name in totals[:3])
-    kind = "behind" if result.status == "differs" and not has_faults else None
-    ledger.note("verification", kind=kind, action=action, detail=detail, **table_columns(result))

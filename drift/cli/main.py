@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from drift.cli import class_archive, demo, inspect, setup_and_status, tables
+from drift.codes import Code
 from drift.errors import DriftError, SettingsError, TableError
 from drift.spark.failures import stack_of, summarise
 from drift.words import printable
@@ -58,7 +59,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         log.debug("%s", stack_of(error))
         print(printable(message), file=sys.stderr)
         if "--json" in words:
-            print(json.dumps({"ok": False, "error": message}))
+            print(json.dumps({"ok": False, "error": message, "error_code": _code_of(error, code)}))
         return code
     finally:
         log.removeHandler(handler)
@@ -83,3 +84,9 @@ def _explain(error: Exception) -> tuple[int, str]:
     if isinstance(error, DriftError):
         return 3, str(error)
     return 3, f"{summarise(error)} (--verbose shows where)"
+
+
+def _code_of(error: Exception, exit_code: int) -> Code:
+    if isinstance(error, DriftError):
+        return error.code
+    return Code.REQUEST_REFUSED if exit_code == 2 else Code.NOT_STARTED

@@ -59,6 +59,7 @@ def _check_no_drift(table: Table, parts: Sequence[Part]) -> None:
                 table=part.table.result.table,
                 column=None if stop.contract == "tables" else stop.drifts[0].column,
                 contract=f"{stop.contract}=freeze",
+                code=stop.code,
             )
     kind = TableHeld if all(stop.is_held for _, stop in stops) else TableError
     raise kind(message, most_pressing(stop for _, stop in stops).code)

@@ -1,73 +1,105 @@
-"""What the person on call should do about a table that has stopped."""
+"""What the person on call should do about a table that has stopped. Its code alone decides."""
 
-import re
 import shlex
 from dataclasses import dataclass
+
+from drift.codes import Code
 
 RUNBOOK = "docs/runbook.md"
 
 
 @dataclass(frozen=True)
-class Cause:
+class Advice:
     entry: str  # of the runbook
-    words: str  # by which its messages are known
-    command: str | None = None  # that moves it on, with {table}
-    heals: bool = False  # with no person
+    command: str | None = None  # that moves the table on, with {table}
     when: str = "Run"  # the words before the command
+    goes_on: str | None = None  # the run that goes on with no person
 
 
 _APPROVE, _DOCTOR = "approve {table}", "doctor --tables {table}"
-# The first that fits counts.
-CAUSES = (
-    Cause("paused", "was paused by", "resume {table}"),
-    Cause(
-        "a-table-or-a-database-is-gone", "is gone from the server|is loaded as a new", heals=True
-    ),
-    Cause("a-table-or-a-database-is-gone", "was dropped from|was renamed to", _APPROVE),
-    Cause(
+_NEXT_RUN = "the next run"
+_TYPE, _CONTRACT = "a-column-changed-its-type", "a-contract-or-an-expectation-is-broken"
+_KEY, _GONE = "the-key-or-the-write-mode-has-changed", "a-table-or-a-database-is-gone"
+_COLUMN, _SETTINGS = "a-column-cannot-be-stored", "the-settings-do-not-fit-the-table"
+
+ADVICE = {
+    Code.DRIFT_FAILS_ONCE: Advice(_TYPE, goes_on=_NEXT_RUN),
+    Code.DRIFT_WAITS: Advice(_TYPE, goes_on="the first run after the wait"),
+    Code.DRIFT_NEEDS_APPROVAL: Advice(_TYPE, _APPROVE),
+    Code.COLUMN_RENAMED: Advice("a-column-was-renamed", _APPROVE),
+    Code.VALUES_DO_NOT_FIT: Advice("values-do-not-fit"),
+    Code.CONTRACT_FROZEN: Advice(_CONTRACT, _APPROVE),
+    Code.DATA_INVALID: Advice(_CONTRACT),
+    Code.PERSONAL_DATA: Advice(
         "a-column-may-hold-personal-data",
-        "may be the excluded",
         _APPROVE,
         when="Look at the column first. If it is personal, add it to exclude_columns or "
         "hash_columns. Only if it may be copied to the lake, run",
     ),
-    Cause("hashing-has-changed", "hash_columns or hash_key has changed"),
-    Cause("a-contract-or-an-expectation-is-broken", r"=freeze", _APPROVE),
-    Cause("a-contract-or-an-expectation-is-broken", "fails its expectations|DataValidationError"),
-    Cause("a-column-changed-its-type", "fail_once: .*action=fail to", _APPROVE),
-    Cause("a-column-changed-its-type", "fail_once: this run fails", heals=True),
-    Cause("a-column-was-renamed", "on_rename=fail", _APPROVE),
-    Cause("a-column-changed-its-type", "(?s)Schema drift detected.*drift approve", _APPROVE),
-    Cause("values-do-not-fit", r"would change as|Cannot migrate|Keys collide|surrogate|partition"),
-    Cause("a-reload-waits", "A reload is needed|This would remove|Before its reload", _APPROVE),
-    Cause("changes-were-lost", "Changes were lost", "sync --reload --tables {table}"),
-    Cause("the-target-is-not-known", "no record of it|--adopt", "sync --adopt --tables {table}"),
-    Cause("the-lake-has-moved", "was written at another place"),
-    Cause("the-key-or-the-write-mode-has-changed", "only the lake|appended again", _APPROVE),
-    Cause("the-key-or-the-write-mode-has-changed", r"The target holds|combined target|\bkey\b"),
-    Cause("the-target-differs", r"differs: |row\(s\) behind", "verify --repair --tables {table}"),
-    Cause("a-grant-is-missing", "GRANT |CREATE USER|not visible", _DOCTOR),
-    Cause("cdc-or-change-tracking-is-off", "Change Tracking|CDC|capture", _DOCTOR),
-    Cause("a-passing-failure", r"next run (tries|reloads)|Run again|in use by", heals=True),
-)
-OTHER = Cause("any-other-error", "", "sync --verbose --tables {table}")
+    Code.HASHING_CHANGED: Advice("hashing-has-changed"),
+    Code.COLUMN_UNSUPPORTED: Advice(_COLUMN),
+    Code.NAMES_COLLIDE: Advice(_COLUMN),
+    Code.RELOAD_WAITS: Advice("a-reload-waits", _APPROVE),
+    Code.REMOVAL_WAITS: Advice("a-reload-waits", _APPROVE),
+    Code.SKIP_WAITS: Advice(
+        "a-reload-waits", _APPROVE, when="Only if the log may go without those changes, run"
+    ),
+    Code.LOSS_WAITS: Advice(_KEY, _APPROVE, when="Only if you accept what the message says, run"),
+    Code.CHANGES_LOST: Advice("changes-were-lost", "sync --reload --tables {table}"),
+    Code.KEY_CHANGED: Advice(_KEY),
+    Code.KEY_NOT_UNIQUE: Advice(_SETTINGS),
+    Code.WRITE_MODE_CHANGED: Advice(_KEY),
+    Code.TARGET_UNKNOWN: Advice(
+        "the-target-is-not-known",
+        "sync --adopt --tables {table}",
+        when="If the target is this table's, run",
+    ),
+    Code.TARGET_TAKEN: Advice("the-target-is-taken"),
+    Code.TARGET_MOVED: Advice("the-lake-has-moved"),
+    Code.TARGET_REFUSED: Advice("the-target-refuses-a-write", "doctor --rehearse"),
+    Code.TARGET_DIFFERS: Advice("the-target-differs", "verify --repair --tables {table}"),
+    Code.OTHER_WRITER: Advice(
+        "someone-else-writes-to-the-target",
+        "sync --tables {table}",
+        when="Stop the other writer, then run",
+    ),
+    Code.QUARANTINE_GONE: Advice("the-quarantine-table-is-gone"),
+    Code.TABLE_DROPPED: Advice(_GONE, _APPROVE),
+    Code.TABLE_RENAMED: Advice(_GONE, _APPROVE),
+    Code.TABLE_LOADED_ANEW: Advice(_GONE, goes_on=_NEXT_RUN),
+    Code.TABLE_NOT_FOUND: Advice("a-table-is-not-found", _DOCTOR),
+    Code.DATABASE_GONE: Advice(_GONE, goes_on=_NEXT_RUN),
+    Code.GRANT_MISSING: Advice("a-grant-is-missing", _DOCTOR),
+    Code.READER_UNAVAILABLE: Advice("cdc-or-change-tracking-is-off", _DOCTOR),
+    Code.SETTINGS_DO_NOT_FIT: Advice(
+        _SETTINGS, "plan --tables {table}", when="Correct the settings. To check them, run"
+    ),
+    Code.PAUSED: Advice("paused", "resume {table}"),
+    Code.IN_USE: Advice("a-passing-failure", goes_on=_NEXT_RUN),
+    Code.PASSING_FAILURE: Advice("a-passing-failure", goes_on=_NEXT_RUN),
+    Code.SYNC_FIRST: Advice("a-command-is-refused", "sync --tables {table}"),
+    Code.REQUEST_REFUSED: Advice("a-command-is-refused"),
+    Code.NOT_STARTED: Advice("the-run-could-not-start", "doctor"),
+    Code.OTHER: Advice("any-other-error", "sync --verbose --tables {table}"),
+}
 
 
-def cause_of(error: str) -> Cause:
-    return next((each for each in CAUSES if re.search(each.words, error)), OTHER)
+def goes_on_by_itself(code: Code | None) -> bool:
+    return bool(code and ADVICE[code].goes_on)
 
 
-def advise(table: str, error: str, settings_file: str | None, *, deadline: str | None) -> str:
+def advise(
+    table: str, code: Code | None, settings_file: str | None, *, deadline: str | None = None
+) -> str:
     """`deadline` is when SQL Server drops the changes that the table has not read."""
-    cause = cause_of(error)
-    if cause.heals:
-        when = "the first run after the wait" if "fail_once_wait ends" in error else "the next run"
-        lines = [f"Nobody needs to act: {when} goes on by itself."]
+    advice = ADVICE[code or Code.OTHER]
+    if advice.goes_on:
+        lines = [f"Nobody needs to act: {advice.goes_on} goes on by itself."]
     else:
         by = f" before {deadline}, or the table will need a reload" if deadline else ""
         lines = [f"A person needs to act{by}."]
-    if cause.command:
-        command = cause.command.format(table=shlex.quote(table))
+    if advice.command:
+        command = advice.command.format(table=shlex.quote(table))
         file = shlex.quote(settings_file or "SETTINGS.yaml")
-        lines.append(f"{cause.when}: drift {command} -c {file}")
-    return "\n".join([*lines, f"See {RUNBOOK}#{cause.entry}"])
+        lines.append(f"{advice.when}: drift {command} -c {file}")
+    return "\n".join([*lines, f"See {RUNBOOK}#{advice.entry}"])

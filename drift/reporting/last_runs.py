@@ -16,7 +16,6 @@ from drift.words import moment, span
 
 # The fractions of the retention at which a stopped table is announced again.
 REMINDERS = (0.5, 0.8)
-SENTENCE_START = "Unread changes "
 
 
 @dataclass(frozen=True)
@@ -43,10 +42,10 @@ class Expiry:
     def sentence(self, now: datetime) -> str:
         if now >= self.at:
             return (
-                f"{SENTENCE_START}may have expired at {moment(self.at)}; if so, it takes a reload."
+                f"Unread changes may have expired at {moment(self.at)}; if so, it takes a reload."
             )
         return (
-            f"{SENTENCE_START}expire in {span(self.at - now)}, at {moment(self.at)}; "
+            f"Unread changes expire in {span(self.at - now)}, at {moment(self.at)}; "
             "after that it takes a reload."
         )
 
@@ -123,6 +122,6 @@ def give_advice(ledger: Ledger, result: RunResult, settings_file: str | None = N
     for table in (each for each in result.tables if each.error):
         expiry = last.expiry(table.table) if ledger.state(table.table) else None
         deadline = moment(expiry.at) if expiry and expiry.at > now else None
-        table.advice = advise(table.table, table.error or "", settings_file, deadline=deadline)
+        table.advice = advise(table.table, table.error_code, settings_file, deadline=deadline)
         if table.status == "held" and expiry:
-            table.error = f"{table.error}\n{expiry.sentence(now)}"
+            table.error, table.tells_expiry = f"{table.error}\n{expiry.sentence(now)}", True

@@ -17,6 +17,9 @@ def metrics(status: Status) -> str:
         ("last_run_timestamp_seconds", "When the last run ended."): [({}, status.last_run)],
         ("tables", "The number of tables in each status."): counts,
         ("table_ok", "Whether the table needs no attention."): [(n, t.ok) for n, t in tables],
+        ("table_stopped", "What has stopped the table."): [
+            (labels | {"error_code": t.error_code}, 1) for labels, t in tables if t.error_code
+        ],
         ("table_last_success_timestamp_seconds", "When the table was last in step."): [
             (labels, table.last_success) for labels, table in tables
         ],

@@ -26,6 +26,7 @@ class _ValidationsFailed(TablesFailed, DataValidationError):
     def __init__(self, errors: dict[str, str], first: DataValidationError) -> None:
         super().__init__(errors)
         self.table, self.column, self.contract = first.table, first.column, first.contract
+        self.code = first.code
 
 
 @dataclass(frozen=True)

@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime, timedelta
 from typing import Any, Literal
 
+from drift.codes import Code
 from drift.reporting.markup import notebook_table
 from drift.reporting.sentences import sentence
 from drift.schema.events import Drift, SchemaEvent, public_dict
@@ -13,6 +14,10 @@ from drift.schema.positions import Position
 from drift.words import counted, moment, span
 
 Health = Literal["ok", "overdue", "behind", "differs", "held", "failed", "paused"]
+_NAMES_ITS_DRIFT = (
+    *(Code.DRIFT_FAILS_ONCE, Code.DRIFT_WAITS, Code.DRIFT_NEEDS_APPROVAL),
+    *(Code.COLUMN_RENAMED, Code.CONTRACT_FROZEN, Code.VALUES_DO_NOT_FIT),
+)
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class TableStatus:
     expires_at: datetime | None = None
     retention_left_seconds: int | None = None  # below zero once it has run out
     error: str | None = None
+    error_code: Code | None = field(default=None, kw_only=True)
     advice: str | None = None
 
     @property
@@ -53,8 +59,8 @@ class TableStatus:
 
     def details(self) -> Iterator[str]:
         yield from filter(None, [self.error])
-        unsaid = (str(d) for d in self.pending_drift if str(d) not in (self.error or ""))
-        yield from (f"This change waits: {drift}" for drift in unsaid)
+        if self.error_code not in _NAMES_ITS_DRIFT:
+            yield from (f"This change waits: {drift}" for drift in self.pending_drift)
         if self.is_approved:
             yield "It is approved, and the next sync applies it."
         elif self.advice:

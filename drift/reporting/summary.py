@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from drift.config import Settings
-from drift.reporting.advice import cause_of
+from drift.reporting.advice import goes_on_by_itself
 from drift.reporting.results import RunResult, heading
 from drift.reporting.sentences import sentence
 from drift.reporting.table_result import TableResult, TableVerification
@@ -41,7 +41,7 @@ def table_line(table: TableResult, *, is_plan: bool = False) -> str:
         text = f"{'would ' * is_plan}{text}{time}"
     elif table.ok:
         text = "needs no change" if table.status == "unchanged" else "has no row to write"
-    elif cause_of(table.error or "").heals:
+    elif goes_on_by_itself(table.error_code):
         text = "would stop for now" if is_plan else "stopped, but will go on by itself"
     else:
         text = f"{'would need' if is_plan else 'needs'} a person"
@@ -76,11 +76,7 @@ def summary(result: RunResult) -> str:
 
 
 def _urgency(table: TableResult) -> tuple[bool, bool, bool]:
-    return (
-        table.ok,
-        bool(table.error) and cause_of(table.error or "").heals,
-        not table.schema_update,
-    )
+    return table.ok, goes_on_by_itself(table.error_code), not table.schema_update
 
 
 def _details(table: TableResult, *, is_plan: bool) -> Iterator[str]:
@@ -93,8 +89,7 @@ def _details(table: TableResult, *, is_plan: bool) -> Iterator[str]:
     if table.read_reason and (is_plan or table.table_created):
         yield f"It is read with the method {table.read}: {table.read_reason}."
     if is_plan or not (table.schema_update or table.error):
-        steps = (step for step in table.steps if step != "create the table")
-        yield from (f"{'Planned' if is_plan else 'Done'}: {step}." for step in steps)
+        yield from (f"{'Planned' if is_plan else 'Done'}: {step}." for step in table.steps)
     if isinstance(table, TableVerification):
         for found in table.differing_keys:
             key = ", ".join(f"{name}={value}" for name, value in found["key"].items())

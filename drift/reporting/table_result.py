@@ -37,6 +37,7 @@ class TableResult:
         # These are no fields, so that they stay out of the JSON.
         self.exception: Exception | None = None
         self.has_reloaded = False
+        self.tells_expiry = False  # the error ends by saying how long unread changes are kept
 
     @property
     def ok(self) -> bool:

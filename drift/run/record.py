@@ -15,19 +15,30 @@ RUNS_PER_COMPACTION = 50
 _USUAL_COMMITS, _MOST_FILES = 2, 100
 
 
-def table_columns(result: TableResult) -> dict[str, Any]:
-    """What the control table keeps of a table's sync or verification."""
-    same = ("status", "rows_read", "rows_written", "rows_deleted", "seconds")
-    columns = {name: getattr(result, name) for name in same}
-    return columns | {"source_table": result.table, "message": result.error}
-
-
 def note_table(ledger: Ledger, result: TableResult) -> None:
-    detail = {"caveats": result.caveats} if result.caveats else None
-    has_reloaded = result.ok and any(step.startswith("reload: ") for step in result.steps)
-    action = "reload" if has_reloaded else None
+    action = "reload" if result.ok and result.has_reloaded else None
+    detail = {"caveats": result.caveats} if result.caveats else {}
+    _note(ledger, "table_run", result, detail, kind=result.read, action=action)
+
+
+def note_verification(ledger: Ledger, result: TableResult, action: str) -> None:
+    """Counts and column names only: keys are row values."""
+    totals = ("rows_missing", "rows_extra", "rows_different", "rows_pending", "differing_columns")
+    detail = {name: getattr(result, name) for name in totals}
+    has_faults = action == "verify" and any(detail[name] for name in totals[:3])
+    kind = "behind" if result.status == "differs" and not has_faults else None
+    _note(ledger, "verification", result, detail, kind=kind, action=action)
+
+
+def _note(
+    ledger: Ledger, record: str, result: TableResult, detail: dict[str, Any], **columns: Any
+) -> None:
+    same = ("status", "rows_read", "rows_written", "rows_deleted", "seconds")
+    columns |= {name: getattr(result, name) for name in same}
+    if result.error_code:
+        detail = detail | {"error_code": result.error_code}
     ledger.note(
-        "table_run", kind=result.read, action=action, detail=detail, **table_columns(result)
+        record, source_table=result.table, message=result.error, detail=detail or None, **columns
     )
 
 

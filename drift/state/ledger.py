@@ -52,7 +52,10 @@ class Ledger:
             max(self._sequence, found.sequence),
             found.runs_since_compaction,
         )
-        self._current = dict(found.documents)
+        # What this run has saved is still true, though the control table does not have it yet.
+        unflushed = (row for row in self._buffer if row["record"] in CURRENT)
+        own = {(row["record"], row["source_table"]): row["detail"] for row in unflushed}
+        self._current = {**found.documents, **own}
 
     def claim(self, tables: Tables, *, wait_seconds: int = 0) -> None:
         """Get sole use of those that are free, before anything is saved. Raises if none is."""

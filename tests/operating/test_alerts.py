@@ -7,6 +7,7 @@ import pytest
 import drift
 from drift.alerts import routes
 from drift.alerts.announce import announce, announcing_failure
+from drift.codes import Code
 from drift.config import State, TableSettings, load_settings
 from drift.errors import SettingsError, StartError
 from drift.reporting.results import RunResult
@@ -43,11 +44,48 @@ def test_a_drift_and_its_failure_are_one_alert_however_many_runs_see_it(job, end
 
 
 def test_another_cause_or_a_relapse_is_news(job, endpoint):
-    steps = [failed("dbo.A"), failed("dbo.A", "Denied."), failed("dbo.A"), ok("dbo.A")]
+    steps = [
+        failed("dbo.A"),
+        failed("dbo.A", "Denied.", code=Code.GRANT_MISSING),
+        failed("dbo.A"),
+        ok("dbo.A"),
+    ]
     for step in (*steps, failed("dbo.A")):
         job.run(step)
 
     assert [document["run_id"] for _, document in endpoint.received] == ["run-1", "run-2", "run-5"]
+
+
+def test_other_words_for_the_same_cause_are_no_news(job, endpoint):
+    for words in ("Connection reset.", "A lock was held too long."):
+        job.run(failed("dbo.A", words, code=Code.PASSING_FAILURE))
+
+    [(_, document)] = endpoint.received
+    assert document["events"][0]["error_code"] == "passing_failure"
+
+
+def test_a_held_table_s_alert_tells_the_time_left_once(job):
+    alerts = []
+    job.run(ok("dbo.A"))
+    job.run(held("dbo.A"), on_event=alerts.append)
+
+    assert alerts[0].message.count("Unread changes expire in") == 1
+
+
+def test_a_new_tenant_s_first_failure_reaches_its_owner(job, endpoint):
+    job.settings["data_retrieval"]["databases"][0]["name"] = "Sal*"
+    job.settings["notifications"] = [
+        {"webhook": f"{endpoint.url}/{owner}", "owner": owner} for owner in ("Money", "Ann")
+    ]
+    settings, table = load_settings(job.settings), failed("pay.C")
+    with open_ledger(settings.state, run_id="first", writes=True) as ledger:
+        # In this order, as in a run: it finds the databases, and then claims their tables.
+        ledger.save_document("databases", "Sal*", '["Sales"]')
+        ledger.claim({table.table: ""})
+        note_table(ledger, table)
+        announce(ledger, RunResult("first", [table]), settings=settings)
+
+    assert endpoint.take() == [("/Money", "failed Sales.pay.C")]
 
 
 def test_each_route_gets_one_message_with_what_it_asks_for(job, endpoint):
@@ -190,6 +228,7 @@ def test_a_run_that_cannot_start_is_announced_once_and_shows_in_status(job, endp
     fail_to_start(job)
 
     assert endpoint.received[0][1]["events"][0]["message"].startswith("SQL Server refused ***.")
+    assert endpoint.received[0][1]["events"][0]["error_code"] == "not_started"
     assert endpoint.take() == [("/all", "not_started None")]
     assert drift.status(job.settings).start_error == "SQL Server refused ***."
     job.run(ok("pay.C"))

@@ -9,8 +9,11 @@ import pytest
 
 import drift
 from drift.cli.main import main
+from drift.codes import Code
 from drift.errors import SettingsError
 from drift.reporting.last_runs import note_rollback
+from drift.reporting.table_result import TableVerification
+from drift.run.record import note_verification
 from drift.schema.events import SchemaEvent
 from drift.state.ledger import Ledger
 from drift.state.stores import LocalStore
@@ -92,6 +95,27 @@ def test_a_verification_counts_until_something_answers_it(job):
         ("Sales.dbo.Differs", "differs"),
         ("Sales.dbo.Due", "behind"),
     ]
+
+
+def test_a_verification_keeps_its_code(job):
+    job.run(ok("dbo.A"))
+    found = TableVerification("Sales.dbo.A", status="differs", error="It differs.", rows_extra=1)
+    found.error_code = Code.TARGET_DIFFERS
+    with ledger_of(job) as ledger:
+        note_verification(ledger, found, "verify")
+
+    (table,) = drift.status(job.settings, tables="A").to_dict()["tables"]
+
+    assert table["error_code"] == "target_differs"
+    assert "drift verify --repair --tables Sales.dbo.A" in table["advice"]
+
+
+def test_a_table_that_was_resumed_only_waits_for_a_sync(job):
+    job.run(replace(held("dbo.A"), schema_update=[], error_code=Code.PAUSED))
+
+    (table,) = drift.status(job.settings, tables="A").tables
+
+    assert (table.status, table.error_code, table.advice) == ("behind", None, None)
 
 
 def test_the_table_with_the_least_time_comes_first(job):

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 import drift
-from drift.reporting.advice import CAUSES, OTHER, advise
+from drift.codes import Code
+from drift.reporting.advice import ADVICE, advise
 from drift.reporting.metrics import metrics
 from drift.reporting.results import RunResult
 from drift.reporting.sentences import sentence
@@ -25,10 +26,6 @@ MIGRATED = SchemaEvent(
         method="rewrite",
         remarks=("Streaming readers of this table must be restarted, with a new checkpoint.",),
     ),
-)
-HEALS = (
-    "Schema drift detected for t: [a]\n- on_schema_drift_action_handling=fail_once: this run fails "
-    "and the drift is recorded; the next run applies on_schema_drift_action=migrate_target to this"
 )
 
 
@@ -91,7 +88,7 @@ def test_a_plan_speaks_of_nothing_as_done():
 
 def test_the_summary_puts_attention_first_and_folds_what_is_unchanged():
     quiet = [TableResult(f"Q{number}") for number in range(300)]
-    tables = [*quiet, ok("A", rows_written=1), failed("B", HEALS), failed("C")]
+    tables = [*quiet, ok("A", rows_written=1), failed("B", code=Code.DRIFT_FAILS_ONCE), failed("C")]
     lines = summary(RunResult("r", tables)).splitlines()
     assert [line for line in lines[1:-1] if not line.startswith(" ")] == [
         "FAILED    Sales.C needs a person.",
@@ -102,8 +99,10 @@ def test_the_summary_puts_attention_first_and_folds_what_is_unchanged():
 
 
 def test_advice_says_who_must_act_by_when_and_with_what():
-    assert advise("T", HEALS, "s.yaml", deadline="noon").startswith("Nobody needs to act: the next")
-    assert advise("Db.dbo.a b'", HEALS.replace("migrate_target", "fail"), "s", deadline="noon") == (
+    assert advise("T", Code.DRIFT_FAILS_ONCE, "s.yaml", deadline="noon").startswith(
+        "Nobody needs to act: the next"
+    )
+    assert advise("Db.dbo.a b'", Code.DRIFT_NEEDS_APPROVAL, "s", deadline="noon") == (
         "A person needs to act before noon, or the table will need a reload.\n"
         "Run: drift approve 'Db.dbo.a b'\"'\"'' -c s\n"
         "See docs/runbook.md#a-column-changed-its-type"
@@ -111,17 +110,61 @@ def test_advice_says_who_must_act_by_when_and_with_what():
 
 
 def test_advice_does_not_hurry_anyone_into_copying_personal_data():
-    error = "The column tax_id may be the excluded ssn, since it is new."
-    assert advise("T", error, "s", deadline=None).splitlines()[1] == (
+    assert advise("T", Code.PERSONAL_DATA, "s").splitlines()[1] == (
         "Look at the column first. If it is personal, add it to exclude_columns or hash_columns. "
         "Only if it may be copied to the lake, run: drift approve T -c s"
     )
 
 
-def test_every_cause_has_its_entry_in_the_runbook():
+@pytest.mark.parametrize("code", Code)
+def test_every_code_has_advice_and_is_listed_in_its_entry_of_the_runbook(code):
     text = (Path(drift.__file__).parents[1] / "docs/runbook.md").read_text()
-    entries = {each.lower().replace(" ", "-") for each in re.findall("^## (.*)", text, re.M)}
-    assert {each.entry for each in (*CAUSES, OTHER)} <= entries
+    sections = re.findall(r"^## (.*)\n\nCodes?: (.*(?:\n.+)*)", text, re.M)
+    entries = [title.lower().replace(" ", "-") for title, codes in sections if f"`{code}`" in codes]
+    assert entries == [ADVICE[code].entry]
+
+
+def test_advice_names_approve_only_where_something_waits_for_it():
+    assert {code for code in Code if "drift approve" in advise("T", code, "s")} == {
+        *("drift_needs_approval", "column_renamed", "contract_frozen", "personal_data"),
+        *("reload_waits", "removal_waits", "skip_waits", "loss_waits"),
+        *("table_dropped", "table_renamed"),
+    }
+
+
+def test_rows_that_break_a_frozen_contract_are_not_sent_to_approve():
+    error = drift.DataValidationError("x", table="T", column="n", contract="data_type=freeze")
+    assert advise("T", error.code, "s").splitlines() == [
+        "A person needs to act.",
+        "See docs/runbook.md#a-contract-or-an-expectation-is-broken",
+    ]
+
+
+@pytest.mark.parametrize("name", ["dbo.partition_map", "dbo.CDC_key", "dbo.It was paused by"])
+def test_a_table_s_name_has_no_say_in_its_advice(job, name):
+    alerts = []
+    table = failed(name, f"Error extracting Sales.{name}: The disk is full.")
+    job.run(table, on_event=alerts.append)
+
+    for told in (table, *alerts, *drift.status(job.settings, tables=name).tables):
+        assert told.error_code == "other"
+        assert told.advice.endswith("#any-other-error")
+    assert len(alerts) == 1
+
+
+def test_a_reason_is_kept_as_it_was_given(job):
+    reason = "CHG-1; was urgent; the table stopped (at noon)"
+    job.run(held("dbo.A"))
+    drift.approve(job.settings, "A", by="ann", reason=reason)
+    drift.pause(job.settings, "A", by="bob", reason=reason)
+
+    assert [sentence(each.event) for each in drift.history(job.settings).events[1:]] == [
+        f"The change of Valid was approved by ann: {reason}.",
+        f"The table was paused by bob: {reason}.",
+    ]
+    paused = drift.status(job.settings).tables[0]
+    assert paused.error_code == "paused"
+    assert paused.error.startswith(f"It was paused by bob: {reason} (at 20")
 
 
 def test_max_age_makes_a_table_overdue(tmp_path):
@@ -145,6 +188,7 @@ def test_metrics_are_in_the_text_format_of_prometheus(tmp_path):
         "lakedrift_ok 0",
         'lakedrift_tables{status="held"} 1',
         r'lakedrift_table_ok{table="Sales.dbo.A\"\\"} 1',
+        'lakedrift_table_stopped{table="Sales.pay.B",error_code="drift_needs_approval"} 1',
         'lakedrift_table_pending_drift{table="Sales.pay.B"} 1',
     } <= set(lines)
 

@@ -7,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from drift.alerts.announce import announce
+from drift.codes import Code
 from drift.config import load_settings
 from drift.reporting.last_runs import give_advice
 from drift.reporting.results import RunResult
@@ -30,13 +31,21 @@ def ok(table, *events, **result):
     return TableResult(f"Sales.{table}", status="ok", schema_update=list(events), **result)
 
 
-def failed(table, error="The disk is full.", *events):
-    return TableResult(f"Sales.{table}", status="failed", error=error, schema_update=list(events))
+def failed(table, error="The disk is full.", *events, code=Code.OTHER):
+    return TableResult(
+        f"Sales.{table}", status="failed", error=error, error_code=code, schema_update=list(events)
+    )
 
 
 def held(table):
     error = f"Sales.{table} is held: [{DRIFT}]"
-    return TableResult(f"Sales.{table}", status="held", error=error, schema_update=[STOPPED])
+    return TableResult(
+        f"Sales.{table}",
+        status="held",
+        error=error,
+        error_code=Code.DRIFT_NEEDS_APPROVAL,
+        schema_update=[STOPPED],
+    )
 
 
 class _Backdated(LocalStore):
