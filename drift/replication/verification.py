@@ -89,12 +89,14 @@ class Verification:
 
     def _require_ready(self) -> None:
         table = self._table
+        if self._repair:
+            table.require_unpaused()
+        elif table.run.ledger.paused(table.store.name):
+            _leave_as_it_is(table)
         found, state = table.open(), table.state
         if not found:
             raise TableError(f"There is no target at {state.target}. Run sync.", Code.SYNC_FIRST)
         table.require_own()
-        if self._repair:
-            table.require_unpaused()
         if self._repair and (state.pending or state.held or not state.revision):
             raise TableHeld(
                 "A repair would get round what stops its sync. See drift status.", Code.SYNC_FIRST
@@ -136,6 +138,18 @@ class Verification:
         if left_out := [name for name in extract.rows.columns if name in touched]:
             self._result.caveats.append(f"{', '.join(left_out)}: not yet synced, so not compared")
         return left_out
+
+
+def _leave_as_it_is(table: Table) -> None:
+    """Opening a table settles what a killed run began. A paused one may do that only in memory."""
+    table.store.detach()
+    intents = (each.intent for each in (table.state, *table.state.children.values()))
+    if any(intent and intent.changes for intent in intents):
+        raise TableHeld(
+            "It is paused, and a schema change of it was interrupted, so it cannot be compared. "
+            "Run drift resume. The next sync finishes the change.",
+            Code.PAUSED,
+        )
 
 
 def _repair(part: Part, real: Differences) -> None:

@@ -26,13 +26,18 @@ _About = TypeVar("_About", Drift, SchemaEvent)
 
 
 class TableStore:
-    """`state` is always what the ledger holds. The events that are saved are added to `told`."""
+    """`state` is what the ledger holds. The events that are saved are added to `told`."""
 
     def __init__(
         self, ledger: Ledger, name: str, state: TableState, told: list[SchemaEvent] | None = None
     ) -> None:
         self.ledger, self.name, self.state = ledger, name, state
         self._told, self._new_writer_id = [] if told is None else told, uuid4().hex
+        self._is_detached = False
+
+    def detach(self) -> None:
+        """From here on `state` changes in memory alone, and no event is recorded or told."""
+        self._is_detached = True
 
     @property
     def writer_id(self) -> str:
@@ -181,8 +186,9 @@ class TableStore:
         self._save(replace(self.state, **values), events)
 
     def _save(self, state: TableState, events: Sequence[SchemaEvent] = ()) -> None:
-        self._keep(state, events)
-        self._told += events
+        if not self._is_detached:
+            self._keep(state, events)
+            self._told += events
         self.state = state
 
     def _keep(self, state: TableState, events: Sequence[SchemaEvent]) -> None:
