@@ -6,8 +6,8 @@ from datetime import datetime, timedelta
 
 def span(time: timedelta) -> str:
     """The two largest units, rounded down, so that a deadline is never overstated."""
-    days, rest = divmod(max(0, int(time.total_seconds())), 86400)
-    parts = ((days, "d"), (rest // 3600, "h"), (0 if days else rest % 3600 // 60, "min"))
+    days, seconds = divmod(max(0, int(time.total_seconds())), 86400)
+    parts = ((days, "d"), (seconds // 3600, "h"), (0 if days else seconds % 3600 // 60, "min"))
     return " ".join(f"{count} {unit}" for count, unit in parts if count) or "under 1 min"
 
 

@@ -105,8 +105,8 @@ def body(alerts: Sequence[Alert]) -> str:
     """The most urgent first, since a service may cut the text short."""
     ordered = sorted(alerts, key=lambda alert: list(_HEADLINES).index(alert.kind))
     paragraphs = [_paragraph(alert) for alert in ordered[:_TABLES_IN_FULL]]
-    if rest := len(ordered[_TABLES_IN_FULL:]):
-        paragraphs.append(f"And {rest:,} more: see drift status and drift history.")
+    if more := len(ordered[_TABLES_IN_FULL:]):
+        paragraphs.append(f"And {more:,} more: see drift status and drift history.")
     return printable("\n\n".join(paragraphs))
 
 
@@ -124,8 +124,8 @@ def _paragraph(alert: Alert) -> str:
     owner = f", owner {alert.owner}" if alert.owner else ""
     lines = [f"{_headline(alert)} (run {alert.run_id}{owner})"]
     lines += [f"- {sentence(change)}" for change in alert.schema_update[:_CHANGES_IN_FULL]]
-    if rest := len(alert.schema_update[_CHANGES_IN_FULL:]):
-        lines.append(f"- and {rest:,} more: see drift history")
+    if more := len(alert.schema_update[_CHANGES_IN_FULL:]):
+        lines.append(f"- and {more:,} more: see drift history")
     is_done = alert.kind == "schema_change" and not alert.message
     ending = ["The table went on, and nobody needs to act."] if is_done else []
     return "\n".join([*lines, *filter(None, (alert.message, alert.advice)), *ending])

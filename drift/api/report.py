@@ -10,8 +10,7 @@ from drift.api.history import history_in
 from drift.api.status import status_in
 from drift.config import load_settings
 from drift.errors import SettingsError
-from drift.reporting.charts import PastRun
-from drift.reporting.page import Report, page
+from drift.reporting.page import PastRun, Report, page
 from drift.state import records
 from drift.state.access import open_ledger
 from drift.state.ledger import Ledger
@@ -61,6 +60,6 @@ def _runs(ledger: Ledger, only: Collection[str] | None) -> list[PastRun]:
             statuses = {each.status for each in tables.values()}
             outcome = next((each for each in ("failed", "held") if each in statuses), "ok")
         if tables or outcome == "not_started":
-            seconds = end.seconds if end else None
+            seconds = end.seconds if end else 0
             runs.append(PastRun(run_id, found[-1].recorded_at, outcome, seconds, tables))
     return runs

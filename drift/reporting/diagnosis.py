@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from drift.reporting.markup import notebook_table
+from drift.reporting.html import notebook_table
 from drift.source.sqlserver.tsql import bracket
 from drift.words import counted
 
@@ -60,8 +60,8 @@ class Diagnosis:
             alike[each.status, each.check, each.message] += filter(None, [each.table])
         rows = []
         for (status, check, message), tables in alike.items():
-            rest = len(tables[_NAMES_IN_FULL:])
-            names = ", ".join(tables[:_NAMES_IN_FULL]) + (f" and {rest:,} more" if rest else "")
+            more = len(tables[_NAMES_IN_FULL:])
+            names = ", ".join(tables[:_NAMES_IN_FULL]) + (f" and {more:,} more" if more else "")
             rows.append((status, check, f"{names}: {message}" if names else message))
         # Problems come last, where the eye lands.
         return sorted(rows, key=lambda row: (row[0] == "problem", row[0] == "warning"))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from drift.errors import DataValidationError, DriftError
-from drift.reporting.markup import notebook_table
+from drift.reporting.html import notebook_table
 from drift.reporting.sentences import sentence
 from drift.reporting.table_result import TableResult
 from drift.schema.events import public_dict

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from typing import Any, Literal
 
 from drift.codes import Code
-from drift.reporting.markup import notebook_table
+from drift.reporting.html import notebook_table
 from drift.reporting.sentences import sentence
 from drift.schema.events import Drift, SchemaEvent, public_dict
 from drift.schema.positions import Position

@@ -1,4 +1,7 @@
+import base64
+import hashlib
 import json
+import re
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -199,6 +202,7 @@ def test_these_commands_need_neither_spark_nor_secrets(job, tmp_path):
 import sys
 from drift.cli.main import main
 for command in ("status", "history", "report"):
+    assert "jinja2" not in sys.modules
     assert main([command, "-c", {job.file()!r}]) == 0
 assert not {{"pyspark", "apprise"}} & sys.modules.keys()
 """
@@ -226,6 +230,15 @@ def test_the_report_shows_problems_runs_and_changes(job):
         assert expected in html
     assert "Sales.dbo.T1" not in drift.report(job.settings, tables="T0").html
     assert "http" not in html.replace("http-equiv", "")
+
+
+def test_the_page_s_policy_allows_its_script(job):
+    html = drift.report(job.settings).html
+
+    script = re.search("<script>(.+)</script>", html, re.S)[1]
+
+    assert "querySelector" in script
+    assert f"'sha256-{base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()}'" in html
 
 
 def test_names_and_errors_are_text_wherever_they_are_shown(job):
