@@ -6,6 +6,7 @@ from drift.codes import Code
 from drift.errors import TableError, TableHeld
 from drift.modes import choose_mode
 from drift.planning.facts import Facts, Request, TargetFacts
+from drift.planning.holds import ReloadHeld
 from drift.planning.steps import Apply
 from drift.replication.checks import check_batch
 from drift.replication.comparison import Comparison, differing, known_by
@@ -33,11 +34,33 @@ class Verification:
         assert isinstance(table.result, TableVerification)
         self._table, self._result = table, table.result
         self._repair, self._is_stopped = repair, is_stopped
+        self._is_paused = bool(table.run.ledger.paused(table.store.name))
 
     def run(self, source: Source) -> None:
+        try:
+            self._compare(source)
+        except ReloadHeld as held:  # Only a sync records a hold, so there is nothing to approve.
+            if held.code == Code.REMOVAL_WAITS:
+                raise TableHeld(
+                    "A repair would remove most of the target's rows. Nothing was written. To go "
+                    "ahead, run sync --reload for this table.",
+                    Code.REQUEST_REFUSED,
+                ) from held
+            raise TableHeld(
+                "Its next sync needs a person's decision. Run sync first.", Code.SYNC_FIRST
+            ) from held
+
+    def _compare(self, source: Source) -> None:
         table, result = self._table, self._result
         self._require_ready()
-        check_exclusions(table.store, table.look_at(source).review())
+        review = table.look_at(source).review()
+        if review.held and self._is_paused:
+            raise TableHeld(
+                "It is paused, and a column may be an excluded one, so no row was read. Run drift "
+                "resume. The next sync names the column.",
+                Code.PAUSED,
+            )
+        check_exclusions(table.store, review)
         source = table.look_at(source)
         facts = Facts(table.state, table.settings, source.facts(), TargetFacts(), Request())
         mode, batch = choose_mode(facts, table.found), source.read_all()
@@ -91,7 +114,7 @@ class Verification:
         table = self._table
         if self._repair:
             table.require_unpaused()
-        elif table.run.ledger.paused(table.store.name):
+        elif self._is_paused:
             _leave_as_it_is(table)
         found, state = table.open(), table.state
         if not found:

@@ -62,7 +62,7 @@ def members(value: str) -> str:
     return f"try_variant_get({value}, {_MEMBERS})"
 
 
-def survey(rows: DataFrame, value: str, *, levels: int) -> dict[Path, Kinds]:
+def kinds_by_path(rows: DataFrame, value: str, *, levels: int) -> dict[Path, Kinds]:
     """The kinds of value at each path, down to `levels` objects deep."""
     found: dict[Path, dict[str, int]] = defaultdict(dict)
     level = rows.selectExpr("CAST(array() AS array<string>) AS path", f"{value} AS v")

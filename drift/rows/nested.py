@@ -158,7 +158,7 @@ class Flattener:
 
     def _variant(self, table: _Table, root: Path, document: str, depth: int) -> None:
         room = self.max_depth - depth
-        for below, kinds in documents.survey(table.rows, document, levels=room).items():
+        for below, kinds in documents.kinds_by_path(table.rows, document, levels=room).items():
             path, value = (*root, *below), document
             for step in below:
                 value = f"try_element_at({documents.members(value)}, {literal(step)})"

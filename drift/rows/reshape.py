@@ -32,7 +32,7 @@ class Reshaped:
         for name in dropping_lost:
             if name in self.losses:
                 rows = rows.where(f"NOT {self.losses[name]}")
-        return rows.drop(*self.losses.values())
+        return rows.drop(*self.losses.values()) if self.losses else rows
 
     def overlaid(self, source: DataFrame, key: Key) -> "Reshaped":
         """Take the retyped columns from the source's rows, wherever it still has the row."""

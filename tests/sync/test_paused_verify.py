@@ -56,5 +56,5 @@ def test_it_is_compared_and_nothing_is_recorded(paused):
     assert stored(t) == before
 
     t.sql("ALTER TABLE {t} DROP COLUMN secret", "ALTER TABLE {t} ADD secret2 int")
-    assert t.run(drift.verify).error_code == "personal_data"
+    assert t.run(drift.verify).error_code == "paused"
     assert stored(t) == before
