@@ -17,7 +17,7 @@ os.environ["DRIFT_CLASS_ARCHIVE"] = "off"
 
 def pytest_addoption(parser):
     parser.addoption(
-        "--as-cluster", action="store_true", help="stage batches on the driver and in storage"
+        "--as-cluster", action="store_true", help="stage every test's batches as a cluster does"
     )
 
 

@@ -1,12 +1,8 @@
 """What random histories have found, each as the shortest story that shows it."""
 
-import pytest
-
 import drift
 from tests.support.keeping import forget
 from tests.support.story import fine, story
-
-ON_DELTA = pytest.mark.slow
 
 
 @story()

@@ -11,8 +11,10 @@ whose last sync went well, one more sync must change nothing.
 """
 
 import re
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import cache
 from itertools import count
 from uuid import uuid4
 
@@ -23,9 +25,12 @@ from drift.config import Output
 from drift.target.formats import open_target
 from drift.target.locate import related_name, target_name
 from tests.support import lake
+from tests.support.cluster import as_cluster
+from tests.support.story_matrix import marks_for, stages_as_cluster
 
 BOTH = ("delta", "iceberg")
 _numbers = count()
+_FAILURES = (Exception, pytest.skip.Exception, pytest.fail.Exception)
 
 
 @dataclass
@@ -35,24 +40,18 @@ class Script:
     database: dict | None
 
 
-def story(
-    *, quick=False, delta_only=False, lakes_only=False, database=None, cases=None, **settings
-):
+def story(*, delta_only=False, lakes_only=False, database=None, cases=None, **settings):
     """`database`, with its settings, gives the story one of its own. `cases` maps ids to arguments.
 
-    Plain `pytest` plays a story on Iceberg, which takes less time, and on Delta only if it is
-    `quick`. CI plays the others on Delta, unless their module's ON_DELTA is another mark. The same
-    goes for PostgreSQL, but CI plays only the quick ones there.
+    story_matrix.py says when a story is played on Delta and on PostgreSQL.
     """
 
     def decorate(steps):
-        later = steps.__globals__.get("ON_DELTA", pytest.mark.ci)
-        delta = pytest.param("delta", marks=[] if quick else [later])
-        formats = [delta] if delta_only else [delta, "iceberg"]
+        names = ["delta"] if delta_only else [*BOTH]
         if not (delta_only or lakes_only or "partition_by" in settings):
-            formats.append(
-                pytest.param("postgres", marks=pytest.mark.ci if quick else pytest.mark.slow)
-            )
+            names.append("postgres")
+        story_name = f"{steps.__module__.rpartition('.')[2]}::{steps.__name__}"
+        formats = [pytest.param(fmt, marks=marks_for(fmt, story_name)) for fmt in names]
 
         def test(stories, fmt, case):
             if error := stories(fmt)[steps.__name__, case]:
@@ -242,31 +241,42 @@ def table(request, spark, sqlserver, tmp_path):
 
 @pytest.fixture(scope="module")
 def stories(request, spark, sqlserver, tmp_path_factory):
-    outcomes = {}
+    """For a format, the outcomes of the module's selected stories, which are played once."""
 
-    def play(fmt):
+    @cache
+    def outcomes(fmt):
         if fmt == "postgres":
             request.getfixturevalue("postgres")
-        if fmt not in outcomes:
-            scripts = {
-                (item.function.story_name, case): item.function.scripts[case]
-                for item in request.session.items
-                if item.module is request.module and hasattr(item.function, "scripts")
-                if item.callspec.params["fmt"] == fmt
-                for case in [item.callspec.params["case"]]
-            }
-            path = str(tmp_path_factory.mktemp("lake"))
-            output = getattr(request.module, "OUTPUT", {})
-            output = {k: v for k, v in output.items() if fmt != "postgres" or k == "naming"}
-            outcomes[fmt] = _play(Lake(spark, sqlserver, fmt, path, output), scripts)
-        return outcomes[fmt]
+        scripts = {
+            (item.function.story_name, case): item.function.scripts[case]
+            for item in request.session.items
+            if item.module is request.module and hasattr(item.function, "scripts")
+            if item.callspec.params["fmt"] == fmt
+            for case in [item.callspec.params["case"]]
+        }
+        path = str(tmp_path_factory.mktemp("lake"))
+        output = getattr(request.module, "OUTPUT", {})
+        output = {k: v for k, v in output.items() if fmt != "postgres" or k == "naming"}
+        with as_cluster() if stages_as_cluster(fmt, request.path.stem) else nullcontext():
+            return play(Lake(spark, sqlserver, fmt, path, output), scripts)
 
-    return play
+    return outcomes
 
 
-def _play(place, scripts):
-    shared = new_database(place.server)
-    outcomes, playing = dict.fromkeys(scripts), {}
+def play(place, scripts):
+    """Each story's error, or None. An error of a shared sync goes to those that had not ended."""
+    ended = {}
+    try:
+        for key, error in _endings(place, scripts):
+            ended[key] = error
+    except _FAILURES as error:
+        return dict.fromkeys(scripts, error) | ended
+    return ended
+
+
+def _endings(place, scripts):
+    """Yields each story's key, with its error or None, as the story ends."""
+    shared, playing = new_database(place.server), {}
     for key, script in scripts.items():
         own = dict(script.database or {})
         name = own.pop("name", "db") + str(next(_numbers))
@@ -277,16 +287,13 @@ def _play(place, scripts):
         for key, (_, steps, result) in list(playing.items()):
             try:
                 steps.send(result)
-            except StopIteration:
+            except _FAILURES as error:
                 del playing[key]
-            except (Exception, pytest.skip.Exception, pytest.fail.Exception) as error:
-                outcomes[key] = error
-                del playing[key]
+                yield key, None if isinstance(error, StopIteration) else error
         if playing:
             run = drift.sync(place.settings(t for t, _, _ in playing.values()), spark=place.spark)
             results = {result.table: result for result in run.tables}
             playing = {k: (t, s, results[t.full_name]) for k, (t, s, _) in playing.items()}
-    return outcomes
 
 
 def _then_idle(steps, table):

@@ -1,11 +1,8 @@
 from datetime import timedelta
 
-import pytest
-
 import drift
 from tests.support.story import fine, kinds, story
 
-ON_DELTA = pytest.mark.slow
 READERS = {
     "full": ("full", None),
     "cdc": ("cdc", None),

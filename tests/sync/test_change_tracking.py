@@ -4,7 +4,7 @@ import drift
 from tests.support.story import fine, kinds, story
 
 
-@story(quick=True)
+@story()
 def test_inserts_updates_and_deletes_are_merged_by_a_guid_key(t):
     a, b, c = (f"{letter * 8}-0000-0000-0000-00000000000{letter}" for letter in "abc")
     t.create("id uniqueidentifier PRIMARY KEY, n int", f"('{a}', 1), ('{b}', 2)")
@@ -139,7 +139,7 @@ def test_rows_that_change_during_a_run_are_read_once_and_catch_up_in_the_next(t)
     assert t.rows() == [(1, 10), (2, 21)]
 
 
-@story(quick=True, on_delete="mark")
+@story(on_delete="mark")
 def test_a_deleted_row_is_marked_until_it_comes_back(t):
     t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2)")
     yield
@@ -162,7 +162,7 @@ def test_a_full_read_obeys_on_delete_and_keeps_retired_columns(t):
     assert t.rows() == [(1, 1, 1), (2, 20, 2)]
 
 
-@story(quick=True)
+@story()
 def test_a_table_without_a_key_is_replaced(t):
     t.create("n int, fax int", "(1, 1), (1, 1), (2, 2)", tracking=None)
     assert fine((yield)).read == "full"

@@ -8,7 +8,7 @@ import pytest
 import drift
 from tests.support.story import fine, kinds, story
 
-pytestmark, ON_DELTA = pytest.mark.ci, pytest.mark.slow
+pytestmark = pytest.mark.ci
 
 MIGRATE = {
     "on_schema_drift_action": "migrate_target",

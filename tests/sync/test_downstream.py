@@ -7,7 +7,7 @@ from tests.support import lake
 from tests.support.postgres import running, sql_name
 from tests.support.story import fine, story
 
-pytestmark, ON_DELTA = pytest.mark.ci, pytest.mark.slow
+pytestmark = pytest.mark.ci
 
 OUTPUT = {"table_properties": {"delta.enableChangeDataFeed": True, "team": "it's ours"}}
 MODES = {"mark": ({"on_delete": "mark"},), "history": ({"write": "history"},)}

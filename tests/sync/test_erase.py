@@ -3,7 +3,7 @@ import pytest
 import drift
 from tests.support.story import fine, story
 
-pytestmark, ON_DELTA = pytest.mark.ci, pytest.mark.slow
+pytestmark = pytest.mark.ci
 
 KEPT = {
     "history": ({"write": "history"}, "cdc"),

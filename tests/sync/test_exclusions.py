@@ -10,8 +10,6 @@ from tests.support import lake
 from tests.support.story import Lake, Table, fine, kinds, new_database, story
 from tests.write.conftest import Sink
 
-ON_DELTA = pytest.mark.slow
-
 
 def approve(t):
     return drift.approve(t.all_settings(), t.full_name, spark=t.spark).message

@@ -10,7 +10,7 @@ from drift.schema.columns import Column
 from tests.support import lake
 from tests.support.story import fine, sorted_rows, story
 
-pytestmark, ON_DELTA = pytest.mark.ci, pytest.mark.slow
+pytestmark = pytest.mark.ci
 
 KEY = "Jefe"
 # Test case 2 of RFC 4231.

@@ -9,7 +9,7 @@ import pytest
 import drift
 from tests.support.story import fine, kinds, story
 
-pytestmark, ON_DELTA = pytest.mark.ci, pytest.mark.slow
+pytestmark = pytest.mark.ci
 
 FROM, TO = "_drift_valid_from", "_drift_valid_to"
 NOW, PAST = "current", "ended"
@@ -33,7 +33,7 @@ def are_seamless(spans):
     return all(one[0] < one[1] == other[0] for one, other in pairwise(spans))
 
 
-@story(quick=True, write="history", cases=READERS)
+@story(write="history", cases=READERS)
 def test_an_update_begins_a_version_and_a_delete_ends_one(t, tracking):
     t.create("id int PRIMARY KEY, city varchar(9)", "(1, 'Oslo'), (2, 'Rome')", tracking=tracking)
     yield

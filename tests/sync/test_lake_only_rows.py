@@ -1,14 +1,11 @@
 """Rows that the source no longer has: kept deletes, a log's entries and appended rows."""
 
-import pytest
-
 import drift
 from drift.target.locate import related_name
 from tests.support import lake
 from tests.support.keeping import DROP_KEY, KEYED, forget, key, log
 from tests.support.story import fine, kinds, story
 
-ON_DELTA = pytest.mark.slow
 KEEPING = {"mark": ("mark",), "ignore": ("ignore",)}
 
 

@@ -9,8 +9,6 @@ import pytest
 import drift
 from tests.support.story import fine, story
 
-ON_DELTA = pytest.mark.slow
-
 
 @story(database={}, cases={"merge": ("merge",), "log": ("append",)})
 def test_cdc_follows_a_key_update_that_arrives_as_an_update(t, write):

@@ -4,14 +4,11 @@ import json
 import re
 from datetime import UTC, datetime, timedelta
 
-import pytest
-
 import drift
 from drift.config import State
 from drift.state.access import open_ledger
 from tests.support.story import Table, fine, kinds, story
 
-ON_DELTA = pytest.mark.slow
 NEVER = {"schema_refresh_mode": "never"}
 
 

@@ -7,7 +7,7 @@ from drift.target.locate import target_name
 from tests.support import lake
 from tests.support.story import fine, kinds, story
 
-pytestmark, ON_DELTA = pytest.mark.ci, pytest.mark.slow
+pytestmark = pytest.mark.ci
 
 OUTPUT = {"naming": "snake_case"}
 MIGRATE = {

@@ -81,7 +81,7 @@ def _values(side):
     return ", ".join(each[side] for each in TYPES.values())
 
 
-@story(database={}, quick=True, cases=CASES)
+@story(database={}, cases=CASES)
 def test_every_type_arrives_exactly_at_its_limits(t, reader):
     t.settings.update(read=reader, **READERS[reader])
     names = [f"c{i}" for i in range(len(TYPES))]

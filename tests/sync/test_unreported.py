@@ -2,12 +2,9 @@
 
 from decimal import Decimal
 
-import pytest
-
 import drift
 from tests.support.story import fine, kinds, story
 
-ON_DELTA = pytest.mark.slow
 FILTER_DDL = {
     "retyped": (["ALTER TABLE {t} ALTER COLUMN amt decimal(9,1)"], [(1,), (2,)]),
     "added again": (

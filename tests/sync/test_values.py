@@ -8,7 +8,6 @@ import pytest
 import drift
 from tests.support.story import fine, kinds, story
 
-ON_DELTA = pytest.mark.slow
 HALF, PAIR, REAL = "NCHAR(55357)", "NCHAR(55357) + NCHAR(56832)", "NCHAR(65533)"
 NOON, TEN = "'2024-01-01 12:00 +02:00'", "'2024-01-01 10:00 +00:00'"
 AT_TEN = "2024-01-01 10:00:00 +00:00"

@@ -5,7 +5,6 @@ import pytest
 import drift
 from tests.support.story import fine, kinds, story
 
-ON_DELTA = pytest.mark.slow
 MIGRATE = {
     "on_schema_drift_action": "migrate_target",
     "on_schema_drift_action_handling": "do_schema_drift_action",
