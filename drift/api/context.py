@@ -34,12 +34,10 @@ def open_run(
     source: Source | None = None,
     dry_run: bool = False,
 ) -> Iterator[Run]:
-    # They import pyspark, which the commands that only read the control table do without.
-    from drift.replication.executor import Executor
-    from drift.replication.preview import Preview
+    # It imports pyspark, which the commands that only read the control table do without.
     from drift.replication.table import Run
 
-    run_id, executor, started = new_run_id(), Preview if dry_run else Executor, time.monotonic()
+    run_id, started = new_run_id(), time.monotonic()
     iceberg, packages = output.format == "iceberg", packages_for(source, output)
     with suppress(TableError):  # What stops only a new table is that table's failure.
         check_server(output)
@@ -50,4 +48,4 @@ def open_run(
         ) as ledger,
         open_session(spark, iceberg=iceberg, packages=packages) as session,
     ):
-        yield Run(run_id, session, ledger, output, executor, started)
+        yield Run(run_id, session, ledger, output, started)

@@ -12,7 +12,6 @@ from pyspark.sql import SparkSession
 from drift.codes import Code
 from drift.config import Settings
 from drift.errors import DriftError, TableError
-from drift.replication.preview import Preview
 from drift.replication.table import Run
 from drift.reporting.diagnosis import Finding, are_fine
 from drift.reporting.table_names import is_group, origin_of
@@ -41,7 +40,7 @@ _A_WEEK = "(CHANGE_RETENTION = 7 DAYS)"
 def examine(
     spark: SparkSession, ledger: Ledger, settings: Settings, patterns: Patterns
 ) -> list[Finding]:
-    run = Run("", spark, ledger, settings.output, Preview)
+    run = Run("", spark, ledger, settings.output)
     found = discover(run, settings, patterns, refresh=True)
     surveys = {job.source.connection: job.source.survey for job in found.jobs}
     untracked = {each.database for each in surveys if _lacks_tracking(each)}
@@ -169,17 +168,17 @@ class _Examination:
         return findings
 
     def _target(self) -> Iterator[Finding]:
-        state, target = self._table.state, self._table.target
+        table, state = self._table, self._table.state
         if state.held:
             yield self._finding("state", "problem", state.held)
         if state.pending:
             drifts = ", ".join(map(str, state.pending))
             yield self._finding("state", "warning", f"Pending drift: {drifts}. See drift plan.")
-        found = target.describe()
+        found = table.executor.describe()
         if state.revision and not found:
             yield self._finding("target", "warning", "The target is gone, so it will be reloaded.")
         is_foreign = found and not (state.revision or state.intent or state.reload_due)
-        if is_foreign and not target.read().isEmpty():
+        if is_foreign and not table.read().isEmpty():
             message = (
                 "The target has rows that the control table has no record of. Run sync --adopt, "
                 "or set another destination."

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from datetime import UTC, datetime, timedelta
 
 from pydantic import SecretStr
 from pyspark.sql import DataFrame, SparkSession
@@ -12,7 +13,7 @@ from drift.codes import Code
 from drift.config import load_settings
 from drift.errors import TableError
 from drift.replication.erasure import find_remains, key_row
-from drift.replication.replicate import with_renewal
+from drift.replication.renewal import with_renewal
 from drift.replication.table import Table
 from drift.reporting.results import Decision
 from drift.reporting.table_names import known_databases
@@ -99,10 +100,10 @@ def _erase(
     # First, since a rollback would bring the rows back.
     root.store.erase([SchemaEvent("erased", action="erase", note=note)])
     for each in remains:
-        each.table.executor.erase(each.name, each.keys if each.count else None, each.key)
-    return Decision(
-        name, done=True, message=f"{text}\n{root.target.after_erasing(SHORTEST_KEEP_DAYS)}"
-    )
+        each.erase()
+    day = datetime.now(UTC).date() + timedelta(days=SHORTEST_KEEP_DAYS + 1)
+    when = root.target.traits.after_erasing.format(day=day)
+    return Decision(name, done=True, message=f"{text}\n{when}")
 
 
 def _in_clear(column: Column) -> Column:

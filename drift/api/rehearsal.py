@@ -14,7 +14,7 @@ from drift.config import Output
 from drift.config.locations import is_path
 from drift.errors import DriftError, TableError
 from drift.reporting.diagnosis import Finding
-from drift.rows.keys import Key
+from drift.rows.keys import Key, Match
 from drift.run.record import SHORTEST_KEEP_DAYS
 from drift.schema.changes import AddColumn, RetypeColumn
 from drift.schema.columns import OP
@@ -23,6 +23,7 @@ from drift.spark.failures import summarise
 from drift.spark.file_systems import is_client
 from drift.spark.sql import quote
 from drift.spark.stage import stage, staging_in
+from drift.target import writes
 from drift.target.formats import open_target
 from drift.target.locate import target_name
 from drift.target.protocol import SOURCE_PROPERTY, WRITER_PROPERTY, Versions
@@ -107,7 +108,7 @@ class _Rehearsal:
         self.target.check_creatable()
         rows, _ = stage(self._frame(list(self._rows.values())), are_many=True)
         properties = {SOURCE_PROPERTY: "a rehearsal", WRITER_PROPERTY: _WRITER}
-        self.target.create(rows, properties, (), uuid4().hex)
+        self.target.write(writes.Create(rows, properties))
         self._check()
 
     def _merge(self) -> None:
@@ -115,9 +116,7 @@ class _Rehearsal:
         changes["upsert"] = _row(3, like=1)
         rows, _ = stage(self._frame([row | {OP: f"'{op}'"} for op, row in changes.items()]))
         before, key = self._revision(), Key(("id",), (None,))
-        self.target.merge(
-            rows, key=key, on=key.matches, columns=list(_EXTREMES), operations=set(changes)
-        )
+        self.target.write(writes.Merge(rows, Match(key), set(changes)))
         self._rows = {1: changes["update"], 3: changes["upsert"], 4: changes["insert"]}
         self._check()
         if not self.target.has_moved(before, _WRITER):
@@ -133,14 +132,14 @@ class _Rehearsal:
             raise TableError("lakedrift takes its own MERGE for another writer's.", Code.OTHER)
 
     def _add_column(self) -> None:
-        self.target.alter([AddColumn("added", "int")])
+        self.target.write(writes.Alter([AddColumn("added", "int")]))
         self._check(added="CAST(NULL AS int)")
 
     def _migrate(self) -> None:
         self._pin = self.target.pin() if isinstance(self.target, Versions) else ""
         basis, stored = self._revision(), self.target.read()
         rows = stored.withColumn("whole", stored["whole"].cast("string"))
-        self.target.rewrite(rows, [RetypeColumn("whole", "bigint", "string")], basis=basis)
+        self.target.write(writes.Rewrite(rows, [RetypeColumn("whole", "bigint", "string")], basis))
         self._check(added="CAST(NULL AS int)", whole="CAST(whole AS string)")
 
     def _roll_back(self) -> None:
@@ -155,12 +154,12 @@ class _Rehearsal:
 
     def clean_up(self) -> None:
         if self.target.describe():
-            self.target.discard()
+            self.target.write(writes.Drop())
 
     def _revision(self) -> Revision:
-        if (revision := self.target.revision()) is None:
+        if (found := self.target.describe()) is None:
             raise TableError("The table is not there, though its creation succeeded.", Code.OTHER)
-        return revision
+        return found.revision
 
     def _frame(self, rows: Sequence[Mapping[str, str]]) -> DataFrame:
         selects = (", ".join(f"{sql} AS {quote(n)}" for n, sql in row.items()) for row in rows)

@@ -8,7 +8,7 @@ from drift.api.context import GivenSettings, open_run
 from drift.codes import Code
 from drift.config import load_settings
 from drift.errors import TableError
-from drift.replication.replicate import with_renewal
+from drift.replication.renewal import with_renewal
 from drift.replication.table import Table
 from drift.reporting.last_runs import note_rollback
 from drift.reporting.results import Decision
@@ -58,7 +58,7 @@ def rollback(
 
 
 def _checked(table: Table, source: SqlServerSource) -> Migration:
-    found, state, target = table.open(), table.state, table.target
+    found, state, target = table.open(), table.state, table.executor.commits
     migration = state.migration
 
     def refusal(reason: str) -> TableError:

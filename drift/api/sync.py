@@ -15,7 +15,7 @@ from drift.api.context import GivenSettings, open_run
 from drift.config import Settings, load_settings
 from drift.errors import SettingsError, TableError
 from drift.planning.facts import Request
-from drift.replication.replicate import is_untouched, may_rest, replicate, rest
+from drift.replication.replicate import may_rest, replicate, rest
 from drift.replication.table import Run, Table
 from drift.reporting.last_runs import give_advice
 from drift.reporting.results import RunResult
@@ -85,7 +85,7 @@ def plan(
 def _sync_tables(run: Run, settings: Settings, jobs: Sequence[Job], request: Request) -> None:
     quiet = _find_quiet(jobs, request)
     with ThreadPoolExecutor(workers(settings)) as pool:  # Each look may be a call to a catalog.
-        idle = dict(compress(quiet.items(), pool.map(is_untouched, quiet)))
+        idle = dict(compress(quiet.items(), pool.map(Table.is_untouched, quiet)))
     for table, source in idle.items():
         with outcome_in(table.result, settings.redact):
             rest(table, source)

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
 
-from drift.modes.base import Append, WriteMode, within_reach
+from drift.modes.base import WriteMode, within_reach
 from drift.planning.facts import Facts
 from drift.rows.differences import Differences, by_value, data_columns
 from drift.rows.keys import Key
 from drift.schema.columns import OP, POSITION, Field
 from drift.source.protocol import Batch
 from drift.spark.extract import without_deletes
+from drift.target.writes import Append
 
 
 class Appended(WriteMode):

@@ -14,27 +14,11 @@ from drift.config import TableSettings
 from drift.planning.facts import Facts
 from drift.rows.differences import DIFFERING, Differences, by_key, data_columns
 from drift.rows.discards import without_spared
-from drift.rows.keys import Key, reach_of, rows_with_keys
+from drift.rows.keys import Key, Match, narrowest_match, rows_with_keys
 from drift.schema.columns import OP, POSITION, RUN_ID, SYNCED_AT, Field, Shape
 from drift.source.protocol import Batch
 from drift.spark.extract import FEW_ROWS, Extract, without_deletes
-
-
-@dataclass(frozen=True)
-class Merge:
-    """It can be made twice with no harm, unless it is numbered. Then it takes an intent."""
-
-    rows: DataFrame
-    key: Key
-    on: Callable[[str, str], str]
-    is_numbered: bool = False
-
-
-@dataclass(frozen=True)
-class Append:
-    """It must be made once, so it takes an intent."""
-
-    rows: DataFrame
+from drift.target.writes import Append, Merge
 
 
 @dataclass(frozen=True)
@@ -48,6 +32,7 @@ class WriteMode(ABC):
     is_log: ClassVar[bool] = False  # it wants each change, and not only their sum
     has_versions: ClassVar[bool] = False  # each row has the time for which it held
     merges: ClassVar[bool] = False  # if not, it only appends
+    can_repeat: ClassVar[bool] = False  # a write that is made twice does no harm
 
     @classmethod
     def has_written(cls, fields: Sequence[Field], facts: Facts) -> bool:
@@ -72,9 +57,13 @@ class WriteMode(ABC):
         """The columns in which no two of the target's rows are alike."""
         return shape.key if self.overwrites else ()
 
-    def taken_over(self, stored: DataFrame, batch: Batch) -> DataFrame | None:
-        """Another mode's rows as this one keeps them. None if they are its own."""
-        return None
+    def takes_over(self, fields: Sequence[Field]) -> bool:
+        """Whether a target with these columns has another mode's rows."""
+        return False
+
+    def taken_over(self, stored: DataFrame, batch: Batch) -> DataFrame:
+        """Those rows as this mode keeps them."""
+        return stored
 
     @property
     def keeps_past(self) -> bool:
@@ -167,6 +156,11 @@ class WriteMode(ABC):
     ) -> Merge | Append:
         """`number` counts the table's numbered writes, this one included."""
 
+    @staticmethod
+    def erasure(keys: DataFrame, key: Key) -> Merge:
+        """The write that removes all that the target has of these keys, the past included."""
+        return Merge(keys.selectExpr("*", f"'delete' AS {OP}"), Match(key), ["delete"])
+
 
 def within_reach(batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
     """The stored rows that the batch can concern."""
@@ -175,8 +169,9 @@ def within_reach(batch: Batch, stored: DataFrame, key: Key) -> DataFrame:
         return stored
     keys = extract.rows if extract.parents is None else extract.parents
     if batch.size == "large":
-        key, span = reach_of(keys, key)
-        stored = stored.alias("t").where(span("t"))
+        match = narrowest_match(keys, key)
+        key = match.key
+        stored = stored.alias("t").where(match.range.holds("t")) if match.range else stored
     return rows_with_keys(stored, keys, key, size=extract.count)
 
 

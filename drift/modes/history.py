@@ -11,7 +11,7 @@ from pyspark.sql import functions as F
 
 from drift.codes import Code
 from drift.errors import TableError
-from drift.modes.base import Merge, WriteMode, numbered, staged, within_reach
+from drift.modes.base import WriteMode, numbered, staged, within_reach
 from drift.modes.mirror import Mirror
 from drift.planning.facts import Facts
 from drift.rows.differences import DIFFERING, Differences, data_columns
@@ -28,6 +28,7 @@ from drift.schema.columns import DELETED_AT, OP, POSITION, VALID_FROM, VALID_TO,
 from drift.source.protocol import Batch
 from drift.spark.extract import FEW_ROWS, Extract
 from drift.spark.sql import literal, quote
+from drift.target.writes import Merge
 
 
 class History(WriteMode):
@@ -71,10 +72,11 @@ class History(WriteMode):
         since = f"timestamp_micros({in_micros(batch.read_at)}) AS {VALID_FROM}"
         return numbered(rows.selectExpr("*", since, f"{_by_a_read(batch)} AS {POSITION}"), 0)
 
-    def taken_over(self, stored: DataFrame, batch: Batch) -> DataFrame | None:
+    def takes_over(self, fields: Sequence[Field]) -> bool:
+        return not named(fields, VALID_TO)
+
+    def taken_over(self, stored: DataFrame, batch: Batch) -> DataFrame:
         """A mirror's rows are the first versions, from just before the changes that follow."""
-        if VALID_TO in stored.columns:
-            return None
         start = f"timestamp_micros({_earliest(batch) - 1})"
         end = DELETED_AT if DELETED_AT in stored.columns else "CAST(NULL AS timestamp)"
         start = f"least({start}, {end} - INTERVAL 1 MICROSECOND)"
@@ -177,8 +179,7 @@ class History(WriteMode):
     def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Merge:
         key = replace(key, names=(*key.names, VALID_FROM), collations=(*key.collations, None))
         rows = replace(differences, rows=numbered(differences.rows, number))
-        merge = Mirror(self.settings).write(rows, key, is_large=is_large, number=number)
-        return replace(merge, is_numbered=True)
+        return Mirror(self.settings).write(rows, key, is_large=is_large, number=number)
 
 
 def _current(stored: DataFrame) -> DataFrame:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
-from drift.modes.base import Append, WriteMode, numbered, staged, within_reach
+from drift.modes.base import WriteMode, numbered, staged, within_reach
 from drift.planning.facts import Facts
 from drift.rows.differences import Differences, by_key, by_value, data_columns
 from drift.rows.keys import Key, latest_per_key
@@ -14,6 +14,7 @@ from drift.schema.columns import OP, POSITION, Field, Shape, named
 from drift.source.protocol import Batch
 from drift.spark.extract import Extract, without_deletes
 from drift.spark.sql import literal, quote
+from drift.target.writes import Append
 
 
 class ChangeLog(WriteMode):

@@ -1,24 +1,26 @@
 """`write: merge`: the target has each row as the source has it now."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from pyspark.sql import DataFrame
 
 from drift.codes import Code
-from drift.modes.base import Merge, WriteMode, within_reach
+from drift.modes.base import WriteMode, within_reach
 from drift.planning.facts import Facts
 from drift.planning.holds import ReloadHeld, may_hold_removal
 from drift.rows.differences import Differences, by_key, by_value, data_columns, live
 from drift.rows.disputed import disputed
-from drift.rows.keys import Key, reach_of
-from drift.schema.columns import DELETED_AT, OP, POSITION, VALID_FROM, VALID_TO, Field, Shape
+from drift.rows.keys import Key, Match, narrowest_match
+from drift.schema.columns import DELETED_AT, OP, POSITION, VALID_FROM, VALID_TO, Field, Shape, named
 from drift.source.protocol import Batch
 from drift.spark.extract import FEW_ROWS, Extract
+from drift.target.writes import Merge
 
 
 class Mirror(WriteMode):
     name, contents = "merge", "a mirror"
-    overwrites = merges = True
+    overwrites = merges = can_repeat = True
 
     @classmethod
     def serves(cls, facts: Facts, before: type[WriteMode] | None) -> bool:
@@ -37,9 +39,10 @@ class Mirror(WriteMode):
             )
         return before is cls or before.has_versions
 
-    def taken_over(self, stored: DataFrame, batch: Batch) -> DataFrame | None:
-        if VALID_TO not in stored.columns:
-            return None
+    def takes_over(self, fields: Sequence[Field]) -> bool:
+        return bool(named(fields, VALID_TO))
+
+    def taken_over(self, stored: DataFrame, batch: Batch) -> DataFrame:
         return stored.where(f"{VALID_TO} IS NULL").drop(VALID_FROM, VALID_TO, POSITION)
 
     @property
@@ -113,11 +116,7 @@ class Mirror(WriteMode):
         return differences.deleted - (0 if key.names else differences.written)
 
     def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Merge:
+        rows, operations = differences.rows, differences.counts
         if not is_large:
-            return Merge(differences.rows, key, key.matches)
-        key, span = reach_of(differences.rows, key)
-
-        def on(one: str, other: str) -> str:
-            return f"{key.matches(one, other)} AND {span(one)} AND {span(other)}"
-
-        return Merge(differences.for_joining, key, on)
+            return Merge(rows, Match(key), operations)
+        return Merge(differences.for_joining, narrowest_match(rows, key), operations)

@@ -186,7 +186,3 @@ def _backfilled(names: Sequence[str], detail: Detail) -> tuple[SchemaEvent, ...]
     return tuple(
         SchemaEvent("backfilled", name, action="backfill", detail=detail) for name in names
     )
-
-
-# Until prepared.py has moved to the new names.
-Work, Means = BatchFacts, TargetAbilities

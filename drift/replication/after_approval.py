@@ -25,5 +25,7 @@ def _steps(preparation: Preparation) -> list[str]:
         return [f"reload: {prepared.reason}"]
     if prepared.plan.stop:
         return [f"fail: {prepared.plan.stop.reason}"]
-    steps = prepared.steps(preparation.state, preparation.target, Outcome(), {})
+    table = preparation.table
+    assessment = table.assess(prepared)
+    steps = prepared.steps(preparation.state, table.target.traits, assessment, Outcome(), {})
     return [words for step in steps for words in describe_step(step)]

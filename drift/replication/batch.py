@@ -76,7 +76,7 @@ def _execute(
     may_wait = is_last and not (read.is_replay or table.state.load)
     with quarantine.kept():
         for part, steps in reversed(planned):
-            part.table.executor.execute(steps, part.prepared, may_wait=may_wait)
+            part.table.execute(steps, part.prepared, may_wait=may_wait)
     table.executor.discard_staging()
     table.result.children = [part.table.result for part in parts[1:]]
     if any(child.status == "ok" for child in table.result.children):

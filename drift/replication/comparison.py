@@ -18,7 +18,6 @@ from drift.schema.positions import Gap, Revision
 from drift.source.protocol import Source
 from drift.spark.sql import quote
 from drift.spark.stage import stage
-from drift.target.protocol import Target
 
 
 def differing(prepared: Prepared, stored: DataFrame, *, but: Sequence[str] = ()) -> DataFrame:
@@ -74,18 +73,18 @@ class Comparison:
         if not now.is_exact and found.revision != revision:
             # This reader names more rows than changed. It excuses none that someone wrote to.
             columns = data_columns(suspects.rows)
-            if (written := _written_since(part.table.target, revision, columns)) is None:
+            if (written := _written_since(part.table, revision, columns)) is None:
                 return suspects
             named = rows_with_keys(suspects.rows, recent, key, size=0)
             rows = rows_without_keys(suspects.rows, rows_without_keys(named, written, key), key)
         return Differences.staged(rows)
 
 
-def _written_since(target: Target, revision: Revision, columns: list[str]) -> DataFrame | None:
+def _written_since(table: Table, revision: Revision, columns: list[str]) -> DataFrame | None:
     """None if that revision can no longer be read."""
-    now = target.read()
+    now = table.read()
     columns = columns + ([DELETED_AT] if DELETED_AT in now.columns else [])
     try:
-        return stage(by_value(now, target.read(revision.version), columns=columns))[0]
+        return stage(by_value(now, table.read(revision.version), columns=columns))[0]
     except Exception:
         return None

@@ -1,12 +1,14 @@
 """Finding all that the lake has of one key: in the target, its children and its quarantine."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 
 from pyspark.sql import DataFrame
 
 from drift.codes import Code
 from drift.errors import TableError
+from drift.modes.base import WriteMode
 from drift.replication.places import require_role
 from drift.replication.table import Table
 from drift.rows.casts import align_keys, convert
@@ -21,11 +23,9 @@ from drift.target.locate import quarantine_name
 
 @dataclass(frozen=True)
 class Remains:
-    table: Table  # whose executor writes there
     name: str
-    keys: DataFrame
-    key: Key
     count: int
+    erase: Callable[[], None]
 
 
 def key_row(table: Table, shape: Shape, given: Mapping[str, str]) -> DataFrame:
@@ -77,15 +77,18 @@ def _in_table(table: Table, shape: Shape, keys: DataFrame) -> Remains | None:
     pairs = zip(own, shape.key_columns, fields, strict=True)
     keys = align_keys(keys, [Cast(a.name, b.type, c.type, lenient=True) for a, b, c in pairs])
     key = Key.of(own, found.fields)
-    count = rows_with_keys(table.target.read(), keys, key, size=1).count()
-    return Remains(table, table.target.name, keys, key, count)
+    count = rows_with_keys(table.read(), keys, key, size=1).count()
+    erasure = WriteMode.erasure(keys, key) if count else None
+    return Remains(table.target.name, count, partial(table.executor.erase, erasure))
 
 
 def _in_quarantine(root: Table, shape: Shape, keys: DataFrame) -> Remains | None:
-    target = root.executor.view(quarantine_name(root.state))
+    target = root.executor.beside(quarantine_name(root.state))
     if not (root.state.batches and (found := target.describe())):
         return None
     require_role(found, target.name, "quarantine table")
     entries = entries_with_keys(target.read(), keys, shape)
     ids, _ = stage(entries.select("entry_id").distinct())
-    return Remains(root, target.name, ids, Key(("entry_id",), (None,)), entries.count())
+    count = entries.count()
+    erasure = WriteMode.erasure(ids, Key(("entry_id",), (None,))) if count else None
+    return Remains(target.name, count, partial(root.executor.erase_quarantined, erasure))

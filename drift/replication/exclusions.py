@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 from drift.codes import Code
 from drift.config import TableSettings
@@ -12,7 +13,7 @@ from drift.schema.positions import NamedColumn
 from drift.source.exclusions import STRAY, Review
 from drift.state.model import TableState
 from drift.state.table_store import TableStore
-from drift.target.protocol import Description, Target
+from drift.target.protocol import Description
 
 _OLD_FILES = "old versions and data files keep the values until they are rewritten and cleaned up"
 
@@ -49,7 +50,7 @@ def remains(
     settings: TableSettings,
     review: Review,
     found: Description | None,
-    view: Callable[[str], Target],
+    describe: Callable[[str], Description | None],
 ) -> Iterator[str]:
     """Caveats for what the lake holds of columns that it should not. `found` is None if idle."""
     if not (settings.guarded or review.left_out):
@@ -63,14 +64,14 @@ def remains(
             f"{_OLD_FILES}"
         )
     if found or state.names.get(STRAY):
-        _note_strays(store, is_out, found, view(state.target))
+        _note_strays(store, is_out, found, partial(describe, state.target))
     if strays := [column.name for column in store.state.names.get(STRAY, ())]:
         yield (
             f"{', '.join(strays)}: excluded, but the target has a column of this name that "
             f"drop_extra_columns spares, as this job did not add it; drop it by hand; {_OLD_FILES}"
         )
     for name, child in state.children.items():
-        if is_out(Column(name, "")) and view(child.target).describe():
+        if is_out(Column(name, "")) and describe(child.target):
             yield (
                 f"{child.target}: this child table still has the old values of an excluded "
                 "column; drop_extra_columns drops no table, so drop it by hand, with its files"
@@ -116,7 +117,10 @@ class _Outside:
 
 
 def _note_strays(
-    store: TableStore, is_out: _Outside, found: Description | None, target: Target
+    store: TableStore,
+    is_out: _Outside,
+    found: Description | None,
+    describe: Callable[[], Description | None],
 ) -> None:
     """An adopted target may have such columns. An idle run looks only if some are on record."""
     state = store.state
@@ -130,6 +134,6 @@ def _note_strays(
         return tuple(NamedColumn("", 0, name) for name in others if is_out(Column(name, "")))
 
     # `found` is from before this run's write, which may have dropped them.
-    strays = (among(found) or state.names.get(STRAY, ())) and among(target.describe())
+    strays = (among(found) or state.names.get(STRAY, ())) and among(describe())
     if strays != state.names.get(STRAY, ()):
         store.remember(state.names | {STRAY: strays})

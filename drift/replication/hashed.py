@@ -1,6 +1,6 @@
 """Columns whose stored values are not hashed as the settings now say."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pyspark.sql import DataFrame
 
@@ -15,7 +15,11 @@ from drift.state.model import TableState
 
 
 def stale_columns(
-    state: TableState, mode: WriteMode, batch: Batch, stored: DataFrame, fields: Sequence[Field]
+    state: TableState,
+    mode: WriteMode,
+    batch: Batch,
+    read: Callable[[], DataFrame],
+    fields: Sequence[Field],
 ) -> list[str]:
     """Those to be dropped and read again. Raises if the source cannot replace their values."""
     shape, settings = batch.extract.shape, mode.settings
@@ -29,7 +33,7 @@ def stale_columns(
             if before.hashed != column.hashed and _is_same(before, column, has_ids=bool(is_same))
         }
     else:
-        stale = {c.name: c for c in shape.columns if c.hashed and _has_clear(stored, fields, c)}
+        stale = {c.name: c for c in shape.columns if c.hashed and _has_clear(read(), fields, c)}
     stale = {field.name: c for name, c in stale.items() if (field := named(fields, name))}
     if not stale:
         return []

@@ -49,7 +49,8 @@ def with_late_columns(
     stored = stored if filled is None else filled
     if retyped and not set(retyped) <= set(permit.repeat):
         _require_no_repeat(stored, rows, retyped, permit)
-    return replace(prepared, stored=stored, filled=(*copies, *(() if filled is None else late)))
+    names = (*copies, *(() if filled is None else late))
+    return replace(prepared, read_stored=lambda: stored, filled=names)
 
 
 def _copies(matching: Matching, plan: Plan) -> Iterator[tuple[str, str]]:

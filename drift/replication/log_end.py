@@ -13,7 +13,7 @@ def go_to_end(table: Table) -> str:
     """Number the next append after the newest entry, and return that entry's label."""
     if not (table.found and named(table.found.fields, POSITION)):
         return ""
-    newest = table.target.read().selectExpr(f"max({POSITION})").collect()[0][0]
+    newest = table.read().selectExpr(f"max({POSITION})").collect()[0][0]
     if not (parts := _NUMBERED.match(str(newest))):
         return ""
     if int(parts[1]) > table.state.appends:

@@ -1,20 +1,9 @@
 """What a table's result says of its target's partitions."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 
-from drift.schema.changes import trace
-from drift.schema.plan import Plan
 from drift.state.model import Partitioning
 from drift.target.partitions import Partition
-
-MISMATCH = "partition_by is not applied"
-
-
-def after(plan: Plan, partitions: Sequence[Partition]) -> tuple[Partition, ...]:
-    """The partitions, under the names that the plan gives their columns."""
-    names = {old.name: new.name for new, old in trace(plan.basis, plan.changes).items() if old}
-    return tuple(replace(each, column=names.get(each.column, each.column)) for each in partitions)
 
 
 def compare(asked: Sequence[str], found: Sequence[Partition]) -> Partitioning:
@@ -25,12 +14,12 @@ def compare(asked: Sequence[str], found: Sequence[Partition]) -> Partitioning:
     return Partitioning(tuple(asked), names, not (is_same or is_left_alone))
 
 
-def caveats_of(partitioning: Partitioning | None, *, is_child: bool) -> Iterator[str]:
-    """No setting partitions a child table."""
-    if partitioning and partitioning.differs and not is_child:
-        found = ", ".join(partitioning.found)
-        layout = f"is partitioned by {found}" if found else "has no partitions"
-        yield (
-            f"{MISMATCH}: it asks for {', '.join(partitioning.asked) or 'no partitions'}, but the "
-            f"target {layout}. Make the setting agree with the target, or load into a new one"
-        )
+def mismatch(partitioning: Partitioning | None) -> str | None:
+    if not (partitioning and partitioning.differs):
+        return None
+    asked, found = ", ".join(partitioning.asked), ", ".join(partitioning.found)
+    layout = f"is partitioned by {found}" if found else "has no partitions"
+    return (
+        f"partition_by is not applied: it asks for {asked or 'no partitions'}, but the target "
+        f"{layout}. Make the setting agree with the target, or load into a new one"
+    )

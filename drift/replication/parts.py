@@ -104,7 +104,7 @@ def _prepare(root: Table, table: Table, mode: WriteMode, flat: Flat, batch: Batc
         batch, others = replace(batch, extract=extract), table.other_databases()
         require_alike(mode, extract.shape, others or ())
         preparation = Preparation(
-            table.target, table.found, table.state, contract, mode, batch, others, bool(model)
+            table, table.found, table.state, contract, mode, batch, others, bool(model)
         )
         if isinstance(prepared := preparation.prepare(), Reload):
             return prepared
@@ -183,7 +183,7 @@ def _why_reload_child(child: Table, parent: Batch) -> Reload | None:
     found, revision, shape = child.found, child.state.revision, child.state.shape
     if not (revision and parent.read_columns) or parent.extract.is_complete:
         return None
-    if not found or (found.revision != revision and child.target.interference(revision)):
+    if not found or (found.revision != revision and child.interference(revision)):
         return Reload(f"the child table {child.target.name} was changed by someone else", "changed")
     if moved := shape and _moved_field(shape, parent.extract.shape.key):
         return Reload(f"the key's new name moves the field {moved} of a child table", "changed")

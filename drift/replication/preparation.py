@@ -1,8 +1,9 @@
 """From a batch and a target to a plan, and the rows to carry it out with. Nothing is written."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache
 
 from pyspark.sql import DataFrame
 
@@ -16,6 +17,7 @@ from drift.replication.hashed import stale_columns
 from drift.replication.late_columns import with_late_columns
 from drift.replication.prepared import Prepared
 from drift.replication.retypes import count_unconvertible, migrated, reshaped_for
+from drift.replication.table import Table
 from drift.rows.casts import align_extract, convert, measure
 from drift.rows.discards import Offence, enforce, without_columns
 from drift.rows.keys import Key, surplus_rows
@@ -31,22 +33,23 @@ from drift.source.protocol import Batch
 from drift.spark.extract import Extract
 from drift.spark.sql import quote
 from drift.state.model import TableState
-from drift.target.protocol import Description, Target
+from drift.target.protocol import Description, Format
 from drift.words import counted
 
+_Read = Callable[[], DataFrame]  # the stored rows
 _REHASHED = (
     "its hashing has changed, so it is read again; earlier versions of the target keep the old "
     "values until drift maintain expires them"
 )
 
 
-def prepare_new(target: Target, mode: WriteMode, batch: Batch, stop: Stop | None) -> Prepared:
+def prepare_new(target: Format, mode: WriteMode, batch: Batch, stop: Stop | None) -> Prepared:
     """For a table that does not exist yet, the plan adds every column."""
     shape, rows = batch.extract.shape, batch.extract.rows
     casts = tuple(Cast(c.name, c.type, target.stored_type(c.type)) for c in shape.columns)
     fields = (*(Field(c.column, c.stored) for c in casts), *mode.added_fields(shape))
     plan = Plan((), tuple(AddColumn(f.name, f.type) for f in fields), casts, stop=stop)
-    return Prepared(mode, batch, None, plan, Key.of(shape.key_columns), rows.limit(0))
+    return Prepared(mode, batch, None, plan, Key.of(shape.key_columns), lambda: rows.limit(0))
 
 
 @dataclass(frozen=True)
@@ -63,7 +66,7 @@ class _Measured:
 class Preparation:
     """A batch, and all that decides how it fits a target that exists."""
 
-    target: Target
+    table: Table
     found: Description
     state: TableState
     contract: Contract
@@ -74,12 +77,11 @@ class Preparation:
 
     def prepare(self) -> Prepared | Reload:
         """What another mode or other hashing has left is rewritten with the batch's own changes."""
-        stored, basis = self.target.read(), self.found.fields
-        stale = stale_columns(self.state, self.mode, self.batch, stored, basis)
-        taken = self.mode.taken_over(stored, self.batch)
-        if taken is None and not stale:
-            return self._prepare(stored)
-        taken = (stored if taken is None else taken).drop(*stale)
+        read, basis = cache(self.table.read), self.found.fields
+        stale = stale_columns(self.state, self.mode, self.batch, read, basis)
+        if not ((takes_over := self.mode.takes_over(basis)) or stale):
+            return self._prepare(read)
+        taken = (self.mode.taken_over(read(), self.batch) if takes_over else read()).drop(*stale)
         gone = [DropColumn(f.name) for f in basis if f.name not in taken.columns]
         own = self.mode.own_fields(self.batch.extract.shape)
         new = [
@@ -88,7 +90,7 @@ class Preparation:
             if f.name in taken.columns and not named(basis, f.name)
         ]
         found = replace(self.found, fields=tuple(trace(basis, (*gone, *new))))
-        prepared = replace(self, found=found)._prepare(taken, is_rewritten=True)
+        prepared = replace(self, found=found)._prepare(lambda: taken, is_rewritten=True)
         if isinstance(prepared, Reload):
             return prepared
         plan, note = prepared.plan, f"the target is now {self.mode.contents}"
@@ -109,8 +111,8 @@ class Preparation:
         )
         return replace(prepared, found=self.found, plan=plan, is_rewritten=True)
 
-    def _prepare(self, stored: DataFrame, *, is_rewritten: bool = False) -> Prepared | Reload:
-        state, mode, name = self.state, self.mode, self.target.name
+    def _prepare(self, read: _Read, *, is_rewritten: bool = False) -> Prepared | Reload:
+        state, mode, name = self.state, self.mode, self.table.target.name
         admitted = admit(
             self.batch.extract,
             self.found.fields,
@@ -121,20 +123,22 @@ class Preparation:
             table=name,
         )
         extract, matching, shape = admitted.extract, admitted.matching, admitted.extract.shape
-        if isinstance(measured := self._measure(extract, matching, stored), Reload):
+        if isinstance(measured := self._measure(extract, matching, read), Reload):
             return measured
         plan, wanted, fill = measured.plan, measured.backfill, measured.fill
         key = Key.of(shape.key_columns, plan.fields)
         if plan.stop:
             batch = replace(self.batch, extract=extract)
-            return Prepared(mode, batch, self.found, plan, key, stored)
+            return Prepared(mode, batch, self.found, plan, key, read)
         if fill and any(cast.discard and cast.column in wanted for cast in plan.casts):
             return Reload("a backfill holds values that the contract discards", "changed")
 
         extract = align_extract(self._without_misfits(extract, plan), plan.casts)
         if extract.is_complete:
             require_unique(extract.rows, key, plan)
-        withheld, reshaped = admitted.withheld, reshaped_for(stored, plan, shape)
+        withheld, reshaped = admitted.withheld, cache(lambda: reshaped_for(read(), plan, shape))
+        if plan.changes:  # Once they are made, the target has other columns to read.
+            reshaped()
         news = (d.event(how) for d, how in withheld.items() if d.column not in state.withheld)
         prepared = Prepared(
             mode,
@@ -142,24 +146,26 @@ class Preparation:
             self.found,
             replace(plan, events=(*plan.events, *news)),
             key,
-            reshaped.table(),
+            cache(lambda: reshaped().table()),
             backfill=wanted,
             fill=fill and align_extract(fill, plan.casts),
             is_filled=extract.is_complete or self._can_backfill(shape),
             withheld=tuple(drift.column for drift in withheld),
         )
-        # A change in place takes no values from the source, so they must show as differences.
-        is_rewritten |= bool(plan.folds) or not all(map(self.target.supports, plan.changes))
-        is_migrated = measured.has_losses or (wanted and is_rewritten)
-        if plan.retypes and is_migrated and not mode.replaces_all(shape):
-            prepared = migrated(prepared, reshaped, has_losses=measured.has_losses, table=name)
+        if plan.retypes and not mode.replaces_all(shape):
+            # A change in place takes no values from the source, so they must show as differences.
+            is_in_place = (
+                not (is_rewritten or plan.folds) and self.table.assess(prepared).is_in_place
+            )
+            if measured.has_losses or (wanted and not is_in_place):
+                prepared = migrated(
+                    prepared, reshaped(), has_losses=measured.has_losses, table=name
+                )
         if mode.can_backfill:
             return prepared
         return with_late_columns(prepared, matching, state.permit, has_model=self.has_model)
 
-    def _measure(
-        self, extract: Extract, matching: Matching, stored: DataFrame
-    ) -> _Measured | Reload:
+    def _measure(self, extract: Extract, matching: Matching, read: _Read) -> _Measured | Reload:
         """Plan, and plan again as long as a plan calls for values that were not yet measured."""
         shape, mode = extract.shape, self.mode
         doubtful = {
@@ -176,7 +182,7 @@ class Preparation:
         while not (plan := self._plan(matching, evidence, shape)).stop:
             if plan.retypes != checked and not mode.replaces_all(shape):
                 checked = plan.retypes
-                losses = count_unconvertible(reshaped_for(stored, plan, shape), plan)
+                losses = count_unconvertible(reshaped_for(read(), plan, shape), plan)
                 evidence = replace(evidence, unconvertible=losses)
                 continue
             wanted = self._to_backfill(matching, plan)
@@ -213,7 +219,7 @@ class Preparation:
                 convert(quote(cast.column), source=cast.incoming, target=cast.stored).exact
             ]
         ]
-        extract = enforce(extract, offences, table=self.target.name)
+        extract = enforce(extract, offences, table=self.table.target.name)
         return without_columns(extract, [ORIGINAL])
 
     def _plan(self, matching: Matching, evidence: Evidence, shape: Shape) -> Plan:
@@ -221,7 +227,7 @@ class Preparation:
             matching,
             evidence,
             self.mode.settings,
-            stored_type=self.target.stored_type,
+            stored_type=self.table.target.stored_type,
             key=shape.key,
             data_type=self.contract.data_type,
             is_shared=self.others is not None,

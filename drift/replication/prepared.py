@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
 
 from drift.modes.base import WriteMode
-from drift.planning.steps import Means, Step, Work, plan_steps
+from drift.planning.steps import BatchFacts, Step, TargetAbilities, plan_steps
 from drift.rows.differences import Differences
 from drift.rows.keys import Key
 from drift.schema.columns import named
@@ -17,7 +17,14 @@ from drift.schema.plan import Plan
 from drift.source.protocol import Batch
 from drift.spark.extract import Extract
 from drift.state.model import Outcome, TableState
-from drift.target.protocol import CLUSTER_PROPERTY, COMMENTS_PROPERTY, Description, Target
+from drift.target.protocol import (
+    CLUSTER_PROPERTY,
+    COMMENTS_PROPERTY,
+    Assessment,
+    Description,
+    Proposal,
+    Traits,
+)
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,7 @@ class Prepared:
     found: Description | None
     plan: Plan
     key: Key
-    stored: DataFrame  # the target's rows after the plan's changes
+    read_stored: Callable[[], DataFrame]  # A routine batch never calls it.
     backfill: tuple[str, ...] = ()  # columns that stay wrong until `fill` is written
     fill: Extract | None = None
     is_filled: bool = True  # whether the batch or the fill has the values of `backfill`
@@ -37,6 +44,23 @@ class Prepared:
     is_rewritten: bool = False  # `stored` is not what the plan's changes make of the target
     former_key: tuple[str, ...] | None = None
     differences: Differences | None = None
+
+    @property
+    def stored(self) -> DataFrame:
+        """The target's rows after the plan's changes."""
+        return self.read_stored()
+
+    @property
+    def proposal(self) -> Proposal:
+        batch, shape = self.batch, self.batch.extract.shape
+        return Proposal(
+            self.plan.changes,
+            merges=self.mode.merges and bool(self.key.names),
+            partition_by=batch.partition_by,
+            shape=shape,
+            forms=batch.forms,
+            unique_key=self.mode.unique_key(shape),
+        )
 
     def compared(self, *, may_skip: bool = False, takes_any: bool = False) -> Prepared:
         """With `may_skip`, a batch that needs no comparison gets none."""
@@ -66,10 +90,15 @@ class Prepared:
         return {name: json.dumps(value, ensure_ascii=False) for name, value in arranged.items()}
 
     def steps(
-        self, state: TableState, target: Target, outcome: Outcome, properties: Mapping[str, str]
+        self,
+        state: TableState,
+        traits: Traits,
+        assessment: Assessment,
+        outcome: Outcome,
+        properties: Mapping[str, str],
     ) -> list[Step]:
         plan, mode, extract = self.plan, self.mode, self.batch.extract
-        work = Work(
+        facts = BatchFacts(
             plan,
             extract.shape,
             mode.name,
@@ -85,14 +114,11 @@ class Prepared:
             former_key=self.former_key,
             arranged=self._arranged(),
         )
-        means = Means(self.found.properties if self.found else None)
-        if plan.changes or work.replaces_all:
-            means = replace(means, upgrades_to_write=target.upgrades(plan.fields, ()))
-        if (plan.changes or self.filled) and self.found:
-            means = replace(
-                means,
-                can_alter=not self.is_rewritten and all(map(target.supports, plan.changes)),
-                upgrades_to_alter=target.upgrades(plan.fields, plan.changes),
-                advice=target.advice_after_migration,
-            )
-        return plan_steps(state, work, means)
+        abilities = TargetAbilities(
+            self.found.properties if self.found else None,
+            can_alter=assessment.is_in_place and not self.is_rewritten,
+            upgrades_to_alter=assessment.upgrades_to_alter,
+            upgrades_to_write=assessment.upgrades_to_write,
+            advice=traits.advice_after_migration,
+        )
+        return plan_steps(state, facts, abilities)

@@ -20,7 +20,6 @@ from drift.replication.exclusions import check_exclusions
 from drift.replication.loads import load
 from drift.replication.log_end import go_to_end
 from drift.replication.missed_changes import catch_up
-from drift.replication.renewal import with_renewal as with_renewal
 from drift.replication.table import Table
 from drift.source.protocol import Source
 
@@ -122,15 +121,6 @@ def may_rest(table: Table, source: Source, request: Request) -> bool:
     state, quiet = table.state, replace(source.facts(), is_quiet=True)
     is_idle = choose_read(Facts(state, table.settings, quiet, TargetFacts(), request)) == Idle()
     return is_idle and not source.review().held
-
-
-def is_untouched(table: Table) -> bool:
-    """Whether the target and its child tables are as they were left. This takes no Spark job."""
-    return not any(
-        table.executor.view(state.target).has_moved(state.revision, state.writer_id)
-        for state in (table.state, *table.state.children.values())
-        if state.revision
-    )
 
 
 def rest(table: Table, source: Source) -> None:

@@ -49,4 +49,4 @@ def migrated(prepared: Prepared, reshaped: Reshaped, *, has_losses: bool, table:
         )
     stored = reshaped.table(dropping_lost=gone if lost else ())
     dropped = reshaped.rows.count() - stored.count() if lost else 0
-    return replace(prepared, stored=stored, rows_dropped=dropped)
+    return replace(prepared, read_stored=lambda: stored, rows_dropped=dropped)

@@ -8,10 +8,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
-from pyspark.sql import SparkSession
+from pyspark.sql import DataFrame, SparkSession
 
 from drift.codes import Code
 from drift.config import Output, TableSettings
@@ -19,17 +19,21 @@ from drift.config.locations import is_path
 from drift.config.templates import snake_case
 from drift.errors import TableError, TableHeld
 from drift.planning.facts import TargetFacts
-from drift.planning.steps import Step
-from drift.replication.combining.executor import Combination, CombinedExecutor
+from drift.planning.steps import Alter, Apply, Rewrite, Step
+from drift.replication.combined_batch import CombinedBatch
 from drift.replication.combining.shared import SharedTarget
-from drift.replication.combining.slice import Slice
+from drift.replication.combining.tenant import Tenant
 from drift.replication.exclusions import remains
-from drift.replication.executor import Executor
-from drift.replication.partitions import MISMATCH, after, caveats_of, compare
+from drift.replication.executor import Executor, Pending
+from drift.replication.partitions import compare, mismatch
 from drift.replication.places import require_role
 from drift.replication.prepared import Prepared
+from drift.replication.recovery import recover
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult
+from drift.schema.columns import DATABASE
+from drift.schema.events import SchemaEvent
+from drift.schema.positions import Gap, Revision
 from drift.source.protocol import Source
 from drift.spark.sql import is_reserved
 from drift.spark.stage import staging_in
@@ -43,10 +47,12 @@ from drift.target.protocol import (
     KEY_PROPERTY,
     SOURCE_PROPERTY,
     WRITER_PROPERTY,
+    Assessment,
     Description,
-    Writer,
+    Format,
+    Proposal,
+    Target,
 )
-from drift.target.renaming import SnakeCased, in_snake_case
 from drift.target.scratch import open_scratch
 from drift.words import counted
 
@@ -59,14 +65,22 @@ class Run:
     spark: SparkSession
     ledger: Ledger
     output: Output
-    executor: type[Executor]
     started: float = 0.0  # on the monotonic clock
-    _combinations: dict[str, Combination] = field(default_factory=dict)
+    # A copy of the run for another session shares these.
+    _combined: dict[str, CombinedBatch] = field(default_factory=dict)
+    _warnings: dict[tuple[str, str], str | None] = field(default_factory=dict)
+
+    @property
+    def is_plan(self) -> bool:
+        return self.ledger.is_read_only
+
+    def warn(self, about: tuple[str, str], text: str | None) -> None:
+        """For the run's result. A later word on the same table and subject replaces this one."""
+        self._warnings[about] = text
 
     def result(self, tables: list[TableResult], **more: Any) -> RunResult:
         run = RunResult(self.id, tables, seconds=round(time.monotonic() - self.started, 2), **more)
-        ignored = ((t.table, text) for t in tables for text in t.caveats if MISMATCH in text)
-        run.warnings += [f"{name}: {text}." for name, text in ignored]
+        run.warnings += [text for _, text in sorted(self._warnings.items()) if text]
         return run
 
     def table(
@@ -97,7 +111,7 @@ class Run:
         if not (state.revision and folders[0][1:] == folders[1][1:] and is_path(target)):
             return False
         with suppress(Exception):  # The table meets the same error, and reports it.
-            found = self.writer(replace(state, target=target)).describe()
+            found = self.target(replace(state, target=target)).describe()
             return bool(found and found.revision.table_id == state.revision.table_id)
         return False
 
@@ -107,9 +121,8 @@ class Run:
         assert state
         return self._with_state(TableResult(name, state.target), state, TableSettings())
 
-    def writer(self, state: TableState) -> Writer:
-        target = open_target(self.spark, self.output, state.target)
-        return in_snake_case(target) if state.naming == "snake_case" else target
+    def target(self, state: TableState) -> Target:
+        return open_target(self.spark, self.output, state.target, state.naming)
 
     @cached_property
     def _members(self) -> dict[str, dict[str, TableState]]:
@@ -119,14 +132,14 @@ class Run:
                 members[state.target][name] = state
         return members
 
-    def combination(self, name: str, state: TableState) -> Combination:
-        if state.target not in self._combinations:
+    def combined(self, name: str, state: TableState) -> CombinedBatch:
+        if state.target not in self._combined:
             members = self._members[state.target]
-            writer = self.writer(next(iter(members.values()), state))
-            shared = SharedTarget(writer, self.ledger, list(members))
-            self._combinations[state.target] = Combination(shared)
-        self._combinations[state.target].shared.members.add(name)
-        return self._combinations[state.target]
+            target = self.target(next(iter(members.values()), state))
+            shared = SharedTarget(target, self.ledger, list(members))
+            self._combined[state.target] = CombinedBatch(shared)
+        self._combined[state.target].shared.members.add(name)
+        return self._combined[state.target]
 
     def _with_state(self, result: TableResult, state: TableState, settings: TableSettings) -> Table:
         if state.database and not state.revision:  # It takes the names that the others have.
@@ -155,23 +168,15 @@ class Table:
         self, run: Run, settings: TableSettings, store: TableStore, result: TableResult
     ) -> None:
         self.run, self.settings, self.store, self.result = run, settings, store, result
-        state, is_partitioned = store.state, not settings.cluster_by
-        self.combination = run.combination(store.name, state) if state.database else None
-        shared = self.combination and self.combination.shared
-        self._whole = shared.writer if shared else run.writer(state)
-        own = Slice(shared, store, is_partitioned=is_partitioned) if shared else self._whole
-
-        def open_writer(name: str) -> Writer:
-            return own if name == state.target else open_target(run.spark, run.output, name)
-
-        self.executor = (
-            CombinedExecutor(store, result, open_writer, self.combination)
-            if self.combination and run.executor is Executor
-            else run.executor(store, result, open_writer)
-        )
-        self.target = self.executor.view(store.state.target)
+        self.combined = run.combined(store.name, store.state) if store.state.database else None
+        shared = self.combined.shared if self.combined else None
+        tenant = Tenant(shared, store, is_partitioned=not settings.cluster_by) if shared else None
+        target = shared.target if shared else run.target(store.state)
+        beside = partial(open_target, run.spark, run.output)
+        self.executor = Executor(store, result, target, beside, tenant)
+        self.target: Format = target  # Its rows come through `read`, which knows whose they are.
         self.found: Description | None = None  # the target, as `open` saw it
-        self._partitions: tuple[Partition, ...] | None = None
+        self._assessed: tuple[Proposal, Assessment] | None = None
         self._reported: list[str] = []
 
     @property
@@ -181,14 +186,14 @@ class Table:
     def staging(self) -> AbstractContextManager[None]:
         """The block in which the table's batches are read and written."""
         run = self.run
-        if self.combination and self.combination.is_open:  # It has one for all its databases.
+        if self.combined and self.combined.is_open:  # It has one for all its databases.
             return nullcontext()
 
         def warn(text: str) -> None:
             self.result.caveats.append(text)
 
         scratch = open_scratch(run.spark, run.output, self.state.target, warn, run.ledger.has_claim)
-        return staging_in(scratch if self.executor.can_load else None)
+        return staging_in(None if run.is_plan else scratch)
 
     def child(self, name: str) -> Table:
         naming = self.state.naming
@@ -205,30 +210,44 @@ class Table:
 
     def open(self) -> Description | None:
         """Finish what a dead run began, and look at the target."""
-        self.executor.recover()
-        self.found, self._partitions = self.target.describe(), None
+        recover(self.executor)
+        self.found, self._assessed = self.executor.describe(), None
         self.executor.start_from(self.found.revision if self.found else None)
         return self.found
 
     def expect(self, names: Sequence[str]) -> None:
         """Look again at a target that is being adopted, which may have these columns."""
-        if isinstance(self._whole, SnakeCased):
-            self._whole.expect(names)
-            if self.combination:
-                self.combination.shared.look_again()
-            self.found = self.target.describe()
+        if self.state.naming == "snake_case":
+            self.found, self._assessed = self.executor.describe(expected=names), None
+
+    def read(self, version: str | None = None) -> DataFrame:
+        """Its rows in the target, now or as of a revision's version."""
+        return self.executor.read(version)
+
+    def interference(self, since: Revision) -> Gap | None:
+        return self.executor.commits.interference(since)
+
+    def is_untouched(self) -> bool:
+        """Whether the target and its children are as they were left. This takes no Spark job."""
+        state, executor = self.state, self.executor
+        children = ((executor.beside(each.target), each) for each in state.children.values())
+        return not any(
+            target.has_moved(each.revision, each.writer_id)
+            for target, each in ((executor.commits, state), *children)
+            if each.revision
+        )
+
+    def assess(self, prepared: Prepared) -> Assessment:
+        """The checks and the steps of a batch share one answer."""
+        proposal, tenant = prepared.proposal, self.executor.tenant
+        if not (self._assessed and self._assessed[0] == proposal):
+            asked = tenant.proposal(proposal) if tenant else proposal
+            self._assessed = proposal, self.executor.target.assess(asked)
+        return self._assessed[1]
 
     def other_databases(self) -> list[TableState] | None:
         """None unless the target is a combined one."""
-        shared = self.combination.shared if self.combination else None
-        return shared.states(but=self.state.database) if shared else None
-
-    @property
-    def partitions(self) -> tuple[Partition, ...]:
-        """The target's, as `open` saw it."""
-        if self._partitions is None:
-            self._partitions = self.target.partitions() if self.found else ()
-        return self._partitions
+        return self.combined.shared.states(but=self.state.database) if self.combined else None
 
     def require_own(self, *, adopt: bool = False) -> None:
         """Refuse a target whose properties say that it is another's, or adopt it."""
@@ -263,25 +282,30 @@ class Table:
         return source
 
     def target_facts(self) -> TargetFacts:
-        found, state, target = self.found, self.state, self.target
+        found, state = self.found, self.state
         is_free, gap = False, None
         if found and not state.revision:
             writer = found.properties.get(WRITER_PROPERTY)
-            is_free = writer in (None, state.writer_id) and target.read().isEmpty()
+            is_free = writer in (None, state.writer_id) and self.read().isEmpty()
         elif found and state.revision and state.position and found.revision != state.revision:
-            gap = target.interference(state.revision)
+            gap = self.interference(state.revision)
         return TargetFacts(bool(found), is_free, gap, self.executor.can_load)
 
     def compared(self, prepared: Prepared) -> Prepared:
         """Only a comparison finds a key that is stored twice, as after a change of collation."""
         is_steady = prepared.batch.extract.shape == self.state.shape and not self.state.former_key
-        return self.executor.compared(prepared, is_steady=is_steady)
+        if self.run.is_plan or not is_steady:
+            return prepared.compared()
+        traits = self.target.traits
+        if self.combined and not traits.finds_keys:  # It is compared later, with the others.
+            return prepared.compared(may_skip=prepared.batch.size != "large", takes_any=True)
+        return prepared.compared(may_skip=traits.counts_merges, takes_any=traits.finds_keys)
 
     def plan(self, prepared: Prepared, outcome: Outcome) -> list[Step]:
-        shape, forms = prepared.batch.extract.shape, prepared.batch.forms
+        shape, assessment = prepared.batch.extract.shape, self.assess(prepared)
         properties = {
             **self.run.output.table_properties,
-            **self.target.own_properties(shape, forms, prepared.mode.unique_key(shape)),
+            **assessment.properties,
             KEY_PROPERTY: json.dumps(list(shape.key), ensure_ascii=False),
             SOURCE_PROPERTY: self.result.table,
             WRITER_PROPERTY: self.store.writer_id,
@@ -296,17 +320,36 @@ class Table:
                 for c in shape.columns
             ]
         asked = prepared.batch.partition_by
-        found = (
-            after(prepared.plan, self.partitions) if self.found else tuple(map(Partition, asked))
-        )
-        outcome = replace(outcome, partitioning=compare(asked, found))
-        return prepared.steps(self.state, self.target, outcome, properties)
+        found = assessment.partitions if self.found else map(Partition, asked)
+        partitioning = compare(asked, [each for each in found if each.column != DATABASE])
+        outcome = replace(outcome, partitioning=partitioning)
+        return prepared.steps(self.state, self.target.traits, assessment, outcome, properties)
+
+    def execute(self, steps: Sequence[Step], prepared: Prepared, *, may_wait: bool = False) -> None:
+        """`may_wait` says that nothing else of the table's sync depends on these writes."""
+        combined, last, differences = self.combined, steps[-1], prepared.differences
+        if combined and not self.run.is_plan:
+            if prepared.found and not (self.state.revision or self.state.reload_due):
+                self._join()
+            if any(isinstance(step, Alter | Rewrite) for step in steps):
+                combined.flush()  # What waits has the columns and types of now.
+            elif may_wait and isinstance(last, Apply) and combined.takes(differences):
+                self.executor.execute(steps[:-1], prepared)
+                return combined.add(Pending(self.executor, last, prepared))
+            if differences and not (differences.is_compared or self.target.traits.finds_keys):
+                prepared = prepared.compared()
+        self.executor.execute(steps, prepared)
+        self._assessed = None
+
+    def _join(self) -> None:
+        """Should its first load be killed, the rows that it leaves must not pass for another's."""
+        event = SchemaEvent("created", action="join", note="the target has other databases already")
+        self.store.require_reload("its first load was cut off", [event])
 
     def report_caveats(self, source: Source) -> None:
         """Put first in the result what the source cannot promise, and what the lake lacks."""
         state, caveats = self.state, source.caveats()
-        view = self.executor.view
-        caveats += remains(self.store, self.settings, source.review(), self.found, view)
+        caveats += remains(self.store, self.settings, source.review(), self.found, self._describe)
         new = self.result.table_created and state.naming == "snake_case" and state.shape
         if new and (words := [n for n in map(snake_case, new.names) if is_reserved(n)]):
             caveats.append(f"{', '.join(words)}: a word of SQL, so queries must put it in quotes")
@@ -314,9 +357,11 @@ class Table:
             caveats.append(
                 f"{', '.join(state.to_backfill)}: older rows may differ (backfill: false)"
             )
+        name, ignored = self.result.table, mismatch(state.partitioning)
+        self.run.warn((name, "partition_by"), ignored and f"{name}: {ignored}.")
         for name, each in {"": state, **state.children}.items():
             withheld = each.withheld and [f"{', '.join(each.withheld)}: kept out by the contract"]
-            texts = (*each.caveats, *withheld, *caveats_of(each.partitioning, is_child=bool(name)))
+            texts = (*each.caveats, *withheld, *([ignored] if ignored and not name else ()))
             caveats += [f"{name}.{text}" if name else text for text in texts]
         if state.quarantined:
             caveats.append(
@@ -325,3 +370,10 @@ class Table:
             )
         others = [each for each in self.result.caveats if each not in self._reported]
         self._reported, self.result.caveats = caveats, [*dict.fromkeys((*caveats, *others))]
+
+    def _describe(self, name: str) -> Description | None:
+        """The target, or a table beside it."""
+        executor = self.executor
+        return (
+            executor.describe() if name == self.state.target else executor.beside(name).describe()
+        )

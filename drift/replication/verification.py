@@ -81,7 +81,7 @@ class Verification:
         for part in parts:
             if part.table.found:
                 unsettled = self._unsettled(part.prepared)
-                rows = differing(part.prepared, part.table.target.read(), but=unsettled)
+                rows = differing(part.prepared, part.table.read(), but=unsettled)
                 real = comparison.real(part, rows)
                 findings += [(part, real)] if real.counts else []
             elif part.table.state.revision:
@@ -179,15 +179,15 @@ def _repair(part: Part, real: Differences) -> None:
     table = part.table
     prepared, found = part.prepared, replace(real, rows=real.rows.drop(DIFFERING))
     mode, batch = prepared.mode, prepared.batch
-    for differences in mode.repairs(found, batch, prepared.key, table.target.read):
+    for differences in mode.repairs(found, batch, prepared.key, table.read):
         prepared = prepared.writing(differences)
         if not part.name:
             check_removal(prepared, table.state.permit)
         is_replaced = mode.replaces_all(batch.extract.shape)
         steps = table.plan(prepared, Outcome()) if is_replaced else [Apply(Outcome())]
-        table.executor.execute(steps, prepared)
+        table.execute(steps, prepared)
 
-    left = differing(prepared, table.target.read(), but=prepared.backfill)
+    left = differing(prepared, table.read(), but=prepared.backfill)
     if count := rows_with_keys(left, real.rows, known_by(prepared, left), size=0).count():
         raise TableError(
             f"The repair was written, but {table.target.name} still differs in "

@@ -7,7 +7,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from drift.rows.key_forms import fold_text, fold_value, has_plain_alphabet
-from drift.schema.columns import POSITION, Column, Field, named
+from drift.schema.columns import DATABASE, POSITION, Column, Field, named
 from drift.schema.types import family, is_exact_number
 from drift.spark.extract import without_deletes
 from drift.spark.sql import literal, quote
@@ -57,6 +57,10 @@ class Key:
         names, collations = tuple(name for name, _ in kept), tuple(each for _, each in kept)
         return replace(self, names=names, collations=collations)
 
+    def with_database(self) -> "Key":
+        """The key of a combined target."""
+        return replace(self, names=(DATABASE, *self.names), collations=(None, *self.collations))
+
     def parts(self, alias: str | None = None) -> list[str]:
         prefix = f"{alias}." if alias else ""
         return [self.folded(name, prefix + quote(name)) for name in self.names]
@@ -74,15 +78,63 @@ class Key:
         return " AND ".join(f"{one} {equals} {other}" for one, other in pairs)
 
 
-def reach_of(rows: DataFrame, key: Key) -> tuple[Key, Callable[[str], str]]:
+@dataclass(frozen=True)
+class KeyRange:
+    """The lowest and the highest value of a key's first column, by which a scan can skip files."""
+
+    column: str
+    type: str
+    low: str
+    high: str
+
+    def holds(self, alias: str) -> str:
+        value = f"{alias}.{quote(self.column)}"
+        low, high = (f"CAST({literal(end)} AS {self.type})" for end in (self.low, self.high))
+        return f"({value} BETWEEN {low} AND {high} OR {value} IS NULL)"
+
+
+@dataclass(frozen=True)
+class Match:
+    """Which stored rows the rows of a merge are paired with."""
+
+    key: Key
+    range: KeyRange | None = None  # that has every row of the merge
+    tenants: tuple[str, ...] = ()  # in a combined target, the databases that the rows come from
+
+    @property
+    def whole_key(self) -> Key:
+        return self.key.with_database() if self.tenants else self.key
+
+    def renamed(self, rename: Callable[[str], str]) -> "Match":
+        types = {rename(name): pair for name, pair in self.key.types.items()}
+        key = replace(self.key, names=tuple(map(rename, self.key.names)), types=types)
+        range_ = self.range and replace(self.range, column=rename(self.range.column))
+        return Match(key, range_, self.tenants)
+
+    def sql(self, stored: str, incoming: str) -> str:
+        """The condition, for two aliases."""
+        parts = [self.key.matches(stored, incoming)] if self.key.names else []
+        if self.tenants:
+            own = f"{stored}.{DATABASE}"
+            parts = [f"{own} = {incoming}.{DATABASE}", among(own, self.tenants), *parts]
+        if self.range:
+            parts += map(self.range.holds, (stored, incoming))
+        return " AND ".join(parts)
+
+
+def among(column: str, databases: Sequence[str]) -> str:
+    """The list lets the format pass over the other databases' files."""
+    return f"{column} IN ({', '.join(map(literal, databases))})"
+
+
+def narrowest_match(rows: DataFrame, key: Key) -> Match:
     """How a large table finds these rows' keys soonest.
 
-    The key knows if none of them has a NULL, which halves the time of a join. The condition, for
-    an alias, holds for all of them, and lets a scan skip files.
+    Its key knows if none of them has a NULL, which halves the time of a join.
     """
     known = key.within(rows.columns)
     if not known.names:
-        return key, lambda alias: "true"
+        return Match(key)
     name, type_ = quote(known.names[0]), dict(rows.dtypes)[known.names[0]]
     is_ordered = is_exact_number(type_) or family(type_) == "wall clock"
     ends = (
@@ -90,11 +142,8 @@ def reach_of(rows: DataFrame, key: Key) -> tuple[Key, Callable[[str], str]]:
     )
     nulls = " OR ".join(f"({part}) IS NULL" for part in known.parts())
     low, high, has_nulls = rows.selectExpr(*ends, f"any({nulls})").collect()[0]
-    key = replace(key, has_nulls=bool(has_nulls))
-    if low is None:
-        return key, lambda alias: "true"
-    between = f"BETWEEN CAST({literal(low)} AS {type_}) AND CAST({literal(high)} AS {type_})"
-    return key, lambda alias: f"({alias}.{name} {between} OR {alias}.{name} IS NULL)"
+    range_ = None if low is None else KeyRange(known.names[0], type_, low, high)
+    return Match(replace(key, has_nulls=bool(has_nulls)), range_)
 
 
 def latest_per_key(changes: DataFrame, key: Key) -> DataFrame:

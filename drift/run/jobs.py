@@ -13,7 +13,6 @@ from drift.config import Database, Resolution, Settings, TableSettings, Unmatche
 from drift.config.names import Origin, bracketed
 from drift.errors import SettingsError, StartError, TableError
 from drift.replication.places import Reserved, taken
-from drift.replication.preview import Preview
 from drift.replication.table import Run, Table
 from drift.reporting.table_names import unmatched_names
 from drift.reporting.table_result import TableResult
@@ -140,7 +139,7 @@ def discover(
         if name not in chosen:
             return None
         keep_name(ledger, name, origin)
-        place, own, is_plan = places[origin], wanted[origin], run.executor is Preview
+        place, own, is_plan = places[origin], wanted[origin], run.is_plan
         before, table = ledger.state(name), run.table(kind(name, target), origin, own, place.plain)
         before = table.state if table.state.revision else before
         found.warnings += name_warnings(name, place, own, before, is_plan=is_plan)

@@ -19,6 +19,7 @@ from drift.state.ledger import Ledger
 from drift.words import counted
 
 log = logging.getLogger("drift")
+_Task = Callable[[], None]  # It puts whatever goes wrong into its table's result.
 _TICK_SECONDS = 20
 # Rival commits, networks, busy stores and lost executors.
 _PASSING = re.compile(
@@ -68,17 +69,17 @@ def workers(settings: Settings) -> int:
 
 
 def run_side_by_side(
-    tasks: Mapping[Table, Callable[[], None]],
+    tasks: Mapping[Table, _Task],
     ledger: Ledger,
     settings: Settings,
     on_done: Callable[[TableResult], None] = lambda result: None,
 ) -> None:
     pool = ThreadPoolExecutor(workers(settings), thread_name_prefix="lakedrift")
     try:
-        turns: dict[int, dict[Table, Callable[[], None]]] = defaultdict(dict)
-        for table, work in tasks.items():
-            turns[id(table.combination or table)][table] = work
-        waiting = {pool.submit(_in_turn, each): [t.result for t in each] for each in turns.values()}
+        waiting = {
+            pool.submit(sync_target, each, settings.redact): [table.result for table in each]
+            for each in by_target(tasks)
+        }
         started = ticked = time.monotonic()
         while waiting:
             for future in wait(waiting, _TICK_SECONDS, FIRST_COMPLETED).done:
@@ -97,17 +98,39 @@ def run_side_by_side(
         pool.shutdown(cancel_futures=True)
 
 
-def _in_turn(tasks: Mapping[Table, Callable[[], None]]) -> None:
-    """One table, or those that share a combined target."""
-    first, again = next(iter(tasks)), list(tasks)
-    if combination := first.combination:
-        with first.staging():
-            combination.open()
-            for work in tasks.values():
-                work()
-            failed = set(map(id, combination.close()))
-        again = [table for table in tasks if id(table.result) in failed]
-    for table in again:
+def by_target(tasks: Mapping[Table, _Task]) -> list[dict[Table, _Task]]:
+    groups: dict[int, dict[Table, _Task]] = defaultdict(dict)
+    for table, task in tasks.items():
+        groups[id(table.combined or table)][table] = task
+    return list(groups.values())
+
+
+def sync_target(tasks: Mapping[Table, _Task], redact: Callable[[str], str]) -> None:
+    """Do the tasks of the tables that write to one target: one table, or a combined target's.
+
+    Those take turns, and their routine batches wait to be written as one. If that fails, each
+    table is synced again alone, so that none is failed by another's rows.
+    """
+    first = next(iter(tasks))
+    if not (combined := first.combined):
+        return tasks[first]()
+    with first.staging():
+        combined.open()
+        for task in tasks.values():
+            task()
+        failures = combined.close()
+    for number, failure in enumerate(failures):
+        name, error = first.target.name, failure.error
+        warning = redact(
+            f"{name}: the write that {counted(len(failure.results), 'database')} shared has failed "
+            f"({error if isinstance(error, DriftError) else summarise(error)}). Each was synced "
+            "alone instead, which is slower."
+        )
+        first.run.warn((name, f"shared write {number}"), warning)
+        log.warning("  %s", warning)
+        log.debug("%s: %s", name, redact(stack_of(error)))
+    failed = {id(result) for failure in failures for result in failure.results}
+    for table in (each for each in tasks if id(each.result) in failed):
         table.result.rows_read = 0
         tasks[table]()
 

@@ -1,6 +1,6 @@
 """One table's state, and every way in which it can change."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
 from typing import Any, TypeVar
@@ -96,15 +96,13 @@ class TableStore:
         after = replace(self._after(outcome), migration=None)
         return self._begin(Intent(after, outcome.events, tag=uuid4().hex))
 
-    def begin_append(self, outcome: Outcome) -> str:
-        self.intend_append(outcome, tag := uuid4().hex)
-        self.ledger.flush()
-        return tag
-
-    def intend_append(self, outcome: Outcome, tag: str) -> None:
-        """The caller makes it durable, together with others."""
-        after = replace(self._after(outcome), appends=self.state.appends + 1)
-        self._change(intent=Intent(after, outcome.events, tag=tag))
+    @staticmethod
+    def begin_append(outcomes: Mapping["TableStore", Outcome], tag: str) -> None:
+        """For one table, or for all those that share the commit."""
+        for store, outcome in outcomes.items():
+            after = replace(store._after(outcome), appends=store.state.appends + 1)
+            store._change(intent=Intent(after, outcome.events, tag=tag))
+        next(iter(outcomes)).ledger.flush()
 
     def begin_migration(self, outcome: Outcome, plan: Plan, *, pinned: str) -> None:
         columns = tuple(change.column for change in plan.retypes)

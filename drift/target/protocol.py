@@ -1,10 +1,9 @@
-"""What replication asks of a table in the lake."""
+"""What replication asks of a table in the lake. Columns go by the source's names throughout."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from drift.schema.changes import Change
@@ -15,7 +14,7 @@ from drift.target.partitions import Limit, Partition
 if TYPE_CHECKING:
     from pyspark.sql import DataFrame
 
-    from drift.rows.keys import Key
+    from drift.target.writes import Write
 
 KEY_PROPERTY = "drift.primary_key"  # a JSON list
 SOURCE_PROPERTY = "drift.source"
@@ -32,17 +31,80 @@ class Description:
     properties: Mapping[str, str]
 
 
-class Target(Protocol):
-    """What anyone may ask. Nothing here writes."""
+@dataclass(frozen=True)
+class Traits:
+    advice_after_migration: str  # what the table's readers must do once a column has another type
+    counts_merges: bool = True  # whether a merge can tell what its upserts have done
+    finds_keys: bool = False  # whether a merge costs no more than its rows, in any size of table
+    # When erased rows will be gone from storage. `day` is the first on which old files may go.
+    after_erasing: str = (
+        "Earlier versions of the files still have these rows. The first drift maintain from "
+        "{day} on removes them, unless --keep-days or the table's own retention is longer, or "
+        "a tag or branch of yours keeps them."
+    )
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """What a batch asks of a table. One that does not exist yet has every column added."""
+
+    changes: Sequence[Change] = ()
+    merges: bool = False
+    partition_by: Sequence[str] = ()  # for a new table
+    shape: Shape = field(default_factory=lambda: Shape(()))
+    forms: Mapping[str, str] = field(default_factory=dict)  # type_overrides such as jsonb
+    unique_key: Sequence[str] = ()  # the columns in which no two rows are alike
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """A format's answer to a proposal. It speaks of the table as the changes leave it."""
+
+    is_in_place: bool = True  # whether `Alter` can make every change
+    # The features, in words, that the table must gain, by the way in which it is changed.
+    upgrades_to_alter: tuple[str, ...] = ()
+    upgrades_to_write: tuple[str, ...] = ()
+    reserved: Mapping[str, str] = field(default_factory=dict)  # names, each with what takes it
+    partitions: tuple[Partition, ...] = ()  # whoever made them
+    limits: tuple[Limit, ...] = ()  # on the values of those partitions
+    properties: Mapping[str, str] = field(default_factory=dict)  # that the format itself needs
+
+
+class Format(Protocol):
+    """What holds for a target whatever rows it has."""
 
     name: str  # the path or the catalog name
-    advice_after_migration: str  # what the table's readers must do once a column has another type
 
-    def describe(self) -> Description | None:
-        """The table as it is now, or None if there is none."""
+    @property
+    def traits(self) -> Traits: ...
 
-    def revision(self) -> Revision | None:
-        """The revision that `describe` would give, at no greater cost."""
+    def stored_type(self, type_: str) -> str:
+        """The type in which a column of `type_` is kept."""
+
+    def check_creatable(self) -> None:
+        """Raise if it is plain, before any row is read, that the table cannot be created."""
+
+
+class Target(Format, Protocol):
+    """A refusal is a TableError."""
+
+    def describe(self, *, expected: Sequence[str] = ()) -> Description | None:
+        """The table as it is now, or None if there is none.
+
+        Another job's table has no record of the source's names, and is matched with `expected`.
+        """
+
+    def assess(self, proposal: Proposal) -> Assessment:
+        """It goes by the last description, unless a write has come since."""
+
+    def read(self, version: str | None = None) -> DataFrame:
+        """The rows now, or as of a revision's or a pin's version."""
+
+    def write(self, write: Write) -> dict[str, int] | None:
+        """A merge with upserts returns how many rows it inserted, updated and deleted."""
+
+    def after_writes(self, since: Revision | None) -> tuple[Revision | None, Gap | None]:
+        """The revision now, and what others did since that one, beside this object's writes."""
 
     def has_moved(self, revision: Revision, writer_id: str | None = None) -> bool:
         """Whether the table may be gone, replaced or past `revision`. This takes no Spark job.
@@ -53,130 +115,11 @@ class Target(Protocol):
     def interference(self, since: Revision) -> Gap | None:
         """Certain if the table was replaced or restored; uncertain if others wrote rows."""
 
-    def check_creatable(self) -> None:
-        """Raise if it is plain, before any row is read, that the table cannot be created."""
-
-    def stored_type(self, type_: str) -> str:
-        """The type in which a column of `type_` is kept."""
-
-    def read(self, version: str | None = None) -> DataFrame:
-        """The rows now, or as of a revision's or a pin's version."""
-
-    def supports(self, change: Change) -> bool:
-        """Whether `alter` can make the change without rewriting a file."""
-
-    def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
-        """The features, in words, that the table must gain to end up with `fields`."""
-
-    def reserved(self, changes: Sequence[Change], *, merges: bool) -> dict[str, str]:
-        """The names that the table cannot have after the changes, each with what takes it."""
-
-    def partitions(self) -> tuple[Partition, ...]:
-        """As the table has them now, whoever made it."""
-
-    def limits(self, partition: Partition, field: Field, fields: Sequence[Field]) -> list[Limit]:
-        """What a partition by `field` cannot keep, once the table has `fields`."""
-
-    def after_erasing(self, keep_days: int) -> str:
-        """When the rows that were just deleted will be gone from its storage, in words."""
-        day = datetime.now(UTC).date() + timedelta(days=keep_days + 1)
-        return (
-            f"Earlier versions of the files still have these rows. The first drift maintain from "
-            f"{day} on removes them, unless --keep-days or the table's own retention is longer, or "
-            "a tag or branch of yours keeps them."
-        )
-
-    def own_properties(
-        self, shape: Shape, forms: Mapping[str, str], unique_key: Sequence[str]
-    ) -> dict[str, str]:
-        """Properties by which the format makes more of the table than its fields say.
-
-        `forms` are the type_overrides, such as jsonb, that are text to everything else.
-        """
-        return {}
-
     def revision_of(self, tag: str) -> Revision | None:
         """The revision that a create or an append with this tag made, or None if it made none."""
 
-
-class Writer(Target, Protocol):
-    """Only the executor holds one. Rows arrive in the table's own types, so a target never casts.
-
-    Every write is one commit, unless it says otherwise. A refusal is a TableError.
-    """
-
-    @property
-    def counts_merges(self) -> bool:
-        """Whether `merge` can tell what upserts have done."""
-
-    @property
-    def finds_keys(self) -> bool:
-        """Whether a merge costs no more than its rows, however large the table is."""
-        return False
-
-    def create(
-        self,
-        rows: DataFrame,
-        properties: Mapping[str, str],
-        partition_by: Sequence[str],
-        tag: str,
-        *,
-        is_long: bool = False,
-    ) -> None:
-        """Fail if the table exists. A kill may leave it with its properties, and empty."""
-
-    def set_properties(self, properties: Mapping[str, str]) -> None: ...
-
-    def alter(self, changes: Sequence[Change]) -> None:
-        """Make supported changes in order, in any number of commits, upgrades first."""
-
-    def rewrite(self, rows: DataFrame, changes: Sequence[Change], *, basis: Revision) -> None:
-        """Replace the rows and make the changes, upgrades first. `rows` may read this table.
-
-        Keeps identity, history, properties, comments, partitioning and order, or refuses before
-        it writes. Refuses as well if rows were written since `basis`.
-        """
-
-    def merge(
-        self,
-        differences: DataFrame,
-        *,
-        key: Key,
-        on: Callable[[str, str], str],
-        columns: Sequence[str],
-        operations: Collection[str],
-    ) -> dict[str, int] | None:
-        """Apply each row's `_drift_op`; `operations` are those that occur.
-
-        `on` writes the match of `key` for two aliases. An insert never matches, and sets only
-        `columns`. An update sets `columns` and clears `_drift_deleted_at` if that is among
-        the table's fields. A mark sets it alone. An end or supersede sets only
-        `_drift_valid_to` and `_drift_position`. Those three also set the audit columns, which
-        make no difference to an upsert. A delete or purge removes every match.
-
-        An upsert is an insert, an update, or nothing if the stored row equals it. Where upserts
-        are among the operations, returns how often each of those that changed a row did so.
-        """
-
-    def append(self, rows: DataFrame, *, tag: str) -> None:
-        """Columns that the rows lack are NULL."""
-
-    def after_writes(self, since: Revision | None) -> tuple[Revision | None, Gap | None]:
-        """The revision now, and what others did since that one, beside this object's writes."""
-
     def count_created(self) -> int:
-        """The rows of a table that nothing was written to since `create`."""
-
-    def discard(self) -> None:
-        """Drop a scratch table. At a remote path, Delta's is only emptied."""
-
-    def purge(self) -> None:
-        """Rewrite the files in which deleted rows are only hidden."""
-        return
-
-    def clear_scratch(self) -> None:
-        """Remove what a write that was killed has left, where `maintain` is too late for that."""
-        return
+        """The rows of a table that nothing was written to since it was created."""
 
     def maintain(self, *, keep_hours: int) -> str:
         """Compact, expire what was replaced longer ago than `keep_hours`, and say what was done."""

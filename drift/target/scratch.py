@@ -18,6 +18,7 @@ from drift.spark.sql import literal, qualified
 from drift.spark.stage import Scratch
 from drift.target.formats import open_target
 from drift.target.locate import SCRATCH, scratch_id, scratch_prefix
+from drift.target.writes import Create, Drop
 
 
 def open_scratch(
@@ -120,7 +121,7 @@ class _Tables(_Scratch):
     def _keep(self, rows: DataFrame, name: str) -> DataFrame:
         table = open_target(self._spark, self._output, name)
         has_variant = self._output.format == "iceberg" and "variant" in rows.schema.simpleString()
-        table.create(rows, {"format-version": "3"} if has_variant else {}, (), uuid4().hex)
+        table.write(Create(rows, {"format-version": "3"} if has_variant else {}))
         state = table.describe()
         # Spark 4.1 plans a MERGE from a view of an Iceberg table only if a version is named.
         return table.read(state.revision.version if state else None)
@@ -133,4 +134,4 @@ class _Tables(_Scratch):
 
     def _remove(self, name: str) -> None:
         if (table := open_target(self._spark, self._output, name)).describe():
-            table.discard()
+            table.write(Drop())

@@ -1,21 +1,21 @@
 """What Delta and Iceberg tables do alike through Spark."""
 
 import json
+import re
 import shutil
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from typing import ClassVar, Generic, TypeVar
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from typing import ClassVar
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import Column, DataFrame, DataFrameWriterV2, SparkSession
+from pyspark.sql import Column, DataFrame, DataFrameWriterV2, Row, SparkSession
 from pyspark.sql import functions as F
-from pyspark.sql.types import StructType
 
 from drift.codes import Code
 from drift.config.locations import glob_escaped, is_path
 from drift.errors import TableError
-from drift.rows.keys import Key
 from drift.rows.reshape import with_comments
 from drift.schema.changes import Change, trace
 from drift.schema.columns import OP, Field, named
@@ -23,9 +23,10 @@ from drift.schema.positions import Gap, Revision
 from drift.spark.file_systems import shared_folder
 from drift.spark.namespaces import check_namespace, create_namespace
 from drift.spark.sql import as_view, literal, quote
-from drift.target import statements
+from drift.target import statements, writes
+from drift.target.base import BaseTarget, Described
 from drift.target.comments import comments_to_write
-from drift.target.protocol import CLUSTER_PROPERTY, COMMENTS_PROPERTY, Description, Writer
+from drift.target.protocol import CLUSTER_PROPERTY, COMMENTS_PROPERTY
 
 _VERSION_GONE = (
     *("NotFoundException", "NoSuchKeyException", "FILE_NOT_EXIST", "DELTA_FILE_NOT_FOUND"),
@@ -39,16 +40,23 @@ _MERGE_COUNTS = {
     "update": "num_updated_rows",
     "delete": "num_deleted_rows",
 }
-_Described = TypeVar("_Described", bound=Description)
 
 
-class SparkTable(Writer, Generic[_Described]):
+class SparkTable(BaseTarget[Described]):
     _format: ClassVar[str]  # as output.format has it
+    _tells_counts: ClassVar[bool]  # in the result of a MERGE
 
-    def __init__(self, spark: SparkSession, name: str, schema_location: str | None) -> None:
-        self._spark, self.name, self._folder = spark, name, shared_folder(spark, name)
+    def __init__(
+        self,
+        spark: SparkSession,
+        name: str,
+        schema_location: str | None,
+        *,
+        is_snake_case: bool = False,
+    ) -> None:
+        super().__init__(name, is_snake_case=is_snake_case)
+        self._spark, self._folder = spark, shared_folder(spark, name)
         self._schema_location = schema_location
-        self._seen: _Described | None = None  # until the next write
         self._merges = self._appends = 0  # that are known to have committed, since `after_writes`
 
     @property
@@ -57,42 +65,37 @@ class SparkTable(Writer, Generic[_Described]):
         """The table's name in SQL."""
 
     @abstractmethod
-    def _describe(self) -> _Described | None: ...
+    def _supports(self, now: Described | None, change: Change) -> bool:
+        """Whether it can make the change without rewriting a file."""
 
     @abstractmethod
     def _gap(self, since: Revision, now: Revision, own_merges: int) -> Gap | None:
         """What others did between two revisions of the same table."""
 
     @abstractmethod
-    def _append(self, rows: DataFrame, tag: str) -> None: ...
+    def _append_rows(self, rows: DataFrame, tag: str) -> None:
+        """The rows have all the table's columns, in its order."""
 
     @abstractmethod
-    def _create(
-        self,
-        rows: DataFrame,
-        properties: Mapping[str, str],
-        partition_by: Sequence[str],
-        tag: str,
-        is_long: bool,
-    ) -> None: ...
+    def _create_table(self, write: writes.Create) -> None: ...
 
     @abstractmethod
-    def _cluster(self, now: _Described, columns: Sequence[str]) -> None:
+    def _cluster(self, now: Described, columns: Sequence[str]) -> None:
         """Keep rows together by these columns, or with none, no longer by any."""
 
     @abstractmethod
-    def _drop(self) -> None:
+    def _drop_table(self) -> None:
         """With its files, as far as SQL can remove them."""
 
     @abstractmethod
-    def _defaults(self, rows: DataFrame, partition_by: Sequence[str], tag: str) -> dict[str, str]:
+    def _defaults(self, write: writes.Create) -> dict[str, str]:
         """A new table's own properties. Raises if the format cannot have such a table."""
 
-    def describe(self) -> _Described | None:
-        self._seen = self._describe()
-        if not self._seen and self._folder:  # At a URI the look costs more, and waits for `create`.
+    def _look(self) -> Described | None:
+        now = super()._look()
+        if not now and self._folder:  # At a URI the look costs more, and waits for the creation.
             self._require_no_other_format()
-        return self._seen
+        return now
 
     def _require_no_other_format(self) -> None:
         """Two tables in one folder would each clean up the other's files."""
@@ -115,43 +118,13 @@ class SparkTable(Writer, Generic[_Described]):
             return False
         return True
 
-    def _existing(self) -> _Described:
-        if (now := self.describe()) is None:
-            raise TableError(
-                f"There is no table {self.name}. Run the sync to create it.", Code.SYNC_FIRST
-            )
-        return now
-
-    def revision(self) -> Revision | None:
-        now = self.describe()
-        return now.revision if now else None
-
-    def _location(self) -> str | None:
-        """None until a catalog has chosen it."""
-        if is_path(self.name):
-            return self.name
-        return self._detail_named("Location")
-
-    def _detail_named(self, label: str) -> str | None:
-        if not (now := self._seen or self.describe()):
-            return None
-        rows = self._spark.sql(f"DESCRIBE TABLE EXTENDED {self._table}").collect()
-        details = reversed(rows[len(now.fields) :])
-        return next((text for name, text, *_ in details if name == label), None)
-
-    def has_moved(self, revision: Revision, writer_id: str | None = None) -> bool:
-        try:
-            return not self._is_at(revision, writer_id)
-        except Exception:
-            return True  # A closer look then fails this table, and not the run.
-
-    def _is_at(self, revision: Revision, writer_id: str | None) -> bool:
-        return self.revision() == revision
+    def _details(self) -> list[Row]:
+        return self._spark.sql(f"DESCRIBE TABLE EXTENDED {self._table}").collect()
 
     def interference(self, since: Revision) -> Gap | None:
-        if self._folder and self.revision() == since:
+        if self._folder and self._revision() == since:
             return None
-        now = self.describe()
+        now = self._look()
         return self._between(since, now.revision if now else None, own_merges=0)
 
     def after_writes(self, since: Revision | None) -> tuple[Revision | None, Gap | None]:
@@ -159,7 +132,7 @@ class SparkTable(Writer, Generic[_Described]):
         self._merges = self._appends = 0
         if since and (now := self._if_only_ours(since, commits)):
             return now, None
-        now = self.revision()
+        now = self._revision()
         return now, self._between(since, now, own_merges=merges) if since else None
 
     def _if_only_ours(self, since: Revision, commits: int) -> Revision | None:
@@ -173,29 +146,22 @@ class SparkTable(Writer, Generic[_Described]):
             return Gap("the target was replaced by another table")
         return None if now == since else self._gap(since, now, own_merges)
 
-    @contextmanager
-    def _writing(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            self._seen = None
-
-    def set_properties(self, properties: Mapping[str, str]) -> None:
-        if not properties:
+    def _set_properties(self, write: writes.SetProperties) -> None:
+        if not (properties := write.properties):
             return
-        with self._writing():
-            if properties.keys() & {CLUSTER_PROPERTY, COMMENTS_PROPERTY}:
-                self._arrange(self._existing(), properties)
-            self._spark.sql(statements.set_properties(self._table, properties))
+        if properties.keys() & {CLUSTER_PROPERTY, COMMENTS_PROPERTY}:
+            self._arrange(self._existing(), properties)
+        self._spark.sql(statements.set_properties(self._table, properties))
 
-    def _arrange(self, now: _Described, wanted: Mapping[str, str]) -> None:
+    def _arrange(self, now: Described, wanted: Mapping[str, str]) -> None:
         before = now.properties.get(CLUSTER_PROPERTY, "[]")
         if (columns := wanted.get(CLUSTER_PROPERTY, before)) != before:
             self._cluster(now, json.loads(columns))
         if COMMENTS_PROPERTY not in wanted:
             return
-        present = {"": self._detail_named("Comment") or ""} | {f.name: "" for f in now.fields}
-        present |= comments_of(self.read())
+        present = {"": detail_named(self._details(), now.fields, "Comment") or ""}
+        present |= {f.name: "" for f in now.fields}
+        present |= comments_of(self._read())
         for name, text in comments_to_write(present, now.properties, wanted).items():
             self._spark.sql(
                 f"ALTER TABLE {self._table} ALTER COLUMN {quote(name)} COMMENT {literal(text)}"
@@ -206,41 +172,29 @@ class SparkTable(Writer, Generic[_Described]):
     def _unset_property(self, key: str) -> None:
         self._spark.sql(f"ALTER TABLE {self._table} UNSET TBLPROPERTIES ({literal(key)})")
 
-    def append(self, rows: DataFrame, *, tag: str) -> None:
-        schema = self._schema_with(rows.columns)
-        given = {name.lower() for name in rows.columns}
-        lacking = {
-            f.name: F.lit(None).cast(f.dataType) for f in schema if f.name.lower() not in given
-        }
-        rows = rows.withColumns(lacking) if lacking else rows
-        values = [f"{name} AS {name}" for name in map(quote, schema.names)]
-        with self._writing():
-            self._append(rows.selectExpr(*values), tag)
+    def _append(self, write: writes.Append) -> None:
+        rows = write.rows
+        names, given = self._names_with(rows.columns), {name.lower() for name in rows.columns}
+        if lacking := [name for name in names if name.lower() not in given]:
+            schema = self._read().schema
+            rows = rows.withColumns({n: F.lit(None).cast(schema[n].dataType) for n in lacking})
+        self._append_rows(rows.selectExpr(*(f"{n} AS {n}" for n in map(quote, names))), write.tag)
         self._appends += 1
 
-    def merge(
-        self,
-        differences: DataFrame,
-        *,
-        key: Key,
-        on: Callable[[str, str], str],
-        columns: Sequence[str],
-        operations: Collection[str],
-    ) -> dict[str, int] | None:
-        if not operations:
+    def _merge(self, write: writes.Merge) -> dict[str, int] | None:
+        if set(write.operations) == {"insert"}:
+            self._append(writes.Append(write.rows.where(f"{OP} = 'insert'").drop(OP), "insert"))
             return None
-        if set(operations) == {"insert"}:
-            inserts = differences.where(f"{OP} = 'insert'")
-            self.append(inserts.select(*map(quote, columns)), tag="insert")
-            return None
-        stored = self._schema_with(columns).names
-        with self._writing(), as_view(differences) as view:
-            statement = statements.merge(self._table, view, on, stored, columns, operations)
-            told = next((row.asDict() for row in self._spark.sql(statement).collect()), {})
+        stored = self._names_with(write.columns)
+        with as_view(write.rows) as view:
+            result = self._spark.sql(statements.merge(self._table, view, stored, write))
+            told = (
+                next((row.asDict() for row in result.collect()), {}) if self._tells_counts else {}
+            )
         counts = {op: told[name] for op, name in _MERGE_COUNTS.items() if name in told}
         # Delta may commit nothing if no row changes. Iceberg tells nothing, and always commits.
         self._merges += any(counts.values()) or not counts
-        if "upsert" not in operations or not (counts := counts or self._last_merge()):
+        if "upsert" not in write.operations or not (counts := counts or self._last_merge()):
             return None
         return {op: number for op, number in counts.items() if number}
 
@@ -248,24 +202,24 @@ class SparkTable(Writer, Generic[_Described]):
         """Its counts by operation, where the statement's result has none."""
         return {}
 
-    def discard(self) -> None:
-        with self._writing():
-            if self._folder:
-                shutil.rmtree(self._folder)
-            else:
-                self._drop()
+    def _drop(self) -> None:
+        if self._folder:
+            shutil.rmtree(self._folder)
+        else:
+            self._drop_table()
 
-    def _schema_with(self, columns: Sequence[str]) -> StructType:
-        schema = self.read().schema
-        if unknown := [name for name in columns if named(schema.fields, name) is None]:
+    def _names_with(self, columns: Sequence[str]) -> list[str]:
+        """The names of all the table's columns, among which these must be."""
+        fields = self._existing(afresh=False).fields
+        if unknown := [name for name in columns if named(fields, name) is None]:
             raise self._refusal(f"it has no column {', '.join(unknown)}", "Run the sync again.")
-        return schema
+        return [field.name for field in fields]
 
     def check_restorable(self, version: str) -> None:
         self._existing()
         try:
             # This opens every file and decodes no column. A count would come from the metadata.
-            numbered = self.read(version).selectExpr("monotonically_increasing_id() AS row")
+            numbered = self._read(version).selectExpr("monotonically_increasing_id() AS row")
             numbered.selectExpr("max(row)").collect()
         except Exception as error:
             if not any(sign in str(error) for sign in _VERSION_GONE):
@@ -277,23 +231,15 @@ class SparkTable(Writer, Generic[_Described]):
     def check_creatable(self) -> None:
         check_namespace(self._spark, self.name, self._schema_location)
 
-    def create(
-        self,
-        rows: DataFrame,
-        properties: Mapping[str, str],
-        partition_by: Sequence[str],
-        tag: str,
-        *,
-        is_long: bool = False,
-    ) -> None:
-        if self.describe():
+    def _create(self, write: writes.Create) -> None:
+        if self._look():
             raise self._refusal("the table exists already", "Run the sync again.")
         if is_path(self.name) and not self._folder:
             self._require_no_other_format()
-        properties = {**self._defaults(rows, partition_by, tag), **properties}
+        properties = {**self._defaults(write), **write.properties}
         create_namespace(self._spark, self.name, self._schema_location)
-        with self._writing():
-            self._create(as_stored(rows, comments_of(rows)), properties, partition_by, tag, is_long)
+        rows = as_stored(write.rows, comments_of(write.rows))
+        self._create_table(replace(write, rows=rows, properties=properties))
 
     def _creator(
         self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str]
@@ -306,11 +252,11 @@ class SparkTable(Writer, Generic[_Described]):
         return writer
 
     def _inherited_comments(self, becomes: Mapping[str, Field]) -> dict[str, str]:
-        comments = comments_of(self.read())
+        comments = comments_of(self._read())
         return {field.name: comments[name] for name, field in becomes.items() if name in comments}
 
-    def _require_support(self, changes: Sequence[Change]) -> None:
-        refused = [f"{c.kind} {c.column}" for c in changes if not self.supports(c)]
+    def _require_support(self, now: Described, changes: Sequence[Change]) -> None:
+        refused = [f"{c.kind} {c.column}" for c in changes if not self._supports(now, c)]
         if refused:
             raise self._refusal(
                 f"it cannot {', '.join(refused)} in place", "The table needs a rewrite."
@@ -333,6 +279,17 @@ class SparkTable(Writer, Generic[_Described]):
             "change may be lost. Stop the other writer and run again.",
             Code.OTHER_WRITER,
         )
+
+
+def detail_named(details: Sequence[Row], fields: Sequence[Field], label: str) -> str | None:
+    """From the rows of DESCRIBE TABLE EXTENDED, which begin with the columns."""
+    return next((text for name, text, *_ in details[len(fields) :][::-1] if name == label), None)
+
+
+@lru_cache(maxsize=4)
+def spark_release(spark: SparkSession) -> tuple[int, ...]:
+    """Such as (4, 1). On Spark Connect, each question is a call to the server."""
+    return tuple(map(int, re.findall(r"\d+", spark.version)[:2]))
 
 
 def fields_of(rows: DataFrame) -> tuple[Field, ...]:

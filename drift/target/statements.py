@@ -1,11 +1,12 @@
 """The SQL that is the same for both formats."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
 
 from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, RetypeColumn
 from drift.schema.columns import AUDIT, DELETED_AT, OP, POSITION, VALID_TO, Field
 from drift.spark.sql import literal, quote
+from drift.target.writes import Merge
 
 
 def create(
@@ -52,20 +53,13 @@ def alterations(table: str, changes: Sequence[Change]) -> Iterator[str]:
             yield f"ALTER TABLE {table} DROP COLUMNS ({', '.join(dropped)})"
 
 
-def merge(
-    table: str,
-    source: str,
-    on: Callable[[str, str], str],
-    stored: Sequence[str],
-    columns: Sequence[str],
-    operations: Collection[str],
-) -> str:
+def merge(table: str, source: str, stored: Sequence[str], write: Merge) -> str:
     """Only the clauses that are needed, since each one costs planning and code generation."""
     # Short aliases could be taken for a struct column of the same name.
     old, new = "_drift_stored", "_drift_incoming"
-    given = {name.lower(): f"{new}.{quote(name)}" for name in columns}
+    given = {name.lower(): f"{new}.{quote(name)}" for name in write.columns}
     values = {name: given.get(name.lower(), "NULL") for name in stored}
-    operation = f"{new}.{OP}"
+    operation, operations = f"{new}.{OP}", write.operations
     clauses = []
     if "delete" in operations or "purge" in operations:
         clauses.append(f"WHEN MATCHED AND {operation} IN ('delete', 'purge') THEN DELETE")
@@ -100,5 +94,5 @@ def merge(
         )
     return (
         f"MERGE INTO {table} AS {old} USING {source} AS {new} "
-        f"ON ({on(old, new)}) AND {operation} <> 'insert' {' '.join(clauses)}"
+        f"ON ({write.match.sql(old, new)}) AND {operation} <> 'insert' {' '.join(clauses)}"
     )

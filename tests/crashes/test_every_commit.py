@@ -44,33 +44,41 @@ def play(place, database, plans):
 
 
 @pytest.fixture(scope="module")
-def aftermath(request, spark, sqlserver, tmp_path_factory):
+def recovered(request, spark, sqlserver, tmp_path_factory):
     """For a format: its tables, the two runs after the kill, and the recorded events."""
+
+    def kill_and_recover(fmt):
+        if fmt == "postgres":
+            request.getfixturevalue("postgres")
+        chosen = (i.callspec.params for i in request.session.items if i.module is request.module)
+        names = [each["kind"] for each in chosen if each["fmt"] == fmt]
+        path, output = str(tmp_path_factory.mktemp("lake")), {"features": ["column_mapping"]}
+        place = Lake(spark, sqlserver, fmt, path, output if fmt == "delta" else {})
+        database = new_database(sqlserver)
+        spared = play(place, database, [(name, Fate()) for name in names])
+        plans = [(name, Fate(p)) for name, fate in spared.values() for p in points(fate.trace)]
+        tables = spared | play(place, database, plans)
+        return tables, sync(place, tables), sync(place, tables), recorded_events(place)
+
     played = {}
 
     def of(fmt):
-        if fmt == "postgres":
-            request.getfixturevalue("postgres")
+        """A failure is kept too, so that no later test plays it all again."""
         if fmt not in played:
-            chosen = (
-                i.callspec.params for i in request.session.items if i.module is request.module
-            )
-            names = [each["kind"] for each in chosen if each["fmt"] == fmt]
-            path, output = str(tmp_path_factory.mktemp("lake")), {"features": ["column_mapping"]}
-            place = Lake(spark, sqlserver, fmt, path, output if fmt == "delta" else {})
-            database = new_database(sqlserver)
-            spared = play(place, database, [(name, Fate()) for name in names])
-            plans = [(name, Fate(p)) for name, fate in spared.values() for p in points(fate.trace)]
-            tables = spared | play(place, database, plans)
-            played[fmt] = tables, sync(place, tables), sync(place, tables), recorded_events(place)
+            try:
+                played[fmt] = kill_and_recover(fmt)
+            except Exception as error:
+                played[fmt] = error
+        if isinstance(played[fmt], Exception):
+            raise played[fmt]
         return played[fmt]
 
     return of
 
 
 @pytest.mark.parametrize(("fmt", "kind"), CASES)
-def test_the_next_run_finishes_the_work(aftermath, fmt, kind, subtests):
-    tables, recovery, rest, recorded = aftermath(fmt)
+def test_the_next_run_finishes_the_work(recovered, fmt, kind, subtests):
+    tables, recovery, idle, recorded = recovered(fmt)
     own = {t: fate for t, (name, fate) in tables.items() if name == kind}
     assert len(own) > 1
     for t, fate in own.items():
@@ -78,4 +86,4 @@ def test_the_next_run_finishes_the_work(aftermath, fmt, kind, subtests):
             assert fate.is_dead == bool(fate.point)
             assert recovery[t.full_name].error is None
             KINDS[kind].check(t, recorded)
-            assert (rest[t.full_name].status, rest[t.full_name].schema_update) == ("unchanged", [])
+            assert (idle[t.full_name].status, idle[t.full_name].schema_update) == ("unchanged", [])

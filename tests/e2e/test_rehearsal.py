@@ -29,13 +29,13 @@ def test_a_rehearsal_takes_every_step_and_leaves_nothing(fmt, table, tmp_path):
 def test_a_rehearsal_names_a_column_whose_values_change_and_still_cleans_up(
     table, tmp_path, monkeypatch
 ):
-    create = SparkTable.create
+    create = SparkTable._create
 
-    def shifting(self, rows, *more):
-        create(self, rows, *more)
+    def shifting(self, write):
+        create(self, write)
         self._spark.sql(f"UPDATE {self._table} SET day = DATE '1582-10-15' WHERE id = 3")
 
-    monkeypatch.setattr(SparkTable, "create", shifting)
+    monkeypatch.setattr(SparkTable, "_create", shifting)
 
     diagnosis, steps = rehearse(table("iceberg"))
 

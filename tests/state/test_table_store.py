@@ -44,7 +44,7 @@ def test_the_stored_names_are_those_of_the_first_release(store):
 
 
 def test_an_intent_is_durable_and_moves_nothing_until_it_is_finished(store, reopened):
-    tag = store.begin_append(WRITTEN)
+    store.begin_append({store: WRITTEN}, tag := "a tag")
 
     left = reopened().state("t")
     assert (left.position, left.appends, left.intent.tag) == ({"lsn": 1}, 0, tag)
@@ -114,7 +114,7 @@ def test_a_rollback_returns_to_the_position_before_the_migration(store):
     store.begin_migration(WRITTEN, Plan(BASIS, (RetypeColumn("n", "int", "string"),)), pinned="4")
     store.finish(WRITTEN, Revision("id", "5"))
     store.claim()
-    store.begin_append(WRITTEN)
+    store.begin_append({store: WRITTEN}, "a tag")
     store.finish(WRITTEN, Revision("id", "6"))
     writer_id, migration = store.state.writer_id, store.state.migration
 

@@ -6,10 +6,12 @@ from uuid import uuid4
 import pytest
 
 from drift.config.settings import Output
-from drift.rows.keys import Key
+from drift.rows.keys import Key, Match
 from drift.spark.sql import literal, quote
 from drift.target.formats import open_target
 from drift.target.locate import target_name
+from drift.target.protocol import Proposal
+from drift.target.writes import Create, Merge
 from tests.support import lake
 from tests.support.catalogs import CATALOGS
 
@@ -40,24 +42,28 @@ class Table:
         return frame.coalesce(1)
 
     def create(self, columns, *rows, partition_by=(), properties=None):
-        self.target.create(
-            self.frame(columns, *rows),
-            properties=properties or {},
-            partition_by=partition_by,
-            tag="first",
+        self.target.write(
+            Create(
+                self.frame(columns, *rows),
+                properties=properties or {},
+                partition_by=partition_by,
+                tag="first",
+            )
         )
         return self.revision
 
     def merge(self, columns, *rows, key="id"):
         """Each row ends with its operation."""
         frame = self.frame(f"{columns}, _drift_op string", *rows)
-        return self.target.merge(
-            frame,
-            key=Key((key,), (None,)),
-            on=lambda left, right: f"{left}.{quote(key)} <=> {right}.{quote(key)}",
-            columns=frame.columns[:-1],
-            operations={re.search(r"'(\w+)'$", row)[1] for row in rows},
-        )
+        operations = {re.search(r"'(\w+)'$", row)[1] for row in rows}
+        return self.target.write(Merge(frame, Match(Key((key,), (None,))), operations))
+
+    def assess(self, *changes, **more):
+        self.target.describe()
+        return self.target.assess(Proposal(changes, **more))
+
+    def supports(self, change):
+        return self.assess(change).is_in_place
 
     def sql(self, statement):
         table = self.target._table
@@ -67,6 +73,11 @@ class Table:
     @property
     def revision(self):
         return self.target.describe().revision
+
+    @property
+    def location(self):
+        details = {name: text for name, text, *_ in self.sql("DESCRIBE TABLE EXTENDED {t}")}
+        return details["Location"] if self.output.catalog else self.name
 
     def rows(self):
         if self.output.path:

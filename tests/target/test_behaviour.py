@@ -12,6 +12,7 @@ from drift.errors import TableError
 from drift.schema.changes import AddColumn, DropColumn, RenameColumn, RetypeColumn, in_order
 from drift.schema.positions import Revision
 from drift.spark.sql import quote
+from drift.target.writes import Alter, Append, Create, Drop, Rewrite
 
 slow = pytest.mark.slow
 FORMATS = ("delta", "iceberg")
@@ -45,7 +46,7 @@ def test_create_append_and_merge_write_their_rows_and_count_as_our_own(make, for
     with pytest.raises(TableError, match="exists already"):
         table.create(columns, *rows)
 
-    target.append(table.frame("NAME string, id int", "'d', 4", "'twin', 4"), tag="second")
+    target.write(Append(table.frame("NAME string, id int", "'d', 4", "'twin', 4"), tag="second"))
     made = [target.revision_of(tag) for tag in ("first", "second", "third")]
     assert made == [first, table.revision, None]
     assert target.has_moved(first)
@@ -116,9 +117,9 @@ def test_changes_in_place_rewrite_no_file(make, format):
         AddColumn("old", "string"),
         AddColumn("Seen At", "timestamp_ntz"),
     ]
-    assert all(map(table.target.supports, changes))
+    assert table.assess(*changes).is_in_place
 
-    table.target.alter(changes)
+    table.target.write(Alter(changes))
 
     assert table.files() == files
     assert list(table.types().items()) == [
@@ -141,13 +142,15 @@ def test_widening_rewrites_no_file_and_can_be_undone(make, format):
     table.create("id int, price decimal(5,2), ratio float", "1, 1.25, 0.5")
     files, pin = table.files(), table.target.pin()
 
-    table.target.alter(
-        [
-            RetypeColumn("id", "int", "bigint"),
-            RetypeColumn("price", "decimal(5,2)", "decimal(20,2)"),
-            RetypeColumn("ratio", "float", "double"),
-            RenameColumn("ratio", "share"),
-        ]
+    table.target.write(
+        Alter(
+            [
+                RetypeColumn("id", "int", "bigint"),
+                RetypeColumn("price", "decimal(5,2)", "decimal(20,2)"),
+                RetypeColumn("ratio", "float", "double"),
+                RenameColumn("ratio", "share"),
+            ]
+        )
     )
 
     assert table.files() == files
@@ -184,7 +187,7 @@ def test_rewrite_keeps_the_table_and_can_be_undone(make, format, catalog):
         DropColumn("gone"),
         AddColumn("at", "timestamp_ntz"),
     ]
-    assert not target.supports(changes[0])
+    assert not table.supports(changes[0])
     rows = target.read().selectExpr(
         "id",
         "IF(flag, '1', '0') AS flag",
@@ -193,7 +196,7 @@ def test_rewrite_keeps_the_table_and_can_be_undone(make, format, catalog):
         "CAST(NULL AS timestamp_ntz) AS at",
     )
 
-    target.rewrite(rows, changes, basis=basis)
+    target.write(Rewrite(rows, changes, basis=basis))
 
     assert table.rows() == [(1, "1", "x", "north", None), (2, "0", "y", "south", None)]
     assert table.types()["flag"] == "string"
@@ -230,13 +233,13 @@ def test_refusals_write_nothing(make, format):
     assert gap and not gap.certain
 
     with pytest.raises(TableError, match="someone else wrote"):
-        target.rewrite(target.read(stale.version), [], basis=stale)
+        target.write(Rewrite(target.read(stale.version), [], basis=stale))
     with pytest.raises(TableError, match=r"partitioned.* by region"):
-        target.rewrite(target.read().drop("region"), [DropColumn("region")], basis=revision)
+        target.write(Rewrite(target.read().drop("region"), [DropColumn("region")], basis=revision))
     with pytest.raises(TableError, match="cannot retype id, drop region in place"):
-        target.alter([RetypeColumn("id", "int", "string"), DropColumn("region")])
+        target.write(Alter([RetypeColumn("id", "int", "string"), DropColumn("region")]))
     with pytest.raises(TableError, match="no column other"):
-        target.append(table.frame("other int", "1"), tag="x")
+        target.write(Append(table.frame("other int", "1"), tag="x"))
     assert table.revision == revision
 
 
@@ -263,13 +266,13 @@ def test_odd_names_survive_merges_changes_and_rewrites(make, format, names):
     expected = tuple(1 if name == "a.b" else 5 for name in names)
     assert table.rows() == [expected]
 
-    table.target.alter([AddColumn("c.d`e f", "int")])
-    table.target.alter([RenameColumn("tick`s", "n.e`w"), DropColumn("c.d`e f")])
+    table.target.write(Alter([AddColumn("c.d`e f", "int")]))
+    table.target.write(Alter([RenameColumn("tick`s", "n.e`w"), DropColumn("c.d`e f")]))
     assert table.rows() == [expected]
 
     rows = table.target.read()
     rows = rows.selectExpr("CAST(`a]b` AS string) AS `a]b`", *map(quote, rows.columns[1:]))
-    table.target.rewrite(rows, [RetypeColumn("a]b", "int", "string")], basis=table.revision)
+    table.target.write(Rewrite(rows, [RetypeColumn("a]b", "int", "string")], basis=table.revision))
     assert table.rows() == [("5", *expected[1:])]
     assert list(table.types()) == [name.replace("tick`s", "n.e`w") for name in names]
 
@@ -307,7 +310,7 @@ def test_a_partition_column_can_be_rewritten_and_restored(make, format, change, 
     basis = table.create("id int, part int", "1, 7", partition_by=["part"])
     pin = table.target.pin()
 
-    table.target.rewrite(table.target.read().selectExpr("id", values), [change], basis=basis)
+    table.target.write(Rewrite(table.target.read().selectExpr("id", values), [change], basis=basis))
     assert table.rows() == [expected]
     table.merge("id int", "1, 'update'", "2, 'insert'")
     assert table.rows() == [expected, (2, None)]
@@ -367,7 +370,7 @@ def test_a_table_is_made_anew_over_orphaned_files(make, format):
     assert table.rows() == [(2, 7)]
     assert [row.id for row in table.target.read().collect()] == [2]
     assert table.target.describe().properties["drift.owner"] == "us"
-    assert [each.column for each in table.target.partitions()] == ["the part"]
+    assert [each.column for each in table.assess().partitions] == ["the part"]
     assert (table.target.revision_of("first"), table.target.count_created()) == (table.revision, 1)
     assert table.target.has_moved(first)
     assert table.target.interference(first).certain
@@ -378,10 +381,10 @@ def test_a_table_is_made_anew_over_orphaned_files(make, format):
 def test_a_create_replaces_no_table_that_it_did_not_see(make, format, monkeypatch):
     table = make(format)
     table.create("id int", "100", "101")
-    monkeypatch.setattr(table.target, "describe", lambda: None)
+    monkeypatch.setattr(table.target, "_look", lambda: None)
 
     with pytest.raises(Exception, match=r"(?i)already.exist"):
-        table.target.create(table.frame("id int", "1"), {}, (), "second")
+        table.target.write(Create(table.frame("id int", "1"), {}, (), "second"))
 
     assert table.rows() == [(100,), (101,)]
 
@@ -391,10 +394,10 @@ def test_a_create_replaces_no_table_that_it_did_not_see(make, format, monkeypatc
 def test_a_discarded_table_in_a_catalog_leaves_no_data_file(make, format):
     table = make(format, catalog=True)
     table.create("id int", "1")
-    folder = Path(table.target._location().removeprefix("file:"))
+    folder = Path(table.location.removeprefix("file:"))
     assert len(list(folder.rglob("*.parquet"))) == 1
 
-    table.target.discard()
+    table.target.write(Drop())
 
     assert (table.target.describe(), list(folder.rglob("*.parquet"))) == (None, [])
 
@@ -407,9 +410,9 @@ def test_maintain_keeps_recent_pins_and_positions(make, format, catalog):
     table.create("id int", "0")
     pin = target.pin()
     rows = target.read().selectExpr("CAST(id AS string) AS id")
-    target.rewrite(rows, [RetypeColumn("id", "int", "string")], basis=table.revision)
+    target.write(Rewrite(rows, [RetypeColumn("id", "int", "string")], basis=table.revision))
     for number in range(1, 5):
-        target.append(table.frame("id string", f"'{number}'"), tag=f"batch {number}")
+        target.write(Append(table.frame("id string", f"'{number}'"), tag=f"batch {number}"))
     revision = table.revision
 
     assert target.maintain(keep_hours=1).startswith("compacted 5 files into 1;")
@@ -432,7 +435,7 @@ def test_a_pin_whose_file_was_deleted_cannot_be_restored(make, format):
     table = make(format)
     basis = table.create("id int", "1")
     pin, (file,) = table.target.pin(), table.files()
-    table.target.rewrite(table.target.read().limit(0), [], basis=basis)
+    table.target.write(Rewrite(table.target.read().limit(0), [], basis=basis))
     assert table.rows() == []
     Path(table.name, file).unlink()
     with pytest.raises(TableError, match="files are gone"):
@@ -447,7 +450,7 @@ def test_tables_written_side_by_side_keep_their_own_commits(make, format, catalo
     def load(number):
         table = tables[number]
         empty = table.frame("id int", "0").limit(0)
-        table.target.create(empty, properties={}, partition_by=(), tag=f"made {number}")
+        table.target.write(Create(empty, properties={}, partition_by=(), tag=f"made {number}"))
         revision = table.revision
         table.merge("id int", f"{number}, 'insert'")
         assert table.target.interference(revision) is None

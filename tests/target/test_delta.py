@@ -16,6 +16,7 @@ from drift.target.delta.features import widens
 from drift.target.delta.history import SparkLog
 from drift.target.delta.log import FileLog
 from drift.target.inspection import inspect_target
+from drift.target.writes import Alter, Append, Rewrite
 
 slow = pytest.mark.slow
 ID = Field("id", "int")
@@ -50,14 +51,17 @@ def test_type_widening_covers_more_on_spark_4(stored, to, on_3, on_4):
 
 
 def test_a_new_table_gets_only_the_features_that_it_needs(make):
-    plain, featured = make("delta").target, make("delta", features=ALL).target
-    odd = [Field("Seen At", "timestamp_ntz")]
-    assert plain.upgrades([ID, Field("s", "struct<a:decimal(9,2),b:int>")], []) == ()
-    assert plain.upgrades([Field("s", "struct<a b:int>")], []) == ("column mapping",)
-    assert plain.upgrades(odd, []) == ("column mapping", "timestampNtz")
-    assert featured.upgrades([ID], []) == ("deletion vectors",)
-    assert not plain.supports(RenameColumn("id", "key"))
-    assert not plain.supports(RetypeColumn("id", "int", "bigint"))
+    plain, featured = make("delta"), make("delta", features=ALL)
+
+    def needs(table, *fields):
+        return table.assess(*(AddColumn(f.name, f.type) for f in fields)).upgrades_to_write
+
+    assert needs(plain, ID, Field("s", "struct<a:decimal(9,2),b:int>")) == ()
+    assert needs(plain, Field("s", "struct<a b:int>")) == ("column mapping",)
+    assert needs(plain, Field("Seen At", "timestamp_ntz")) == ("column mapping", "timestampNtz")
+    assert needs(featured, ID) == ("deletion vectors",)
+    for change in (RenameColumn("id", "key"), RetypeColumn("id", "int", "bigint")):
+        assert not plain.assess(AddColumn("id", "int"), change).is_in_place
 
 
 def test_features_arrive_when_first_needed(make):
@@ -66,16 +70,18 @@ def test_features_arrive_when_first_needed(make):
     table.create("id int", "1")
     assert protocol(table) == (1, 2, None)
     rename = RenameColumn("id", "key")
-    assert target.upgrades([ID], [rename]) == ("column mapping",)
-    assert target.upgrades([ID], [RetypeColumn("id", "smallint", "int")]) == ("type widening",)
-    assert target.upgrades([ID], [RetypeColumn("id", "int", "string"), rename]) == ()
+    assert table.assess(rename).upgrades_to_alter == ("column mapping",)
+    assert table.assess(RetypeColumn("id", "smallint", "int")).upgrades_to_alter == (
+        "type widening",
+    )
+    assert table.assess(RetypeColumn("id", "int", "string"), rename).upgrades_to_alter == ()
 
-    fields, changes = [ID, Field("at", "timestamp_ntz")], [AddColumn("at", "timestamp_ntz")]
-    assert target.upgrades(fields, changes) == ("timestampNtz",)
-    target.alter(changes)
+    changes = [AddColumn("at", "timestamp_ntz")]
+    assert table.assess(*changes).upgrades_to_alter == ("timestampNtz",)
+    target.write(Alter(changes))
 
     assert protocol(table) == (3, 7, ["timestampNtz"])
-    assert target.upgrades(fields, []) == ()
+    assert table.assess().upgrades_to_write == ()
     assert table.rows() == [(1, None)]
 
 
@@ -84,7 +90,7 @@ def test_a_rewrite_that_brings_column_mapping_can_be_undone(make):
     table = make("delta")
     basis, pin = table.create("id int, a int", "1, 2"), table.target.pin()
     rows = table.target.read().selectExpr("id", "a AS `a b`")
-    table.target.rewrite(rows, [RenameColumn("a", "a b")], basis=basis)
+    table.target.write(Rewrite(rows, [RenameColumn("a", "a b")], basis=basis))
     assert protocol(table)[0] == 2
     assert (table.types(), table.rows()) == ({"id": "int", "a b": "int"}, [(1, 2)])
 
@@ -108,12 +114,12 @@ def test_a_rewrite_keeps_clustering_or_refuses(make, catalog):
     table.create("id int, a int", "1, 2")
     table.sql("ALTER TABLE {t} CLUSTER BY (id)")
     rows = table.target.read().selectExpr("id", "CAST(a AS string) AS a")
-    table.target.rewrite(rows, [RetypeColumn("a", "int", "string")], basis=table.revision)
+    table.target.write(Rewrite(rows, [RetypeColumn("a", "int", "string")], basis=table.revision))
     assert table.sql("DESCRIBE DETAIL {t}")[0].clusteringColumns == ["id"]
 
     rows = table.target.read().selectExpr("id AS key", "a")
     with pytest.raises(TableError, match="clustered by id"):
-        table.target.rewrite(rows, [RenameColumn("id", "key")], basis=table.revision)
+        table.target.write(Rewrite(rows, [RenameColumn("id", "key")], basis=table.revision))
 
 
 @slow
@@ -124,7 +130,7 @@ def test_a_log_that_was_cleaned_up_is_read_from_its_checkpoint(make, policy):
     columns = "id smallint, s struct<a:array<bigint>,m:map<string,decimal(9,2)>>"
     first = table.create(columns, "1, NULL", properties=properties, partition_by=["id"])
     for tag in "abc":
-        table.target.append(table.frame("id smallint", "2"), tag=tag)
+        table.target.write(Append(table.frame("id smallint", "2"), tag=tag))
     by_spark = SparkLog(table.spark, table.target._table).state()
     for version in (0, 1):
         Path(table.name, "_delta_log", f"{version:020}.json").unlink()
@@ -148,7 +154,7 @@ def test_a_commit_that_changes_no_data_is_no_other_writer(make, catalog):
     assert table.target.interference(first) is None
 
     by_hand = table.target.read().write.format("delta").mode("overwrite")
-    by_hand.option("dataChange", "false").save(table.target._location())
+    by_hand.option("dataChange", "false").save(table.location)
     assert table.sql("DESCRIBE HISTORY {t} LIMIT 1")[0].operation == "WRITE"
     assert table.target.interference(first) is None
 

@@ -9,6 +9,7 @@ from drift.schema.changes import AddColumn, DropColumn, RenameColumn, RetypeColu
 from drift.target.formats import open_target
 from drift.target.iceberg.snapshots import Snapshot, gap_in
 from drift.target.iceberg.table import IcebergTarget
+from drift.target.writes import Alter, Create, Drop, Rewrite
 from tests.support import lake
 
 slow = pytest.mark.slow
@@ -42,7 +43,9 @@ def test_small_integers_are_stored_as_int_and_only_promotions_retype_in_place():
         ("int", "double"): False,
         ("date", "timestamp_ntz"): False,
     }
-    assert {pair: target.supports(RetypeColumn("c", *pair)) for pair in promotions} == promotions
+    assert {
+        pair: target._supports(None, RetypeColumn("c", *pair)) for pair in promotions
+    } == promotions
 
 
 def test_expired_snapshots_leave_doubt():
@@ -68,7 +71,7 @@ def test_a_table_may_be_named_like_a_metadata_table(make, spark, tmp_path, monke
     monkeypatch.chdir(tmp_path)
     table = make("iceberg")
     target = open_target(spark, table.output, "lake/history")
-    target.create(table.frame("id int", "1"), properties={}, partition_by=(), tag="x")
+    target.write(Create(table.frame("id int", "1"), properties={}, partition_by=(), tag="x"))
     assert target.revision_of("x") == target.describe().revision
     assert lake.read_rows("iceberg", tmp_path / "lake/history") == [{"id": 1}]
 
@@ -77,7 +80,7 @@ def test_a_table_is_discarded_where_its_files_may_not_be_purged(make):
     table = make("iceberg", catalog=True)
     table.create("id int", "1", properties={"gc.enabled": "false"})
 
-    table.target.discard()
+    table.target.write(Drop())
 
     assert table.target.describe() is None
 
@@ -109,12 +112,12 @@ def test_a_rewrite_and_a_restore_keep_partitioning_and_order(make, order, mode):
     before = layout(table)
     partitions = ["day seen at", "bucket[4] id"]
     assert before == (partitions, ["identity a, b DESC", "truncate[10] id ASC"], mode)
-    assert not table.target.supports(DropColumn("a, b"))
+    assert not table.supports(DropColumn("a, b"))
     pin = table.target.pin()
 
     rows = table.target.read().selectExpr("id", "`seen at`", "`a, b` AS c", "string(n) AS n")
     changes = [RenameColumn("a, b", "c"), RetypeColumn("n", "int", "string")]
-    table.target.rewrite(rows, changes, basis=table.revision)
+    table.target.write(Rewrite(rows, changes, basis=table.revision))
     assert layout(table) == (partitions, ["identity c DESC", "truncate[10] id ASC"], mode)
     assert [row[2:] for row in table.rows()] == [("x", "5")]
 
@@ -131,10 +134,10 @@ def test_a_rewrite_swaps_names_and_a_pin_keeps_a_change_made_in_place(make):
     pin = table.target.pin()
     changes = [RenameColumn("a", "t"), RenameColumn("b", "a"), RenameColumn("t", "b")]
     rows = table.target.read().selectExpr("a AS b", "b AS a", "c")
-    table.target.rewrite(rows, changes, basis=table.revision)
+    table.target.write(Rewrite(rows, changes, basis=table.revision))
     assert lake.read_rows("iceberg", table.name) == [{"b": 1, "a": "x", "c": None}]
 
-    table.target.alter([AddColumn("d", "int")])
+    table.target.write(Alter([AddColumn("d", "int")]))
     table.target.restore(pin)
     assert lake.read_rows("iceberg", table.name) == [{"a": 1, "b": "x", "c": None}]
 
@@ -151,7 +154,7 @@ def test_a_commit_during_a_rewrite_is_reported(make, monkeypatch, catalog):
 
     monkeypatch.setattr(DataFrameWriterV2, "replace", overtaken)
     with pytest.raises(TableError, match="someone else committed"):
-        table.target.rewrite(table.target.read(basis.version), [], basis=basis)
+        table.target.write(Rewrite(table.target.read(basis.version), [], basis=basis))
     assert not table.target.interference(basis).certain
 
 
@@ -160,5 +163,5 @@ def test_a_partition_column_keeps_its_family(make):
     basis = table.create("id int, part int", "1, 7", partition_by=["part"])
     rows = table.target.read().selectExpr("id", "string(part) AS part")
     with pytest.raises(TableError, match="partitioned by part, which cannot go from int to string"):
-        table.target.rewrite(rows, [RetypeColumn("part", "int", "string")], basis=basis)
+        table.target.write(Rewrite(rows, [RetypeColumn("part", "int", "string")], basis=basis))
     assert table.revision == basis

@@ -8,6 +8,7 @@ from drift.errors import DriftError
 from drift.schema.changes import AddColumn, DropColumn, RenameColumn, RetypeColumn
 from drift.schema.columns import Field
 from drift.target.inspection import inspect_target
+from drift.target.writes import Alter
 
 WITHOUT_SPARK = """
 import sys
@@ -22,8 +23,8 @@ print(len(found.rows), "pyspark" in sys.modules)
 def test_schema_history_and_rows_are_read_without_spark(make, format):
     table = make(format, features=["column_mapping"])
     table.create("id int, a string", "1, 'x'", "1, 'x'", properties={"team": "sales"})
-    table.target.alter([RenameColumn("a", "b")])
-    table.target.alter([AddColumn("c", "array<decimal(9,2)>")])
+    table.target.write(Alter([RenameColumn("a", "b")]))
+    table.target.write(Alter([AddColumn("c", "array<decimal(9,2)>")]))
 
     found = inspect_target(table.output, table.name, rows=1)
 
@@ -49,8 +50,8 @@ def test_schema_history_and_rows_are_read_without_spark(make, format):
 def test_a_widened_table_shows_its_history_and_on_iceberg_its_rows(make, format):
     table = make(format, features=["type_widening", "column_mapping"])
     table.create("id int, a int", "1, 2")
-    table.target.alter([RetypeColumn("id", "int", "bigint")])
-    table.target.alter([DropColumn("a")])
+    table.target.write(Alter([RetypeColumn("id", "int", "bigint")]))
+    table.target.write(Alter([DropColumn("a")]))
 
     found = inspect_target(table.output, table.name, rows=1)
 

@@ -7,12 +7,11 @@ import pytest
 import drift
 from drift.errors import TableError
 from drift.schema.changes import AddColumn, RenameColumn
-from drift.schema.columns import Field
 from drift.spark.failures import summarise
 from drift.target.delta import limits as delta
 from drift.target.iceberg import limits as iceberg
 from drift.target.iceberg import table as iceberg_table
-from drift.target.partitions import Partition
+from drift.target.writes import Alter, Rewrite
 from tests.support.story import fine, stories, story, table
 
 __all__ = ["stories", "table"]
@@ -108,8 +107,8 @@ VALUES = {
 @pytest.mark.parametrize("fmt", ["delta", "iceberg"])
 @pytest.mark.parametrize("type_", VALUES)
 def test_which_values_a_partition_cannot_keep(make, spark, fmt, type_):
-    field, cases = Field("p", type_), VALUES[type_]
-    limits = make(fmt).target.limits(Partition("p"), field, [field])
+    cases = VALUES[type_]
+    limits = make(fmt).assess(AddColumn("p", type_), partition_by=["p"]).limits
     values = ", ".join(f"(CAST({value} AS {type_}))" for value, *_ in cases)
     conditions = ", ".join([*(limit.condition for limit in limits), "1"])
     rows = spark.sql(f"SELECT {conditions} FROM VALUES {values} AS v(p)").collect()
@@ -257,7 +256,7 @@ def test_a_rewrite_keeps_properties_and_an_order_that_spark_redacts(make, catalo
     basis = t.create("token int, at date", "1, NULL", properties=properties)
     t.sql("ALTER TABLE {t} WRITE ORDERED BY token DESC, bucket(4, token), years(at)")
 
-    t.target.rewrite(t.frame("token bigint, at date", "1, NULL"), (), basis=basis)
+    t.target.write(Rewrite(t.frame("token bigint, at date", "1, NULL"), (), basis=basis))
 
     found = t.target.describe().properties
     assert properties.items() <= found.items()
@@ -274,18 +273,18 @@ def test_where_spark_cannot_read_the_metadata_a_redacted_value_is_unknown(make, 
 
     assert "drift.source" not in t.target.describe().properties
     with pytest.raises(TableError, match="Spark redacts its property sort-order"):
-        t.target.rewrite(t.frame("token bigint", "1"), (), basis=basis)
+        t.target.write(Rewrite(t.frame("token bigint", "1"), (), basis=basis))
 
 
 def test_iceberg_reserves_the_names_of_partition_fields(make):
     t = make("iceberg")
     t.create("p int, at date", "1, NULL", partition_by=["p"])
     t.sql("ALTER TABLE {t} ADD PARTITION FIELD years(at)")
-    t.target.alter([RenameColumn("p", "q")])
+    t.target.write(Alter([RenameColumn("p", "q")]))
 
     added = [AddColumn(name, "int") for name in ("at_year", "p", "at_day")]
-    assert set(t.target.reserved(added, merges=True)) == {"at_year", "p"}
-    assert t.target.reserved([RenameColumn("q", "p")], merges=True) == {}
+    assert set(t.assess(*added, merges=True).reserved) == {"at_year", "p"}
+    assert t.assess(RenameColumn("q", "p"), merges=True).reserved == {}
 
 
 @pytest.mark.ci

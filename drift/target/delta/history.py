@@ -53,6 +53,7 @@ class SparkLog:
             partition_by=tuple(detail["partitionColumns"]),
             features=frozenset(detail["tableFeatures"] or ()),
             computed=tuple(f.name for f in rows.schema if is_computed(f.metadata)),
+            location=detail["location"],
         )
 
     def version(self) -> int | None:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator, Mapping
 
 from drift.schema.columns import Field
-from drift.spark.sql import literal, quote
+from drift.spark.sql import literal
 from drift.target.delta.features import Feature
 from drift.target.partitions import Limit, is_text, not_utf8, too_long
 
 CHANGE_FEED = "delta.enableChangeDataFeed"
 _ESCAPED = r"""[\x01-\x1f\x7f"#%'*/:=?\\{\[\]^]"""  # in a folder's name, as three bytes each
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 _MERGE = (
     r"_(row_id|file_name|source_row_present|target_row_present|row_dropped)_"
     r"|_(update|delete|insert)_condition_[0-3]_"
@@ -21,29 +22,37 @@ def value_limits(
     field: Field, properties: Mapping[str, str], location: str | None
 ) -> Iterator[Limit]:
     """Delta keeps a partition's value only as text, which it takes from a folder's name."""
-    value = quote(field.name)
-    text = f"CAST({value} AS string)"
+    column = field.name
     if field.type == "timestamp":
-        yield ambiguous_time(field.name)
+        yield ambiguous_time(column)
     if not (is_text(field.type) or field.type == "binary"):
         return
     yield Limit(
-        f"CAST({value} AS binary) IN (X'', CAST('__HIVE_DEFAULT_PARTITION__' AS binary))",
+        column,
+        lambda value: f"CAST({value} AS binary) IN (X'', CAST('{_HIVE_NULL}' AS binary))",
         "an empty value or Hive's name for a NULL partition, which Delta would turn into NULL",
     )
-    yield not_utf8(value)
+    yield not_utf8(column)
     if _is_mapped(properties) or _is_on(properties, "delta.randomizeFilePrefixes"):
         return  # The folders have random names.
-    yield Limit(f"instr({text}, char(0)) > 0", "a NUL character, which no folder's name can have")
-    name = len(re.sub(_ESCAPED, "%00", field.name).encode()) + 1
-    escapes = f"regexp_count({text}, {literal(_ESCAPED)})"
-    yield too_long(f"{name} + octet_length({value}) + 2 * {escapes}", location)
+    yield Limit(
+        column,
+        lambda value: f"instr(CAST({value} AS string), char(0)) > 0",
+        "a NUL character, which no folder's name can have",
+    )
+
+    def folder_bytes(value: str) -> str:
+        name = len(re.sub(_ESCAPED, "%00", column).encode()) + 1
+        escapes = f"regexp_count(CAST({value} AS string), {literal(_ESCAPED)})"
+        return f"{name} + octet_length({value}) + 2 * {escapes}"
+
+    yield too_long(column, folder_bytes, location)
 
 
 def ambiguous_time(column: str) -> Limit:
-    value = quote(column)
     return Limit(
-        f"try_cast(CAST({value} AS string) AS timestamp) <> {value}",
+        column,
+        lambda value: f"try_cast(CAST({value} AS string) AS timestamp) <> {value}",
         "a time in the hour that the session's time zone repeats when its clocks go back, which "
         "Delta would move to an earlier instant",
         "Set spark.sql.session.timeZone to UTC.",

@@ -30,6 +30,7 @@ class State(Description):
     partition_by: tuple[str, ...]
     features: frozenset[str]
     computed: tuple[str, ...] = ()  # generated, identity and default columns, where they show
+    location: str | None = None  # where only a catalog's name is known
 
     @property
     def version(self) -> int:

@@ -13,15 +13,15 @@ from drift.schema.columns import Field
 from drift.schema.positions import Gap, Revision
 from drift.spark.catalogs import delta_name
 from drift.spark.sql import quote
-from drift.target import statements
+from drift.target import statements, writes
 from drift.target.delta import limits
 from drift.target.delta.features import Feature, lacking, switches, widens
 from drift.target.delta.history import OURS, SparkLog, gap_in, writes_rows
 from drift.target.delta.log import FileLog, State
 from drift.target.delta.upkeep import maintain
-from drift.target.partitions import Limit, Partition
-from drift.target.protocol import WRITER_PROPERTY
-from drift.target.spark_table import SparkTable, as_stored, fields_of, successors
+from drift.target.partitions import Partition, after, with_fields
+from drift.target.protocol import WRITER_PROPERTY, Assessment, Proposal, Traits
+from drift.target.spark_table import SparkTable, as_stored, fields_of, spark_release, successors
 
 _FIRST_COMMIT = "drift.first_commit"  # a creation takes no userMetadata
 _FILLED = "drift.created_empty"  # so that its first commit with rows is version 1
@@ -32,10 +32,8 @@ _OCCUPIED = ("DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION", "TABLE_OR_VIEW_ALREAD
 
 
 class DeltaTarget(SparkTable[State]):
-    _format, counts_merges = "delta", True
-    advice_after_migration = (
-        "Streaming readers of this table must be restarted, with a new checkpoint."
-    )
+    _format, _tells_counts = "delta", True
+    traits = Traits("Streaming readers of this table must be restarted, with a new checkpoint.")
 
     def __init__(
         self,
@@ -45,9 +43,10 @@ class DeltaTarget(SparkTable[State]):
         *,
         allowed: Collection[str],
         asked: Mapping[str, str] | None = None,
+        is_snake_case: bool = False,
     ) -> None:
         """`asked` are the properties that the settings give every target."""
-        super().__init__(spark, name, location)
+        super().__init__(spark, name, location, is_snake_case=is_snake_case)
         self._allowed, self._asked = allowed, dict(asked or {})
         self._log = FileLog(str(self._folder)) if self._folder else SparkLog(spark, self._table)
 
@@ -84,7 +83,7 @@ class DeltaTarget(SparkTable[State]):
         # Even a count from the statistics takes Spark several jobs.
         newest = next(self._log.commits(), None)
         written = newest.metrics.get("numOutputRows") if newest else None
-        return self.read().count() if written is None else int(written)
+        return self._read().count() if written is None else int(written)
 
     def _gap(self, since: Revision, now: Revision, own_merges: int) -> Gap | None:
         if (expected := int(now.version) - int(since.version)) < 0:
@@ -94,15 +93,14 @@ class DeltaTarget(SparkTable[State]):
     def stored_type(self, type_: str) -> str:
         return type_
 
-    def read(self, version: str | None = None) -> DataFrame:
+    def _read(self, version: str | None = None) -> DataFrame:
         if version is None:
             return self._spark.table(self._table)
         return self._spark.sql(f"SELECT * FROM {self._table} VERSION AS OF {int(version)}")
 
-    def supports(self, change: Change) -> bool:
+    def _supports(self, state: State | None, change: Change) -> bool:
         if isinstance(change, AddColumn):
             return True
-        state = self._seen or self.describe()
         can_map = "column_mapping" in self._allowed or Feature.COLUMN_MAPPING.is_on(state)
         can_widen = "type_widening" in self._allowed or Feature.TYPE_WIDENING.is_on(state)
         if isinstance(change, RenameColumn):
@@ -111,32 +109,41 @@ class DeltaTarget(SparkTable[State]):
             return False
         if isinstance(change, DropColumn):
             return can_map
-        major = int(self._spark.version.split(".")[0])
+        major = spark_release(self._spark)[0]
         return can_widen and widens(stored=change.stored, to=change.type, spark_major=major)
 
-    def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
-        state = self._seen or self.describe()
-        # One change that needs a rewrite takes the others along, and they need no feature then.
-        in_place = changes if state and all(map(self.supports, changes)) else ()
-        features = lacking(state, fields=fields, in_place=in_place, allowed=self._allowed)
-        return tuple(feature.words for feature in features)
+    def _assess(self, state: State | None, proposal: Proposal) -> Assessment:
+        changes, before = proposal.changes, state.fields if state else ()
+        fields = tuple(trace(before, changes))
+        is_in_place = all(self._supports(state, change) for change in changes)
 
-    def reserved(self, changes: Sequence[Change], *, merges: bool) -> dict[str, str]:
-        state = self._seen or self.describe()
-        fields = tuple(trace(state.fields if state else (), changes))
-        properties = self._properties_with(fields)
-        uses = {f.name: limits.reserved_for(f.name, properties, merges=merges) for f in fields}
-        return {name: use for name, use in uses.items() if use}
+        def upgrades(in_place: Sequence[Change]) -> tuple[str, ...]:
+            features = lacking(state, fields=fields, in_place=in_place, allowed=self._allowed)
+            return tuple(feature.words for feature in features)
 
-    def partitions(self) -> tuple[Partition, ...]:
-        return tuple(map(Partition, (self._seen or self._existing()).partition_by))
+        properties = self._properties_with(state, fields)
+        uses = {
+            f.name: limits.reserved_for(f.name, properties, merges=proposal.merges) for f in fields
+        }
+        names = state.partition_by if state else proposal.partition_by
+        partitions = after(list(map(Partition, names)), before, changes)
+        location = self.name if is_path(self.name) else state.location if state else None
+        return Assessment(
+            is_in_place,
+            # One change that needs a rewrite takes the others along, and they need no feature then.
+            upgrades_to_alter=upgrades(changes if state and is_in_place else ()),
+            upgrades_to_write=upgrades(()),
+            reserved={name: use for name, use in uses.items() if use},
+            partitions=partitions,
+            limits=tuple(
+                limit
+                for _, field in with_fields(partitions, fields)
+                for limit in limits.value_limits(field, properties, location)
+            ),
+        )
 
-    def limits(self, partition: Partition, field: Field, fields: Sequence[Field]) -> list[Limit]:
-        return list(limits.value_limits(field, self._properties_with(fields), self._location()))
-
-    def _properties_with(self, fields: Sequence[Field]) -> dict[str, str]:
+    def _properties_with(self, state: State | None, fields: Sequence[Field]) -> dict[str, str]:
         """The table's properties once it can hold `fields`."""
-        state = self._seen or self.describe()
         gained = switches(lacking(state, fields=fields, in_place=(), allowed=self._allowed))
         gained |= self._asked
         if state:
@@ -149,10 +156,11 @@ class DeltaTarget(SparkTable[State]):
 
     def _upgrade(self, state: State, fields: Sequence[Field], in_place: Sequence[Change]) -> None:
         features = lacking(state, fields=fields, in_place=in_place, allowed=self._allowed)
-        self.set_properties(switches(features))
+        self._set_properties(writes.SetProperties(switches(features)))
 
-    def _defaults(self, rows: DataFrame, partition_by: Sequence[str], tag: str) -> dict[str, str]:
-        if odd := [name for name in partition_by if "." in name or "`" in name]:
+    def _defaults(self, write: writes.Create) -> dict[str, str]:
+        rows = write.rows
+        if odd := [name for name in write.partition_by if "." in name or "`" in name]:
             raise self._refusal(
                 f"Delta cannot merge into a table that is partitioned by {', '.join(odd)}",
                 "In partition_by, name columns with no dot or backtick.",
@@ -161,17 +169,11 @@ class DeltaTarget(SparkTable[State]):
         # Some platforms switch deletion vectors on unasked. A catalog may insist on its defaults.
         is_off = is_path(self.name) or any(map(limits.rules_out_vectors, rows.columns))
         off = {Feature.DELETION_VECTORS.key: "false"} if is_off else {}
-        return {**off, **switches(features), _FIRST_COMMIT: tag}
+        return {**off, **switches(features), _FIRST_COMMIT: write.tag}
 
-    def _create(
-        self,
-        rows: DataFrame,
-        properties: Mapping[str, str],
-        partition_by: Sequence[str],
-        tag: str,
-        is_long: bool,
-    ) -> None:
-        if is_long and not is_path(self.name):
+    def _create_table(self, write: writes.Create) -> None:
+        rows, properties, partition_by = write.rows, write.properties, write.partition_by
+        if write.is_long and not is_path(self.name):
             return self._create_then_fill(rows, properties, partition_by)
         try:
             self._creator(rows, properties, partition_by).create()
@@ -198,27 +200,26 @@ class DeltaTarget(SparkTable[State]):
         except Exception:
             with suppress(Exception):  # If it stays, the next attempt loads into it.
                 if self._existing().version == 0:
-                    self._drop()
+                    self._drop_table()
             raise
         if self._existing().version != 1:
             raise self._overwritten()
 
-    def _drop(self) -> None:
+    def _drop_table(self) -> None:
         verb = "DELETE FROM" if is_path(self.name) else "DROP TABLE"
         self._spark.sql(f"{verb} {self._table}")
 
-    def alter(self, changes: Sequence[Change]) -> None:
-        if not changes:
+    def _alter(self, write: writes.Alter) -> None:
+        if not (changes := write.changes):
             return
         state = self._existing()
-        self._require_support(changes)
-        with self._writing():
-            self._upgrade(state, tuple(trace(state.fields, changes)), changes)
-            for statement in statements.alterations(self._table, changes):
-                self._spark.sql(statement)
+        self._require_support(state, changes)
+        self._upgrade(state, tuple(trace(state.fields, changes)), changes)
+        for statement in statements.alterations(self._table, changes):
+            self._spark.sql(statement)
 
-    def rewrite(self, rows: DataFrame, changes: Sequence[Change], *, basis: Revision) -> None:
-        state = self._existing()
+    def _rewrite(self, write: writes.Rewrite) -> None:
+        rows, changes, basis, state = write.rows, write.changes, write.basis, self._existing()
         if state.revision.table_id != basis.table_id or state.version < int(basis.version):
             raise self._written_meanwhile()
         if state.revision != basis and self._row_commits(after=int(basis.version)):
@@ -227,16 +228,17 @@ class DeltaTarget(SparkTable[State]):
         clustering = self._clustering(state)
         self._require_layout(state, clustering, becomes)
         comments = self._inherited_comments(becomes)
-        with self._writing():
-            self._upgrade(state, fields_of(rows), ())
-            if clustering:
-                self.set_properties({_PENDING_CLUSTERING: json.dumps(clustering)})
-            writer = as_stored(rows, comments).write.mode("overwrite")
-            writer = writer.options(overwriteSchema="true", partitionOverwriteMode="static")
-            if state.partition_by:
-                writer = writer.partitionBy(*(becomes[name].name for name in state.partition_by))
-            self._save(writer, "rewrite")
-            self._restate_clustering(clustering)
+        self._upgrade(state, fields_of(rows), ())
+        if clustering:
+            self._set_properties(
+                writes.SetProperties({_PENDING_CLUSTERING: json.dumps(clustering)})
+            )
+        writer = as_stored(rows, comments).write.mode("overwrite")
+        writer = writer.options(overwriteSchema="true", partitionOverwriteMode="static")
+        if state.partition_by:
+            writer = writer.partitionBy(*(becomes[name].name for name in state.partition_by))
+        self._save(writer, "rewrite")
+        self._restate_clustering(clustering)
         # Delta sees a conflict only from the start of the write, a moment after the check above.
         if self._row_commits(after=state.version) > 1:
             raise self._overwritten()
@@ -286,7 +288,7 @@ class DeltaTarget(SparkTable[State]):
             self._cluster(self._existing(), columns)
             self._unset_property(_PENDING_CLUSTERING)
 
-    def _append(self, rows: DataFrame, tag: str) -> None:
+    def _append_rows(self, rows: DataFrame, tag: str) -> None:
         self._save(rows.write.mode("append"), tag)
 
     def _save(self, writer: DataFrameWriter, tag: str) -> None:
@@ -297,7 +299,7 @@ class DeltaTarget(SparkTable[State]):
             writer.saveAsTable(self._table)
 
     def revision_of(self, tag: str) -> Revision | None:
-        if (state := self._seen or self.describe()) is None:
+        if (state := self._last_seen()) is None:
             return None
         is_first = state.properties.get(_FIRST_COMMIT) == tag
         version = self._first_version(state) if is_first else self._version_of(tag)
@@ -311,17 +313,16 @@ class DeltaTarget(SparkTable[State]):
         with self._writing():
             self._spark.sql(f"RESTORE TABLE {self._table} TO VERSION AS OF {int(version)}")
 
-    def purge(self) -> None:
+    def _purge(self) -> None:
         if "deletionVectors" in self._existing().features:
-            with self._writing():
-                self._spark.sql(f"REORG TABLE {self._table} APPLY (PURGE)")
+            self._spark.sql(f"REORG TABLE {self._table} APPLY (PURGE)")
 
     def maintain(self, *, keep_hours: int) -> str:
         state = self._existing()
         for field in state.fields:
             if field.type == "timestamp" and field.name in state.partition_by:
                 limit = limits.ambiguous_time(field.name)
-                if not self.read().where(limit.condition).isEmpty():
+                if not self._read().where(limit.condition).isEmpty():
                     raise self._refusal(f"{field.name} holds {limit.what}", limit.remedy)
         with self._writing():
             if _PENDING_CLUSTERING in state.properties:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 
 from drift.schema.columns import Field
-from drift.spark.sql import literal, quote
+from drift.spark.sql import literal
 from drift.target.partitions import Limit, Partition, is_text, not_utf8, too_long
 
 _FOLDERS = ("write.object-storage.enabled", "write.object-storage.partitioned-paths")
@@ -16,20 +16,22 @@ def value_limits(
     partition: Partition, field: Field, properties: Mapping[str, str], location: str | None
 ) -> Iterator[Limit]:
     """Iceberg keeps a partition's value in its own type, but also names a folder after it."""
-    value, name = quote(field.name), field.name
-    if partition.transform == "truncate":
-        value, name = f"substring({value}, 1, {partition.width})", f"{name}_trunc"
-    elif partition.transform:
+    is_cut, is_binary = partition.transform == "truncate", field.type == "binary"
+    if (partition.transform and not is_cut) or not (is_binary or is_text(field.type)):
         return
-    if is_text(field.type):
-        yield not_utf8(value)
-    elif field.type == "binary":
-        value = rf"regexp_replace(base64({value}), '\\s', '')"
-    else:
-        return
+
+    def part(value: str) -> str:
+        return f"substring({value}, 1, {partition.width})" if is_cut else value
+
+    def folder_bytes(value: str) -> str:
+        name = literal(f"{field.name}_trunc" if is_cut else field.name)
+        text = rf"regexp_replace(base64({part(value)}), '\\s', '')" if is_binary else part(value)
+        return f"length(url_encode({name})) + 1 + length(url_encode({text}))"
+
+    if not is_binary:
+        yield not_utf8(field.name, part)
     if [properties.get(key, "").lower() for key in _FOLDERS] != ["true", "false"]:
-        folder = f"length(url_encode({literal(name)})) + 1 + length(url_encode({value}))"
-        yield too_long(folder, location)
+        yield too_long(field.name, folder_bytes, location)
 
 
 def reserved_for(name: str, properties: Mapping[str, str], *, merges: bool) -> str | None:

@@ -8,7 +8,7 @@ from typing import Any
 from uuid import uuid4
 
 from pyspark.errors import AnalysisException
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, Row
 
 from drift.config.locations import is_path, local_folder
 from drift.errors import TableError
@@ -20,7 +20,7 @@ from drift.spark.catalogs import is_missing_table
 from drift.spark.failures import full_text
 from drift.spark.namespaces import create_table
 from drift.spark.sql import literal, qualified, quote
-from drift.target import statements
+from drift.target import statements, writes
 from drift.target.iceberg import folder as iceberg_folder
 from drift.target.iceberg import limits, snapshots
 from drift.target.iceberg.layout import Layout
@@ -34,9 +34,17 @@ from drift.target.iceberg.properties import (
 )
 from drift.target.iceberg.snapshots import FOLLOWS, LAYOUT, NO_SNAPSHOT, SCHEMA_ONLY, TAG
 from drift.target.iceberg.upkeep import EXPIRED_TAG, PIN_PREFIX, maintain, purge
-from drift.target.partitions import Limit, Partition
-from drift.target.protocol import SOURCE_PROPERTY, Description
-from drift.target.spark_table import SparkTable, as_stored, comments_of, fields_of, successors
+from drift.target.partitions import Partition, after, with_fields
+from drift.target.protocol import SOURCE_PROPERTY, Assessment, Description, Proposal, Traits
+from drift.target.spark_table import (
+    SparkTable,
+    as_stored,
+    comments_of,
+    detail_named,
+    fields_of,
+    spark_release,
+    successors,
+)
 
 # Spark does not show a table's UUID, so the tables that we create carry one of their own.
 _ID = "drift.table_id"
@@ -49,12 +57,17 @@ _CONSULTED = ("drift.", "write.", SNAPSHOT, SORT_ORDER, "format-version")
 
 
 class IcebergTarget(SparkTable[Description]):
-    _format = "iceberg"
-    advice_after_migration = (
-        "Readers that cache this table must refresh it "
-        "(Snowflake: ALTER ICEBERG TABLE ... REFRESH), and streaming readers must restart."
-    )
+    _format, _tells_counts = "iceberg", False
     _listed: Sequence[snapshots.Snapshot] = ()  # just after the last merge
+    _detailed: tuple[Description, list[Row]] | None = None
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(
+            "Readers that cache this table must refresh it "
+            "(Snowflake: ALTER ICEBERG TABLE ... REFRESH), and streaming readers must restart.",
+            counts_merges=spark_release(self._spark) >= (4, 1),  # in a snapshot's summary
+        )
 
     @cached_property
     def _table(self) -> str:
@@ -74,7 +87,7 @@ class IcebergTarget(SparkTable[Description]):
         properties = self._as_stored(shown)
         version = properties.pop(SNAPSHOT, NO_SNAPSHOT)
         revision = Revision(properties.get(_ID, _NO_ID), version)
-        return Description(revision, fields_of(self.read()), properties)
+        return Description(revision, fields_of(self._read()), properties)
 
     def _shown_properties(self) -> dict[str, str] | None:
         try:
@@ -110,9 +123,9 @@ class IcebergTarget(SparkTable[Description]):
             "spark.redaction.regex and spark.sql.redaction.options.regex.",
         )
 
-    def revision(self) -> Revision | None:
+    def _revision(self) -> Revision | None:
         if self._folder is None:
-            return super().revision()
+            return super()._revision()
         return _revision_in(iceberg_folder.newest_metadata(self._folder))
 
     def _is_at(self, revision: Revision, writer_id: str | None) -> bool:
@@ -127,20 +140,17 @@ class IcebergTarget(SparkTable[Description]):
             return False
         if Revision(shown.get(_ID, _NO_ID), shown.get(SNAPSHOT, NO_SNAPSHOT)) != revision:
             return False
-        return snapshot == NO_SNAPSHOT or {*self._as_of(snapshot).columns} <= {*self.read().columns}
+        return snapshot == NO_SNAPSHOT or {*self._as_of(snapshot).columns} <= {
+            *self._read().columns
+        }
 
     def count_created(self) -> int:
-        return self.read().count()
+        return self._read().count()
 
     def _gap(self, since: Revision, now: Revision, own_merges: int) -> Gap | None:
         is_listed = any(each.id == now.version for each in self._listed)
         known = self._listed if is_listed else self._snapshots()
         return snapshots.gap_in(known, current=now.version, since=since.version, spare=own_merges)
-
-    @property
-    def counts_merges(self) -> bool:
-        """From Spark 4.1, a snapshot's summary has the counts."""
-        return tuple(map(int, re.findall(r"\d+", self._spark.version)[:2])) >= (4, 1)
 
     def _last_merge(self) -> dict[str, int]:
         self._listed = self._snapshots()
@@ -161,33 +171,37 @@ class IcebergTarget(SparkTable[Description]):
         return layout
 
     def _described(self, now: Description, *, sort_order: str) -> Layout:
-        rows = self._spark.sql(f"DESCRIBE TABLE {self._table}").collect()
-        return Layout.parse(rows, sort_order, [field.name for field in now.fields])
+        return Layout.parse(self._details_of(now), sort_order, [field.name for field in now.fields])
+
+    def _details_of(self, now: Description) -> list[Row]:
+        """One statement for each description, however many questions are asked about it."""
+        if not (self._detailed and self._detailed[0] is now):
+            self._detailed = now, self._details()
+        return self._detailed[1]
 
     def stored_type(self, type_: str) -> str:
         return re.sub(r"(?<![^<,:])(tinyint|smallint)(?![^>,])", "int", type_)
 
-    def read(self, version: str | None = None) -> DataFrame:
+    def _read(self, version: str | None = None) -> DataFrame:
         if version is None:
             return self._spark.table(self._table)
         if version == NO_SNAPSHOT:
-            return self.read().limit(0)
+            return self._read().limit(0)
         pinned = self._as_of(version)
-        now = self._seen or self._existing()
+        now = self._existing(afresh=False)
         # A snapshot has the columns of its time, and someone may have altered them since.
         if version == now.revision.version and fields_of(pinned) != now.fields:
-            return self.read()
+            return self._read()
         return pinned
 
     def _as_of(self, version: str) -> DataFrame:
         return self._spark.sql(f"SELECT * FROM {self._table} VERSION AS OF {literal(version)}")
 
-    def supports(self, change: Change) -> bool:
+    def _supports(self, now: Description | None, change: Change) -> bool:
         match change:
             case AddColumn() | RenameColumn():
                 return True
             case DropColumn():
-                now = self.describe()
                 needed = self._layout(now).columns if now else []
                 return change.column.lower() not in map(str.lower, needed)
             case RetypeColumn():
@@ -196,18 +210,35 @@ class IcebergTarget(SparkTable[Description]):
                     return new[0] > old[0] and new[1] == old[1]
                 return (change.stored, change.type) in (("int", "bigint"), ("float", "double"))
 
-    def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
-        return ()
-
-    def reserved(self, changes: Sequence[Change], *, merges: bool) -> dict[str, str]:
-        now = self._seen or self.describe()
+    def _assess(self, now: Description | None, proposal: Proposal) -> Assessment:
+        changes, before = proposal.changes, now.fields if now else ()
+        partitions = self._partitions(now) if now else list(map(Partition, proposal.partition_by))
+        partitions_after = after(partitions, before, changes)
         properties = now.properties if now else {}
-        origins = trace(now.fields if now else (), changes)
+        location = self.name if is_path(self.name) else None
+        if now and partitions and not location:
+            location = detail_named(self._details_of(now), now.fields, "Location")
+        return Assessment(
+            is_in_place=all(self._supports(now, change) for change in changes),
+            reserved=self._reserved(now, proposal, partitions),
+            partitions=partitions_after,
+            limits=tuple(
+                limit
+                for each, field in with_fields(partitions_after, tuple(trace(before, changes)))
+                for limit in limits.value_limits(each, field, properties, location)
+            ),
+        )
+
+    def _reserved(
+        self, now: Description | None, proposal: Proposal, partitions: Sequence[Partition]
+    ) -> dict[str, str]:
+        properties, merges = now.properties if now else {}, proposal.merges
+        origins = trace(now.fields if now else (), proposal.changes)
         uses = {f.name: limits.reserved_for(f.name, properties, merges=merges) for f in origins}
         news = {f.name: old for f, old in origins.items() if not old or old.name != f.name}
         for name in self._partition_fields() & set(news) if now and news else ():
             # A partition column may take back the name that its field has kept.
-            if not (old := news[name]) or Partition(old.name) not in self.partitions():
+            if not (old := news[name]) or Partition(old.name) not in partitions:
                 uses[name] = "one of the table's partition fields"
         return {name: use for name, use in uses.items() if use}
 
@@ -216,27 +247,17 @@ class IcebergTarget(SparkTable[Description]):
         listing = self._spark.table(f"{self._table}.partitions")
         return set(listing.select("partition.*").columns if "partition" in listing.columns else ())
 
-    def partitions(self) -> tuple[Partition, ...]:
-        terms = self._described(self._seen or self._existing(), sort_order="").partitions
-        return tuple(Partition(term.column, term.transform, term.width) for term in terms)
+    def _partitions(self, now: Description) -> list[Partition]:
+        terms = self._described(now, sort_order="").partitions
+        return [Partition(term.column, term.transform, term.width) for term in terms]
 
-    def limits(self, partition: Partition, field: Field, fields: Sequence[Field]) -> list[Limit]:
-        now = self._seen or self.describe()
-        properties = now.properties if now else {}
-        return list(limits.value_limits(partition, field, properties, self._location()))
-
-    def _defaults(self, rows: DataFrame, partition_by: Sequence[str], tag: str) -> dict[str, str]:
+    def _defaults(self, write: writes.Create) -> dict[str, str]:
         tidy = {"write.metadata.delete-after-commit.enabled": "true"}
         return {"format-version": "2", **tidy, _ID: str(uuid4())}
 
-    def _create(
-        self,
-        rows: DataFrame,
-        properties: Mapping[str, str],
-        partition_by: Sequence[str],
-        tag: str,
-        is_long: bool,
-    ) -> None:
+    def _create_table(self, write: writes.Create) -> None:
+        rows, properties, partition_by = write.rows, write.properties, write.partition_by
+        tag = write.tag
         try:
             self._creator(rows, properties, partition_by).options(**_options({TAG: tag})).create()
         except Exception as error:
@@ -248,26 +269,26 @@ class IcebergTarget(SparkTable[Description]):
                 self._table, "iceberg", fields, comments, partition_by, properties
             )
             create_table(self._spark, self.name, statement)
-            self._append(rows, tag)
+            self._append_rows(rows, tag)
 
-    def _drop(self) -> None:
+    def _drop_table(self) -> None:
         try:
             self._spark.sql(f"DROP TABLE {self._table} PURGE")
         except Exception:
             # A catalog that removes files itself, or shares them between branches, refuses that.
             self._spark.sql(f"DROP TABLE IF EXISTS {self._table}")
 
-    def alter(self, changes: Sequence[Change]) -> None:
-        if not changes:
+    def _alter(self, write: writes.Alter) -> None:
+        if not write.changes:
             return
-        self._require_support(changes)
-        with self._writing():
-            for statement in statements.alterations(self._table, changes):
-                self._spark.sql(statement)
-            # Altering makes no snapshot, so the revisions before and after would be the same.
-            self._commit_nothing({TAG: SCHEMA_ONLY})
+        self._require_support(self._existing(afresh=False), write.changes)
+        for statement in statements.alterations(self._table, write.changes):
+            self._spark.sql(statement)
+        # Altering makes no snapshot, so the revisions before and after would be the same.
+        self._commit_nothing({TAG: SCHEMA_ONLY})
 
-    def rewrite(self, rows: DataFrame, changes: Sequence[Change], *, basis: Revision) -> None:
+    def _rewrite(self, write: writes.Rewrite) -> None:
+        rows, changes, basis = write.rows, write.changes, write.basis
         file_number = self._file_number()
         now = self._existing()
         current, since = now.revision.version, basis.version
@@ -297,7 +318,7 @@ class IcebergTarget(SparkTable[Description]):
             old, new = named(before, name), named(after, name)
             if not old or not new or old.type == new.type:
                 continue
-            if not self.supports(RetypeColumn(name, old.type, new.type)):
+            if not self._supports(None, RetypeColumn(name, old.type, new.type)):
                 raise self._refusal(
                     f"it is partitioned by {name}, which cannot go from {old.type} to {new.type}",
                     "Use coerce_to_target for this table, or drop it and load it again.",
@@ -362,14 +383,14 @@ class IcebergTarget(SparkTable[Description]):
         order = f"ORDERED BY {', '.join(map(quote, columns))}" if columns else "UNORDERED"
         self._spark.sql(f"ALTER TABLE {self._table} WRITE {order}")
 
-    def _append(self, rows: DataFrame, tag: str) -> None:
+    def _append_rows(self, rows: DataFrame, tag: str) -> None:
         rows.writeTo(self._table).options(**_options({TAG: tag})).append()
 
     def _commit_nothing(self, summary: Mapping[str, str]) -> None:
-        self.read().limit(0).writeTo(self._table).options(**_options(summary)).append()
+        self._read().limit(0).writeTo(self._table).options(**_options(summary)).append()
 
     def revision_of(self, tag: str) -> Revision | None:
-        if (now := self.describe()) is None:
+        if (now := self._look()) is None:
             return None
         if now.properties.get(EXPIRED_TAG) == tag:
             return now.revision
@@ -395,7 +416,7 @@ class IcebergTarget(SparkTable[Description]):
             f"JOIN {self._table}.refs USING (snapshot_id) WHERE name = {literal(version)}"
         ).collect()
         layout = Layout.from_json(noted[0][0]) if noted and noted[0][0] else self._layout(now)
-        rows = self.read(version)
+        rows = self._read(version)
         rows = as_stored(rows, comments_of(rows))
         self._replace(rows, layout, {TAG: "restore"}, now, file_number)
 
@@ -406,10 +427,9 @@ class IcebergTarget(SparkTable[Description]):
                 self._restate_order(self._layout(now), now.properties)
             return maintain(self._spark, self._table, self._procedures, keep_hours)
 
-    def purge(self) -> None:
+    def _purge(self) -> None:
         if not self._spark.sql(f"SELECT 1 FROM {self._table}.delete_files").isEmpty():
-            with self._writing():
-                purge(self._spark, self._table, self._procedures)
+            purge(self._spark, self._table, self._procedures)
 
     @property
     def _procedures(self) -> str:

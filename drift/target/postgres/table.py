@@ -1,7 +1,7 @@
 """A table in PostgreSQL. A write fills a scratch table, and applies that in one transaction."""
 
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -17,17 +17,18 @@ from drift.errors import TableError
 from drift.planning.narration import describe_change
 from drift.rows.keys import Key
 from drift.schema.changes import Change, RetypeColumn, trace
-from drift.schema.columns import AUDIT, OP, Field, Shape
+from drift.schema.columns import AUDIT, OP, Field
 from drift.schema.positions import Gap, Revision
 from drift.spark.sql import quote
-from drift.target.partitions import Limit, Partition
+from drift.target import writes
+from drift.target.base import BaseTarget
 from drift.target.postgres import columns, keys, records, transfer
 from drift.target.postgres.names import TableName
 from drift.target.postgres.records import LAYOUT_PROPERTY, Layout, Record, StoredTable
 from drift.target.postgres.scratch_table import ScratchTable
 from drift.target.postgres.server import Connection, check_schema, connect
 from drift.target.postgres.types import TEXT, UUID, converts_alike
-from drift.target.protocol import COMMENTS_PROPERTY, Writer
+from drift.target.protocol import COMMENTS_PROPERTY, Assessment, Proposal, Traits
 from drift.target.spark_table import comments_of, fields_of
 
 _SYSTEM_COLUMNS = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid")
@@ -53,64 +54,52 @@ class _Transaction:
         keys.enforce(self.db, self.table_name, self.table, key, may_be_null=may_be_null)
 
 
-class PostgresTarget(Writer):
-    advice_after_migration = "Prepared statements that select the column must be prepared again."
-    counts_merges = finds_keys = True
+class PostgresTarget(BaseTarget[StoredTable]):
+    traits = Traits(
+        "Prepared statements that select the column must be prepared again.",
+        finds_keys=True,
+        after_erasing=(
+            "PostgreSQL reuses the rows' space after its next vacuum, which drift maintain makes. "
+            "VACUUM FULL overwrites it at once. Its write-ahead log and backups keep them as long "
+            "as you keep those."
+        ),
+    )
 
-    def __init__(self, spark: SparkSession, name: str, output: Output) -> None:
-        self._spark, self.name, self._output, self._table_name = (
-            spark,
-            name,
-            output,
-            TableName.of(name),
-        )
+    def __init__(
+        self, spark: SparkSession, name: str, output: Output, *, is_snake_case: bool = False
+    ) -> None:
+        super().__init__(name, is_snake_case=is_snake_case)
+        self._spark, self._output, self._table_name = spark, output, TableName.of(name)
         # The revisions before and after each of our commits since `after_writes`.
         self._commits: list[tuple[Revision, Revision]] = []
 
     # Reading
 
-    def describe(self) -> StoredTable | None:
+    def _describe(self) -> StoredTable | None:
         with connect(self._output, self.name) as db:
             return records.describe(db, self._table_name)
 
-    def _existing(self, found: StoredTable | None) -> StoredTable:
-        if not found:
-            raise TableError(
-                f"There is no table {self.name}. Run the sync to create it.", Code.SYNC_FIRST
-            )
-        return found
-
-    def revision(self) -> Revision | None:
-        now = self.describe()
-        return now.revision if now else None
-
-    def has_moved(self, revision: Revision, writer_id: str | None = None) -> bool:
-        try:
-            return self.revision() != revision
-        except Exception:
-            return True  # A closer look then fails this table, and not the run.
-
     def interference(self, since: Revision) -> Gap | None:
-        return _gap_between(since, self.revision())
+        return _gap_between(since, self._revision())
 
     def after_writes(self, since: Revision | None) -> tuple[Revision | None, Gap | None]:
-        commits, self._commits, now = self._commits, [], self.revision()
+        commits, self._commits, now = self._commits, [], self._revision()
         for before, after in commits if since else ():
             assert since
             since = since if _gap_between(since, before) else after
         return now, _gap_between(since, now) if since else None
 
     def revision_of(self, tag: str) -> Revision | None:
-        now = self.describe()
+        now = self._look()
         version = now and dict(now.record.tags).get(tag)
         return Revision(now.revision.table_id, version) if now and version else None
 
-    def read(self, version: str | None = None) -> DataFrame:
+    def _read(self, version: str | None = None) -> DataFrame:
         if version is not None:
             raise TableError(
                 "PostgreSQL keeps no earlier versions of a table.", Code.REQUEST_REFUSED
             )
-        stored = self._existing(self.describe()).columns
+        stored = self._existing().columns
         return transfer.read(self._spark, self._output, self._table_name, stored)
 
     def count_created(self) -> int:
@@ -131,62 +120,17 @@ class PostgresTarget(Writer):
     def stored_type(self, type_: str) -> str:
         return {"tinyint": "smallint", "void": "string"}.get(type_, type_)
 
-    def supports(self, change: Change) -> bool:
-        return not isinstance(change, RetypeColumn) or converts_alike(change.stored, change.type)
-
-    def upgrades(self, fields: Sequence[Field], changes: Sequence[Change]) -> tuple[str, ...]:
-        return ()
-
-    def reserved(self, changes: Sequence[Change], *, merges: bool) -> dict[str, str]:
-        if not changes:
-            return {}
-        fields = trace(now.fields if (now := self.describe()) else (), changes)
-        if long := [f.name for f in fields if len(f.name.encode()) > LONGEST_NAME]:
-            raise TableError(
-                f"PostgreSQL cuts a name at {LONGEST_NAME} bytes, and {', '.join(long)} is longer. "
-                "Nothing was written. Rename the column, or leave it out with exclude_columns.",
-                Code.COLUMN_UNSUPPORTED,
-            )
-        if cut := [repr(f.name) for f in fields if "\0" in f.name]:
-            raise TableError(
-                f"PostgreSQL cuts a name at the character NUL, which is in {', '.join(cut)}. "
-                "Nothing was written. Rename the column, or leave it out with exclude_columns.",
-                Code.COLUMN_UNSUPPORTED,
-            )
-        if len(fields) > _MOST_COLUMNS:
-            raise TableError(
-                f"{list(fields)[_MOST_COLUMNS].name} and all after it are more than the "
-                f"{_MOST_COLUMNS:,} columns that a table in PostgreSQL can have. Nothing was "
-                "written. Leave some out with exclude_columns.",
-                Code.COLUMN_UNSUPPORTED,
-            )
-        for field in fields:
-            transfer.required_type(field.name, field.type)
-        return {f.name: "PostgreSQL's system columns" for f in fields if f.name in _SYSTEM_COLUMNS}
-
-    def partitions(self) -> tuple[Partition, ...]:
-        return ()
-
-    def limits(self, partition: Partition, field: Field, fields: Sequence[Field]) -> list[Limit]:
-        return []
-
-    def own_properties(
-        self, shape: Shape, forms: Mapping[str, str], unique_key: Sequence[str]
-    ) -> dict[str, str]:
-        texts = {}
-        for column in (each for each in shape.columns if each.type == "string"):
-            declared, form = column.declared, forms.get(column.name)
-            if declared and (declared.name, form) == ("time", "time"):
-                form = f"time({declared.scale})"
-            is_uuid = declared and declared.name == "uniqueidentifier"
-            texts[column.name] = form or (UUID if is_uuid else TEXT)
-        return {LAYOUT_PROPERTY: str(Layout(tuple(unique_key), texts))}
-
-    def after_erasing(self, keep_days: int) -> str:
-        return (
-            "PostgreSQL reuses the rows' space after its next vacuum, which drift maintain makes. "
-            "VACUUM FULL overwrites it at once. Its write-ahead log and backups keep them as long "
-            "as you keep those."
+    def _assess(self, now: StoredTable | None, proposal: Proposal) -> Assessment:
+        changes = proposal.changes
+        # Unless they change, it has these columns already.
+        fields = tuple(trace(now.fields if now else (), changes)) if changes else ()
+        _check_columns(fields)
+        retypes = (change for change in changes if isinstance(change, RetypeColumn))
+        reserved = (field.name for field in fields if field.name in _SYSTEM_COLUMNS)
+        return Assessment(
+            is_in_place=all(converts_alike(each.stored, each.type) for each in retypes),
+            reserved=dict.fromkeys(reserved, "PostgreSQL's system columns"),
+            properties={LAYOUT_PROPERTY: str(_layout(proposal))},
         )
 
     # Writing
@@ -199,7 +143,7 @@ class PostgresTarget(Writer):
         table_name = self._table_name
         with connect(self._output, self.name) as db:
             db.execute(creation or SQL("LOCK TABLE {} IN ROW EXCLUSIVE MODE").format(table_name))
-            before = self._existing(records.describe(db, table_name, lock=True))
+            before = self._required(records.describe(db, table_name, lock=True))
             if not (before.has_record or creation):
                 self._set_up()
             transaction = _Transaction(
@@ -240,18 +184,11 @@ class PostgresTarget(Writer):
             records.set_up(db, self._table_name)
             db.commit()
 
-    def create(
-        self,
-        rows: DataFrame,
-        properties: Mapping[str, str],
-        partition_by: Sequence[str],
-        tag: str,
-        *,
-        is_long: bool = False,
-    ) -> None:
+    def _create(self, write: writes.Create) -> None:
         """The scratch table becomes the target, so that no row is written twice."""
         self._set_up()
-        table_name, record = self._table_name, Record(properties=dict(properties))
+        rows, table_name = write.rows, self._table_name
+        record = Record(properties=dict(write.properties))
         uuids = {name: form for name, form in record.layout.forms.items() if form == UUID}
         with transfer.in_scratch(rows, self._output, self.name, uuids) as scratch:
             clauses = [
@@ -265,7 +202,7 @@ class PostgresTarget(Writer):
                 SQL("RENAME TO {}").format(Identifier(table_name.table)),
             ]
             creation = SQL("; ").join(SQL("ALTER TABLE {} {}").format(scratch, c) for c in clauses)
-            with self._transaction(tag, creation=creation) as transaction:
+            with self._transaction(write.tag, creation=creation) as transaction:
                 columns.apply_forms(
                     transaction.db, table_name, transaction.table, record.layout.forms
                 )
@@ -274,7 +211,8 @@ class PostgresTarget(Writer):
                 for name, comment in comments_of(rows).items():
                     columns.write_comment(transaction.db, table_name, name, comment)
 
-    def set_properties(self, properties: Mapping[str, str]) -> None:
+    def _set_properties(self, write: writes.SetProperties) -> None:
+        properties = write.properties
         with self._transaction() as transaction:
             record = transaction.table.record
             if COMMENTS_PROPERTY in properties:
@@ -290,11 +228,11 @@ class PostgresTarget(Writer):
             # A new key's column is not filled in yet. Once it is, it can be the primary key.
             transaction.enforce_key(may_be_null=False)
 
-    def alter(self, changes: Sequence[Change]) -> None:
+    def _alter(self, write: writes.Alter) -> None:
         with self._transaction() as transaction:
-            self._alter(transaction, changes, is_empty=False)
+            self._change_columns(transaction, write.changes, is_empty=False)
 
-    def _alter(
+    def _change_columns(
         self, transaction: _Transaction, changes: Sequence[Change], *, is_empty: bool
     ) -> None:
         record = columns.alter(
@@ -302,9 +240,10 @@ class PostgresTarget(Writer):
         )
         transaction.save(record, *map(describe_change, changes))
 
-    def rewrite(self, rows: DataFrame, changes: Sequence[Change], *, basis: Revision) -> None:
+    def _rewrite(self, write: writes.Rewrite) -> None:
+        rows, changes = write.rows, write.changes
         with self._transaction_with(rows) as (transaction, scratch):
-            if _gap_between(basis, transaction.table.revision):
+            if _gap_between(write.basis, transaction.table.revision):
                 raise TableError(
                     f"Nothing was written to {self.name}: someone else wrote to it while its "
                     "rewrite was prepared. Stop the other writer and run again.",
@@ -314,7 +253,7 @@ class PostgresTarget(Writer):
             clear = SQL("TRUNCATE {}" if changes else "DELETE FROM {}")
             transaction.db.execute(clear.format(self._table_name))
             keys.drop_constraint(transaction.db, self._table_name, keep=())
-            self._alter(transaction, changes, is_empty=True)
+            self._change_columns(transaction, changes, is_empty=True)
             scratch = replace(scratch, target=transaction.table)
             names = [
                 name
@@ -325,23 +264,14 @@ class PostgresTarget(Writer):
             scratch.insert(names)
             transaction.enforce_key()
 
-    def append(self, rows: DataFrame, *, tag: str) -> None:
-        with self._transaction_with(rows, tag) as (_, scratch):
-            scratch.check(rows.columns)
-            scratch.insert(rows.columns)
+    def _append(self, write: writes.Append) -> None:
+        with self._transaction_with(write.rows, write.tag) as (_, scratch):
+            scratch.check(write.rows.columns)
+            scratch.insert(write.rows.columns)
 
-    def merge(
-        self,
-        differences: DataFrame,
-        *,
-        key: Key,
-        on: Callable[[str, str], str],
-        columns: Sequence[str],
-        operations: Collection[str],
-    ) -> dict[str, int] | None:
-        if not operations:
-            return None
-        rows, matched = self._with_stored_keys(differences, key, columns, operations)
+    def _merge(self, write: writes.Merge) -> dict[str, int] | None:
+        key, columns, operations = write.match.whole_key, write.columns, write.operations
+        rows, matched = self._with_stored_keys(write.rows, key, columns, operations)
         with self._transaction_with(rows) as (transaction, scratch):
             unique = transaction.table.record.layout.key
             scratch.check(columns)
@@ -368,7 +298,7 @@ class PostgresTarget(Writer):
         ]
         rows, side, operation = differences.alias("s"), "s", f"s.{OP}"
         if key.parts() != list(map(quote, key.names)) and set(operations) != {"insert"}:
-            stored = self.read().selectExpr(*map(quote, key.names), "true AS _drift_found")
+            stored = self._read().selectExpr(*map(quote, key.names), "true AS _drift_found")
             is_same = F.expr(f"{key.matches('s', 't')} AND s.{OP} <> 'insert'")
             rows, side = rows.join(stored.alias("t"), is_same, "left"), "t"
             rows = rows.where(f"t._drift_found OR s.{OP} IN ('insert', 'upsert')")
@@ -376,14 +306,14 @@ class PostgresTarget(Writer):
         values += (f"{side}.{quote(name)} AS {alias}" for name, alias in matched.items())
         return rows.selectExpr(*values, f"{operation} AS {OP}"), matched
 
-    def discard(self) -> None:
+    def _drop(self) -> None:
         with connect(self._output, self.name) as db:
             db.execute(SQL("DROP TABLE {}").format(self._table_name))
             transfer.drop_scratch(db, self.name)
             records.forget_dropped(db, self._table_name)
             db.commit()
 
-    def clear_scratch(self) -> None:
+    def _clear_scratch(self) -> None:
         with connect(self._output, self.name) as db:
             transfer.drop_scratch(db, self.name)
             db.commit()
@@ -396,6 +326,41 @@ class PostgresTarget(Writer):
             db.autocommit = True
             db.execute(SQL("VACUUM (ANALYZE) {}").format(self._table_name))
         return f"vacuumed and analysed {self.name}"
+
+
+def _check_columns(fields: Sequence[Field]) -> None:
+    if long := [f.name for f in fields if len(f.name.encode()) > LONGEST_NAME]:
+        raise TableError(
+            f"PostgreSQL cuts a name at {LONGEST_NAME} bytes, and {', '.join(long)} is longer. "
+            "Nothing was written. Rename the column, or leave it out with exclude_columns.",
+            Code.COLUMN_UNSUPPORTED,
+        )
+    if cut := [repr(f.name) for f in fields if "\0" in f.name]:
+        raise TableError(
+            f"PostgreSQL cuts a name at the character NUL, which is in {', '.join(cut)}. "
+            "Nothing was written. Rename the column, or leave it out with exclude_columns.",
+            Code.COLUMN_UNSUPPORTED,
+        )
+    if len(fields) > _MOST_COLUMNS:
+        raise TableError(
+            f"{fields[_MOST_COLUMNS].name} and all after it are more than the "
+            f"{_MOST_COLUMNS:,} columns that a table in PostgreSQL can have. Nothing was "
+            "written. Leave some out with exclude_columns.",
+            Code.COLUMN_UNSUPPORTED,
+        )
+    for field in fields:
+        transfer.required_type(field.name, field.type)
+
+
+def _layout(proposal: Proposal) -> Layout:
+    texts = {}
+    for column in (each for each in proposal.shape.columns if each.type == "string"):
+        declared, form = column.declared, proposal.forms.get(column.name)
+        if declared and (declared.name, form) == ("time", "time"):
+            form = f"time({declared.scale})"
+        is_uuid = declared and declared.name == "uniqueidentifier"
+        texts[column.name] = form or (UUID if is_uuid else TEXT)
+    return Layout(tuple(proposal.unique_key), texts)
 
 
 def _gap_between(since: Revision, now: Revision | None) -> Gap | None:

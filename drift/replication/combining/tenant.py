@@ -1,0 +1,147 @@
+"""One database of a combined target: a column in what it writes, and a filter on what it reads."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from pyspark.sql import DataFrame
+
+from drift.codes import Code
+from drift.errors import TableError
+from drift.replication.combining.shared import SOURCE, SharedTarget
+from drift.rows.keys import Key, Match
+from drift.rows.reshape import as_fields, reshape
+from drift.schema.columns import DATABASE, OP, Column, Field, Shape
+from drift.schema.plan import Plan
+from drift.schema.positions import Revision
+from drift.spark.sql import literal
+from drift.state.table_store import TableStore
+from drift.target.protocol import (
+    CLUSTER_PROPERTY,
+    COMMENTS_PROPERTY,
+    KEY_PROPERTY,
+    SOURCE_PROPERTY,
+    WRITER_PROPERTY,
+    Description,
+    Proposal,
+)
+from drift.target.writes import Append, Create, Merge, Rewrite, SetProperties
+
+_LISTS = (KEY_PROPERTY, CLUSTER_PROPERTY)  # of columns, in which the database comes first
+
+
+@dataclass(frozen=True)
+class Tenant:
+    shared: SharedTarget
+    store: TableStore
+    is_partitioned: bool  # whether a new target gets a partition for each database
+
+    @property
+    def database(self) -> str:
+        return self.store.state.database or ""
+
+    # Its part of the target
+
+    def own_rows(self, rows: DataFrame) -> DataFrame:
+        return rows.where(f"{DATABASE} = {literal(self.database)}").drop(DATABASE)
+
+    def own_description(self, found: Description) -> Description:
+        properties = dict(found.properties)
+        for name in properties.keys() & _LISTS:
+            properties[name] = _json(json.loads(properties[name])[1:])
+        if properties.get(SOURCE_PROPERTY) == SOURCE:
+            properties[SOURCE_PROPERTY] = self.store.name
+        if properties.get(WRITER_PROPERTY) == self.shared.record.writer_id:
+            del properties[WRITER_PROPERTY]
+            if own := self.store.state.writer_id:
+                properties[WRITER_PROPERTY] = own
+        assert self.shared.revision
+        fields = tuple(field for field in found.fields if field.name != DATABASE)
+        return Description(self.shared.revision, fields, properties)
+
+    def own_revision(self, made: Revision) -> Revision:
+        """For a write that a killed run made. Its epoch is older, so others' writes still show."""
+        before = self.store.state.revision
+        return before if before and before.table_id == made.table_id else replace(made, version="0")
+
+    # What it asks of the whole target
+
+    def labelled(self, rows: DataFrame) -> DataFrame:
+        return rows.selectExpr(f"{literal(self.database)} AS {DATABASE}", "*")
+
+    def proposal(self, own: Proposal) -> Proposal:
+        """Its shape is the same for every database, so that they undo none of each other's work."""
+        others = (state.shape for state in self.shared.states(but=self.database))
+        every = [column for each in (*others, own.shape) if each for column in each.columns]
+        columns: dict[str, Column] = {}
+        for column in sorted(every, key=lambda each: each.name):
+            first = columns.setdefault(column.name.lower(), column)
+            if first.declared != column.declared:
+                columns[column.name.lower()] = replace(first, declared=None)
+        key = [DATABASE, *own.unique_key] if own.unique_key else []
+        return replace(own, shape=Shape(tuple(columns.values())), unique_key=key)
+
+    def creation(self, own: Create) -> Create:
+        return replace(
+            own,
+            rows=self.labelled(own.rows),
+            properties=self._for_all(own.properties),
+            partition_by=[DATABASE] * self.is_partitioned + [*own.partition_by],
+        )
+
+    def properties(self, own: SetProperties) -> SetProperties | None:
+        """None if the target has them already."""
+        found, wanted = self.shared.describe(), self._for_all(own.properties)
+        present = found.properties if found else {}
+        if COMMENTS_PROPERTY in wanted:  # Other databases may have other columns.
+            before, new = (json.loads(p.get(COMMENTS_PROPERTY, "{}")) for p in (present, wanted))
+            wanted[COMMENTS_PROPERTY] = _json(before | new)
+        return None if wanted.items() <= present.items() else SetProperties(wanted)
+
+    def _for_all(self, properties: Mapping[str, str]) -> dict[str, str]:
+        ours = {SOURCE_PROPERTY: SOURCE, WRITER_PROPERTY: self.shared.record.writer_id}
+        lists = {n: json.loads(properties[n]) for n in properties.keys() & _LISTS}
+        return {**properties, **ours, **{n: _json([DATABASE, *each]) for n, each in lists.items()}}
+
+    def changes(self, own: Merge | Append) -> Merge | Append:
+        return for_tenants(replace(own, rows=self.labelled(own.rows)), self.database)
+
+    def rewrite(self, rows: DataFrame, plan: Plan) -> Rewrite | Merge | Append:
+        """The other databases' rows follow the plan's changes, and lose nothing by them."""
+        if not plan.changes:
+            return self.changes(_replacement(rows))
+        whole, known, target = (
+            self.shared.describe(),
+            self.shared.record.revision,
+            self.shared.target,
+        )
+        assert whole and known
+        plan = replace(plan, basis=whole.fields)
+        others = target.read().where(f"NOT ({DATABASE} = {literal(self.database)})")
+        reshaped = reshape(others, plan, longest={})
+        if lost := reshaped.count_losses():
+            raise TableError(
+                f"Cannot migrate {target.name}: other databases have values of {', '.join(lost)} "
+                "that would change. Nothing was written. Set type_overrides to string for it.",
+                Code.VALUES_DO_NOT_FIT,
+            )
+        rows = as_fields(self.labelled(rows), plan.fields).unionByName(reshaped.table())
+        return Rewrite(rows, plan.changes, known)
+
+
+def for_tenants(write: Merge | Append, *databases: str) -> Merge | Append:
+    """Its rows are labelled with those databases."""
+    if isinstance(write, Append):
+        return write
+    return replace(write, match=replace(write.match, tenants=databases))
+
+
+def _replacement(rows: DataFrame) -> Merge:
+    """With no key, the one row of the purge matches all that the database has."""
+    purge = as_fields(rows.sparkSession.range(1).drop("id"), [Field(*c) for c in rows.dtypes])
+    both = purge.selectExpr("*", f"'purge' AS {OP}").union(rows.selectExpr("*", "'insert'"))
+    return Merge(both, Match(Key((), ())), ["purge", "insert"])
+
+
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)

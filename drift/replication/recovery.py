@@ -1,0 +1,65 @@
+"""Settling the intent that a killed run has left."""
+
+from drift.codes import Code
+from drift.errors import TableError
+from drift.replication.executor import Executor
+from drift.schema.changes import steps_done
+from drift.schema.columns import POSITION, named
+from drift.schema.positions import Revision
+from drift.state.model import Intent, Outcome
+from drift.target import writes
+from drift.target.protocol import Description, Proposal
+
+
+def recover(executor: Executor) -> None:
+    """A write that never reached the target is planned anew."""
+    store, intent = executor.store, executor.store.state.intent
+    if executor.can_load:
+        executor.target.write(writes.ClearScratch())
+    if not intent:
+        return
+    if not (found := executor.describe()):
+        return store.abandon()
+    if not intent.tag:
+        return _finish_schema_change(executor, intent, found)
+    # What others have written since must stay ahead of the revision that goes on record.
+    written = _tagged(executor, intent.tag) or _merged(executor, intent, found)
+    return store.finish(Outcome(), written) if written else store.abandon()
+
+
+def _tagged(executor: Executor, tag: str) -> Revision | None:
+    made = executor.target.revision_of(tag)
+    return executor.tenant.own_revision(made) if made and executor.tenant else made
+
+
+def _merged(executor: Executor, intent: Intent, found: Description) -> Revision | None:
+    """A merge has no tag, but a numbered one leaves its number in the rows."""
+    state, number = executor.store.state, intent.after.appends
+    if not (state.revision and number > state.appends and named(found.fields, POSITION)):
+        return None
+    if executor.read().where(f"startswith({POSITION}, '{number:010d}:')").isEmpty():
+        return None
+    return state.revision if executor.commits.interference(state.revision) else found.revision
+
+
+def _finish_schema_change(executor: Executor, intent: Intent, found: Description) -> None:
+    store = executor.store
+    done = steps_done(basis=intent.basis, changes=intent.changes, found=found.fields)
+    if done is None:
+        return store.require_reload(
+            "a schema change was interrupted, and then the target was altered by hand"
+        )
+    if done == 0:
+        # An upgrade is a commit of its own before the changes, and may have been made.
+        lacking = executor.target.assess(Proposal(intent.changes)).upgrades_to_alter
+        made = (e for e in intent.events if e.kind == "protocol" and e.note not in lacking)
+        return store.abandon(tuple(made))
+    before = store.state.revision
+    has_gap = before and executor.commits.interference(before)
+    if remaining := intent.changes[done:]:
+        if not executor.can_load:
+            raise TableError(
+                "A schema change was interrupted. The next sync finishes it.", Code.SYNC_FIRST
+            )
+        executor.commits.write(writes.Alter(remaining))
+    store.finish(Outcome(), before if has_gap else executor.commits.after_writes(None)[0])

@@ -1,0 +1,156 @@
+"""The way into every format. Outside it, columns have the source's names; inside, the target's."""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Generic, TypeVar, assert_never
+
+from pyspark.sql import DataFrame
+
+from drift.codes import Code
+from drift.errors import TableError
+from drift.schema.positions import Revision
+from drift.target import writes
+from drift.target.names import Names
+from drift.target.protocol import Assessment, Description, Proposal, Target
+
+Described = TypeVar("Described", bound=Description)
+
+
+class BaseTarget(Target, Generic[Described]):
+    def __init__(self, name: str, *, is_snake_case: bool) -> None:
+        self.name, self._is_snake_case = name, is_snake_case
+        self._expected: Sequence[str] = ()
+        self._seen: Described | None = None
+        self._has_looked = False  # since the last write, so `_seen` still holds
+
+    def describe(self, *, expected: Sequence[str] = ()) -> Description | None:
+        self._expected = expected or self._expected
+        found = self._look()
+        return names.source_description(found) if found and (names := self._names()) else found
+
+    def assess(self, proposal: Proposal) -> Assessment:
+        if not (names := self._names()):
+            return self._assess(self._last_seen(), proposal)
+        proposal, names = names.stored_proposal(proposal)
+        return names.source_assessment(self._assess(self._last_seen(), proposal))
+
+    def read(self, version: str | None = None) -> DataFrame:
+        names, rows = self._names(), self._read(version)
+        return names.source_rows(rows) if names else rows
+
+    def write(self, write: writes.Write) -> dict[str, int] | None:
+        if isinstance(write, writes.ClearScratch):  # It leaves the table as it is.
+            self._clear_scratch()
+            return None
+        counts = None
+        for each in names.stored_writes(write) if (names := self._names()) else [write]:
+            with self._writing():
+                counts = self._write(each)
+        return counts
+
+    def has_moved(self, revision: Revision, writer_id: str | None = None) -> bool:
+        try:
+            return not self._is_at(revision, writer_id)
+        except Exception:
+            return True  # A closer look then fails this table, and not the run.
+
+    def _names(self) -> Names | None:
+        """None if the target has the source's names."""
+        if not self._is_snake_case:
+            return None
+        return Names.of(self.name, self._last_seen(), self._expected)
+
+    def _look(self) -> Described | None:
+        self._seen = self._describe()
+        self._has_looked = True
+        return self._seen
+
+    def _last_seen(self) -> Described | None:
+        return self._seen if self._has_looked else self._look()
+
+    def _existing(self, *, afresh: bool = True) -> Described:
+        return self._required(self._look() if afresh else self._last_seen())
+
+    def _required(self, now: Described | None) -> Described:
+        if now is None:
+            raise TableError(
+                f"There is no table {self.name}. Run the sync to create it.", Code.SYNC_FIRST
+            )
+        return now
+
+    def _revision(self) -> Revision | None:
+        now = self._look()
+        return now.revision if now else None
+
+    def _is_at(self, revision: Revision, writer_id: str | None) -> bool:
+        return self._revision() == revision
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            self._has_looked = False
+
+    def _write(self, write: writes.Write) -> dict[str, int] | None:
+        match write:
+            case writes.Create():
+                self._create(write)
+            case writes.SetProperties():
+                self._set_properties(write)
+            case writes.Alter():
+                self._alter(write)
+            case writes.Rewrite():
+                self._rewrite(write)
+            case writes.Merge():
+                return self._merge(write) if write.operations else None
+            case writes.Append():
+                self._append(write)
+            case writes.Purge():
+                self._purge()
+            case writes.ClearScratch():
+                self._clear_scratch()
+            case writes.Drop():
+                self._drop()
+            case _:
+                assert_never(write)
+        return None
+
+    # What a format supplies
+
+    @abstractmethod
+    def _describe(self) -> Described | None: ...
+
+    @abstractmethod
+    def _assess(self, now: Described | None, proposal: Proposal) -> Assessment: ...
+
+    @abstractmethod
+    def _read(self, version: str | None = None) -> DataFrame: ...
+
+    @abstractmethod
+    def _create(self, write: writes.Create) -> None: ...
+
+    @abstractmethod
+    def _set_properties(self, write: writes.SetProperties) -> None: ...
+
+    @abstractmethod
+    def _alter(self, write: writes.Alter) -> None: ...
+
+    @abstractmethod
+    def _rewrite(self, write: writes.Rewrite) -> None: ...
+
+    @abstractmethod
+    def _merge(self, write: writes.Merge) -> dict[str, int] | None: ...
+
+    @abstractmethod
+    def _append(self, write: writes.Append) -> None: ...
+
+    @abstractmethod
+    def _drop(self) -> None: ...
+
+    def _purge(self) -> None:
+        return
+
+    def _clear_scratch(self) -> None:
+        return

@@ -1,0 +1,101 @@
+"""All that can be written to a target. Each is one commit, unless it says otherwise.
+
+Rows arrive in the table's own types, so a target never casts.
+"""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from uuid import uuid4
+
+from pyspark.sql import DataFrame
+
+from drift.rows.keys import Match
+from drift.schema.changes import Change
+from drift.schema.columns import OP
+from drift.schema.positions import Revision
+
+
+def _new_tag() -> str:
+    return uuid4().hex
+
+
+@dataclass(frozen=True)
+class Create:
+    """It fails if the table exists. A kill may leave the table with its properties, and empty."""
+
+    rows: DataFrame
+    properties: Mapping[str, str] = field(default_factory=dict)
+    partition_by: Sequence[str] = ()
+    tag: str = field(default_factory=_new_tag)  # by which `revision_of` finds the commit
+    is_long: bool = False
+
+
+@dataclass(frozen=True)
+class SetProperties:
+    properties: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Alter:
+    """Changes that rewrite no file, made in order, in any number of commits, upgrades first."""
+
+    changes: Sequence[Change]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """Replaces the rows and makes the changes, upgrades first. `rows` may read this table.
+
+    It keeps identity, history, properties, comments, partitioning and order, or refuses before it
+    writes. It refuses as well if rows were written since `basis`.
+    """
+
+    rows: DataFrame
+    changes: Sequence[Change]
+    basis: Revision
+
+
+@dataclass(frozen=True)
+class Merge:
+    """Applies each row's `_drift_op`; `operations` are those that occur.
+
+    An insert never matches. An update sets the rows' columns, and clears `_drift_deleted_at` if the
+    table has it. A mark sets that alone. An end or supersede sets only `_drift_valid_to` and
+    `_drift_position`. Those three also set the audit columns, which make no difference to an
+    upsert. A delete or purge removes every match. An upsert is an insert, an update, or nothing if
+    the stored row equals it.
+    """
+
+    rows: DataFrame
+    match: Match
+    operations: Collection[str]
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in self.rows.columns if name != OP]
+
+
+@dataclass(frozen=True)
+class Append:
+    """Columns that the rows lack are NULL."""
+
+    rows: DataFrame
+    tag: str = field(default_factory=_new_tag)
+
+
+@dataclass(frozen=True)
+class Purge:
+    """Rewrites the files in which deleted rows are only hidden."""
+
+
+@dataclass(frozen=True)
+class ClearScratch:
+    """Removes what a write that was killed has left, where `maintain` is too late for that."""
+
+
+@dataclass(frozen=True)
+class Drop:
+    """For a scratch table. At a remote path, Delta's is only emptied."""
+
+
+Write = Create | SetProperties | Alter | Rewrite | Merge | Append | Purge | ClearScratch | Drop
