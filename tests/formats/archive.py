@@ -5,7 +5,9 @@ another of the same length, so that every length inside a binary file stays true
 """
 
 import json
+import os
 import shutil
+import subprocess
 import tarfile
 import zlib
 from io import BytesIO
@@ -45,6 +47,27 @@ def unpack(archive, folder):
             with file.open("wb") as copy:
                 shutil.copyfileobj(tar.extractfile(member), copy)
     _relocate(folder, PLACEHOLDER, str(folder))
+
+
+def dump_schema(postgres, schema, file):
+    """As plain statements, so that restoring it needs no program of PostgreSQL's."""
+    program = shutil.which("pg_dump") or max(Path("/usr/lib/postgresql").glob("*/bin/pg_dump"))
+    login = ("-h", postgres.host, "-p", str(postgres.port), "-U", postgres.user, postgres.database)
+    command = [program, "--inserts", "--no-owner", "--no-privileges", "-n", schema, *login]
+    secret = os.environ | {"PGPASSWORD": postgres.password}
+    lines = subprocess.check_output(command, env=secret, text=True).splitlines(keepends=True)
+    file.write_text("".join(line for line in lines if not line.startswith(("\\", "--"))))
+
+
+def restore_schema(postgres, schema, file):
+    """A target's record lists the transactions that made its columns, and those are new here."""
+    postgres.sql(f"DROP SCHEMA IF EXISTS {schema} CASCADE")
+    postgres.sql(file.read_text())
+    postgres.sql(f"""
+        UPDATE {schema}._drift_tables AS r SET record = jsonb_set(r.record::jsonb, '{{marks}}', (
+            SELECT jsonb_agg(attnum || ':' || a.xmin) || to_jsonb('trigger:' || g.xmin)
+            FROM pg_attribute AS a WHERE attrelid = g.tgrelid AND attnum > 0))
+        FROM pg_trigger AS g WHERE left(encode(g.tgargs, 'escape'), 32) = r.id""")
 
 
 def _relocate(folder, old, new):

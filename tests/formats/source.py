@@ -25,14 +25,21 @@ SETTINGS = {
 
 
 @contextmanager
-def loaded_source():
+def repeatable_server(databases, port=0):
     with (
         patch.object(Instance, "now", lambda _: ticks_of(datetime(2025, 1, 1))),
-        Sandbox(password="stored") as box,
+        Sandbox(password="stored", port=port) as box,
     ):
         server = SqlServer(box.host, box.port, box.user, "stored", box)
-        new_database(server, DATABASE)
-        box._instance.database(DATABASE).fork = "00000000-0000-4000-8000-000000000001"
+        for number, name in enumerate(databases, 1):
+            new_database(server, name)
+            box._instance.database(name).fork = f"00000000-0000-4000-8000-{number:012d}"
+        yield server
+
+
+@contextmanager
+def loaded_source():
+    with repeatable_server([DATABASE]) as server:
         for name, t in tables(server).items():
             tracking = "cdc" if name == "Logged" else "change_tracking"
             t.create(
