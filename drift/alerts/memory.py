@@ -3,10 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
-from typing import Annotated
 from uuid import uuid4
 
-from pydantic import Field as Stored
 from pydantic import TypeAdapter
 
 from drift.alerts.alert import Alert, AlertKind
@@ -40,7 +38,7 @@ class Memory:
 
     causes: tuple[Cause, ...] = ()  # announced since the last success
     reminders: int = 0
-    unsent: Annotated[tuple[Unsent, ...], Stored(alias="owed")] = ()
+    unsent: tuple[Unsent, ...] = ()
     events: int = 0  # that the table had on record when a run last looked for unannounced ones
 
 
@@ -58,9 +56,10 @@ def recall(ledger: Ledger, now: datetime) -> Iterator[tuple[str, Memory]]:
 
 
 def remember(ledger: Ledger, table: str, memory: Memory) -> None:
-    """The memory of a table that another run has is that run's to write."""
-    if table not in ledger.rivals and (memory != Memory() or ledger.document("alerts", table)):
-        ledger.save_document("alerts", table, _MEMORY.dump_json(memory, by_alias=True).decode())
+    """Only a change is stored, since another run may be about to write this table's memory."""
+    stored = _MEMORY.validate_json(ledger.document("alerts", table) or "{}")
+    if table not in ledger.rivals and memory != stored:
+        ledger.save_document("alerts", table, _MEMORY.dump_json(memory).decode())
 
 
 def take_in(

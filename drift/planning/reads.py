@@ -155,6 +155,8 @@ def _why_reload(facts: Facts) -> Reload | None:
     if state.scope != now.scope:
         reason = "where, a column that where names, on_delete, a query, a view or a JSON column"
         return Reload(f"{reason} changed", "changed")
+    if state.has_doubtful_partitions(facts.settings.partition_by):
+        return Reload("the format may have changed partition values", "doubt")
     return None
 
 

@@ -17,8 +17,10 @@ from drift.source.protocol import Batch, LargeSource
 from drift.spark.extract import Extract
 from drift.spark.sql import quote
 from drift.spark.stage import staging_briefly
+from drift.state.digests import digest_of
+from drift.state.migration.old_digests import is_same_form
 from drift.state.model import Load, Progress
-from drift.target.locate import beside, digest
+from drift.target.locate import beside
 
 log = logging.getLogger("drift")
 ROUNDS = 16
@@ -60,29 +62,32 @@ def read_staged(table: Table, source: LargeSource, now: Progress) -> tuple[Batch
     )
     batch = source.from_ranges(Extract(rows, shape, rows.count(), "complete"), load.position)
     if batch.progress:  # DDL since the first range was read is still to be checked.
-        progress = replace(batch.progress, filtered_by=load.filtered_by, modified=load.modified)
+        progress = replace(batch.progress, modified=load.modified)
         batch = replace(batch, progress=progress)
     return batch, len(todo) < len(rounds)
 
 
 def resumable(table: Table, source: LargeSource, now: Progress) -> Load | None:
     """A killed run's load, if its ranges are still of use."""
-    if not (load := table.state.load) or _suffix(source, now) not in load.target:
+    if not (load := table.state.load):
+        return None
+    shape, width, split = source.range_form()
+    if load.form != _form(source, now) and not is_same_form(load.form, shape, now, width, split):
         return None
     return load if not load.position or source.has_changes_since(load.position) else None
 
 
-def _suffix(source: LargeSource, now: Progress) -> str:
-    shape, width, split = source.range_form()
-    return f"staging_{digest(repr((shape, now.scope, now.reader, now.server, width)) + split)}"
+def _form(source: LargeSource, now: Progress) -> str:
+    return digest_of(*source.range_form(), now.scope, now.reader, now.server)
 
 
 def _begin(table: Table, source: LargeSource, now: Progress) -> Load:
     width = source.range_form()[1]
     bounds = source.bounds(ROUNDS * width)
-    place = beside(table.state, _suffix(source, now))
-    load = Load(uuid4().hex, place, datetime.now(UTC), now.position, bounds, width)
-    load = replace(load, filtered_by=now.filtered_by, modified=now.modified)
+    place, form = beside(table.state, "staging_load"), _form(source, now)
+    load = Load(
+        uuid4().hex, place, datetime.now(UTC), now.position, bounds, width, form, now.modified
+    )
     table.executor.begin_staging(load)
     return load
 

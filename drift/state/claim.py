@@ -20,7 +20,7 @@ class InUse(StartError):
 class Claim:
     run_id: str
     holder: str
-    keys: frozenset[str] | None  # None is every table, as format version 1 claims them
+    keys: frozenset[str]
     until: datetime | None = None  # for a lease
 
     @property
@@ -40,7 +40,7 @@ def rivals(tables: Tables, claims: Iterable[Claim]) -> dict[str, Claim]:
         name: claim
         for claim in claims
         for name, target in tables.items()
-        if claim.keys is None or claim.keys & keys_of({name: target})
+        if claim.keys & keys_of({name: target})
     }
 
 

@@ -198,7 +198,7 @@ class Lease(Store):
             for row in overview.leases
             if row["name"] not in over
             for since in [row["renewed"].astimezone(UTC)]
-            for keys in [frozenset(json.loads(row["detail"])) if row["detail"] else None]
+            for keys in [frozenset(json.loads(row["detail"]))]
         ]
 
     def _is_live(self, claim: Claim) -> bool:

@@ -17,13 +17,15 @@ from drift.spark.sql import literal
 from drift.state import records
 from drift.state.approvals import Approval, Pause, approval_events
 from drift.state.claim import Claim, InUse, Tables, without
+from drift.state.documents import from_documents, to_documents
 from drift.state.lease import LeaseLost
+from drift.state.migration.upgrade import upgrade_documents, upgrade_row
 from drift.state.model import TableState
-from drift.state.overview import CURRENT, FORMAT_VERSION, REPLACED, Row
+from drift.state.overview import CURRENT, FORMAT_VERSION, REPLACED, Key, Overview, Row
 from drift.state.records import Record
 from drift.state.stores import Store
 
-_STATE, _APPROVAL = TypeAdapter(TableState), TypeAdapter(Approval)
+_APPROVAL = TypeAdapter(Approval)
 _PAUSE: TypeAdapter[Pause | None] = TypeAdapter(Pause | None)
 _POLL_SECONDS = 5.0
 _LEASES_KEPT = timedelta(days=1)
@@ -36,13 +38,17 @@ class Ledger:
         self.rivals: Mapping[str, Claim] = {}  # of the tables that this run asked for in vain
         self._buffer: list[Row] = []
         self._buffer_lock, self._flush_lock = threading.Lock(), threading.Lock()
-        self._parse = cache(_STATE.validate_json)
+        self._documents_lock = threading.Lock()  # A state's two records change together.
+        self._parse = cache(from_documents)
         self._sequence = self._runs = 0  # the latter since the last compaction
-        self._current: dict[tuple[str, str], str] = {}
-        self._catch_up()
+        self._current: dict[Key, str] = {}
+        self._outdated: set[Key] = set()  # migrated in memory, and not yet stored so
+        self._overview = Overview()
+        self._catch_up(store.overview())
 
-    def _catch_up(self) -> None:
-        found = self._store.overview()
+    def _catch_up(self, found: Overview) -> None:
+        if found is self._overview:
+            return
         if found.format_version > FORMAT_VERSION:
             raise StartError(
                 f"The control table has format version {found.format_version}, and this lakedrift "
@@ -55,7 +61,8 @@ class Ledger:
         # What this run has saved is still true, though the control table does not have it yet.
         unflushed = (row for row in self._buffer if row["record"] in CURRENT)
         own = {(row["record"], row["source_table"]): row["detail"] for row in unflushed}
-        self._current = {**found.documents, **own}
+        self._overview, self._outdated = found, set(found.outdated)
+        self._current = upgrade_documents(found, self._store.query) | own
 
     def claim(self, tables: Tables, *, wait_seconds: int = 0) -> None:
         """Get sole use of those that are free, before anything is saved. Raises if none is."""
@@ -69,33 +76,44 @@ class Ledger:
                 raise InUse(f"{which} is {claim.refusal}")
             time.sleep(min(left, _POLL_SECONDS))
         self.rivals = taken
-        self._catch_up()  # with whoever had them last
+        self._catch_up(self._store.last_overview())  # with whoever had them last
+        self._store_migrated(without(tables, taken))
+
+    def _store_migrated(self, claimed: Tables) -> None:
+        """Only under a claim, since another run could otherwise have stored something newer."""
+        for table in claimed:
+            if ("state", table) in self._outdated:
+                self._add(self._state_rows(table, self._stored_state(table)))
+            if (key := ("alerts", table)) in self._outdated:
+                self._outdated.remove(key)
+                self.save_document(*key, self._current.pop(key))
 
     @property
     def is_empty(self) -> bool:
         return not self._sequence
 
     def states(self) -> dict[str, TableState]:
-        return {table: self._state(table, text) for table, text in self.documents("state").items()}
+        return {table: self._state(table) for table in self.documents("state")}
 
     def state(self, table: str) -> TableState | None:
-        detail = self.document("state", table)
-        return self._state(table, detail) if detail else None
+        return self._state(table) if self.document("state", table) else None
 
-    def _state(self, table: str, detail: str) -> TableState:
-        approval = self._approval(table)
-        return approval.applied_to(self._parse(detail)) if approval else self._parse(detail)
+    def _state(self, table: str) -> TableState:
+        state, approval = self._stored_state(table), self._approval(table)
+        return approval.applied_to(state) if approval else state
+
+    def _stored_state(self, table: str) -> TableState:
+        with self._documents_lock:
+            documents = self._current["state", table], self._current["position", table]
+        return self._parse(*documents)
 
     def _approval(self, table: str) -> Approval | None:
         detail = self.document("approval", table)
         return _APPROVAL.validate_json(detail) if detail else None
 
     def approve(self, table: str, by: str, reason: str | None = None) -> None:
-        stored, earlier = self._current["state", table], self._approval(table)
-        shown, is_open = (
-            self._state(table, stored),
-            earlier and earlier.is_new_to(self._parse(stored)),
-        )
+        shown, earlier = self._state(table), self._approval(table)
+        is_open = earlier and earlier.is_new_to(self._stored_state(table))
         detail = _APPROVAL.dump_json(Approval.of(shown, earlier if is_open else None)).decode()
         rows = _event_rows(table, approval_events(shown, Detail(by=by, reason=reason)))
         self._add(rows + self._document_rows("approval", table, detail))
@@ -128,8 +146,7 @@ class Ledger:
         """A state and the events that led to it always land in one commit."""
         if approval := self._approval(table):
             state = replace(state, approval=approval.id)
-        detail = _STATE.dump_json(state, by_alias=True).decode()
-        self._add(_event_rows(table, events) + self._document_rows("state", table, detail))
+        self._add(_event_rows(table, events) + self._state_rows(table, state))
 
     def note(self, record: str, *, detail: Mapping[str, Any] | None = None, **columns: Any) -> None:
         """Add a record of history: a run, a table's part in it, a verification."""
@@ -159,11 +176,12 @@ class Ledger:
 
     def read(self, select: Callable[[str], str]) -> list[Record]:
         """Stored history, the oldest first, by one of the queries in `records`."""
-        return sorted(map(Record.of, self._store.query(select)), key=lambda each: each.sequence)
+        found = (Record.of(upgrade_row(row)) for row in self._store.query(select))
+        return sorted(found, key=lambda each: each.sequence)
 
     def count_events(self) -> Mapping[str, int]:
-        """By table, and perhaps without this run's. The numbers never fall."""
-        return self._store.overview().events
+        """By table, as they were when this run claimed its tables. The numbers never fall."""
+        return self._overview.events
 
     def unannounced(self) -> list[Record]:
         """The events since each table's last finished run: this run's, and any killed run's."""
@@ -209,6 +227,17 @@ class Ledger:
                     AND recorded_at < {leases_since}{_not_of([self.run_id])}))""",
             keep_hours=keep_hours,
         )
+
+    def _state_rows(self, table: str, state: TableState) -> list[Row]:
+        """Of the two records, those that have changed. A migrated state is stored as both."""
+        documents, rows = to_documents(state), []
+        with self._documents_lock:
+            if ("state", table) in self._outdated:
+                self._outdated.remove(("state", table))
+                self._current |= {(record, table): "" for record in documents}
+            for record, detail in documents.items():
+                rows += self._document_rows(record, table, detail)
+        return rows
 
     def _document_rows(self, record: str, table: str, detail: str) -> list[Row]:
         if self._current.get((record, table)) == detail:

@@ -8,11 +8,9 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from drift.state.claim import Claim, InUse, Tables, holder_name, keys_of, rivals, without
+from drift.state.claim import Claim, Tables, holder_name, keys_of, rivals, without
+from drift.state.overview import Overview
 from drift.state.stores import LocalStore
-
-# Reading the claims takes a moment. Only a run of format version 1 keeps that lock for longer.
-_PATIENCE_SECONDS = 10
 
 
 class LockedStore(LocalStore):
@@ -23,6 +21,14 @@ class LockedStore(LocalStore):
         self._folder, self._run_id = path / "_claims", run_id
         self._folder.mkdir(parents=True, exist_ok=True)
         self._own = FileLock(self._folder / f"{run_id}.lock")
+        self._seen: tuple[int | None, Overview] | None = None
+
+    def overview(self) -> Overview:
+        """It is read again only if the control table has a new commit."""
+        version = self.version()
+        if not self._seen or self._seen[0] != version:
+            self._seen = version, super().overview()
+        return self._seen[1]
 
     def take(self, tables: Tables) -> dict[str, Claim]:
         with self._claims() as claims:
@@ -52,14 +58,7 @@ class LockedStore(LocalStore):
     @contextmanager
     def _claims(self) -> Iterator[list[Claim]]:
         """Those of the other live runs. No run makes one while the block lasts."""
-        try:
-            held = FileLock(self._folder.with_name("_lock")).acquire(timeout=_PATIENCE_SECONDS)
-        except Timeout:
-            holder = self._folder.with_name("_lock_holder")
-            name = (holder.exists() and holder.read_text(encoding="utf-8")) or "another run"
-            refusal = Claim("", name, None).refusal
-            raise InUse(f"The control table {self.path} is {refusal}") from None
-        with held:
+        with FileLock(self._folder.with_name("_lock")):
             files = (file for file in self._folder.glob("*.json") if file.stem != self._run_id)
             yield [claim for file in sorted(files) if (claim := _if_alive(file))]
 

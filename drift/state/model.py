@@ -1,16 +1,18 @@
-"""What is remembered about a table between runs. It is stored as JSON: only add fields."""
+"""What is remembered about a table between runs. It is stored as JSON.
+
+A new field needs a default. Any other change needs a new format version, and a migration.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
-from typing import Annotated
-
-from pydantic import Field as Stored
 
 from drift.codes import Code
 from drift.schema.changes import Change
 from drift.schema.columns import Column, Field, Shape
+from drift.schema.declared import SqlType
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.positions import NamedColumns, Position, Revision
 
@@ -23,8 +25,8 @@ class Identity:
     target: str
     origin: tuple[str, ...] = ()  # database, schema and table
     # Random. The target carries it too, which tells this job's targets from another's.
-    writer_id: Annotated[str | None, Stored(alias="owner")] = None
-    revision: Annotated[Revision | None, Stored(alias="mark")] = None  # after the last write
+    writer_id: str | None = None
+    revision: Revision | None = None  # after the last write
     plain_target: str | None = None  # what it would be with no template and no naming, if another
     naming: str = "source"  # of its columns
     database: str | None = None  # whose rows of a combined target these are
@@ -45,10 +47,14 @@ class Progress:
     server: str | None = None  # where the position was taken
     retention_seconds: int | None = None  # how long the source keeps unread changes
     names: NamedColumns = field(default_factory=dict)
-    scope: str | None = None  # the settings that decide which rows the target holds
+    scope: str | None = None  # JSON of the settings and columns that decide which rows it holds
     digest: str | None = None  # of the source's definition and the settings, when last in step
-    filtered_by: str | None = None  # the columns that `where` names, with their ids and types
     modified: str | None = None  # the time of the last DDL whose effects the target has
+
+
+def filter_column(name: str, column_id: int, declared: SqlType) -> dict[str, object]:
+    """How a scope lists a column that `where` names. Another spelling would reload the table."""
+    return {"column": name.lower(), "id": column_id, "type": [str(declared), declared.collation]}
 
 
 @dataclass(frozen=True)
@@ -62,7 +68,7 @@ class Columns:
     accepted: tuple[Drift, ...] = ()
     caveats: tuple[str, ...] = ()  # of the last batch; they hold while the table is idle
     withheld: tuple[str, ...] = ()  # new columns that the contract keeps out
-    to_backfill: Annotated[tuple[str, ...], Stored(alias="owed")] = ()
+    to_backfill: tuple[str, ...] = ()
     former_key: tuple[str, ...] | None = None  # that the stored rows still go by
 
 
@@ -95,15 +101,16 @@ class Waiting:
     """What waits for a person or for the next run."""
 
     pending: tuple[Drift, ...] = ()
-    failures: tuple[Failure, ...] = ()  # none for drift that an earlier release recorded
+    failures: tuple[Failure, ...] = ()  # one for each pending drift
     approved: tuple[Drift, ...] = ()
     approval: str | None = None  # the id of the last one that this state has taken in
     held: str | None = None  # why a reload or a removal waits for a person
     held_code: Code | None = None
     asked: Permit = Permit()  # what an approval of that hold grants
     permit: Permit = Permit()  # granted, until the reload is done
-    # Why. It was begun or approved.
-    reload_due: Annotated[str | None, Stored(alias="reload_owed")] = None
+    reload_due: str | None = None  # why one was begun or approved
+    # If one of these partitions the target, all rows are compared once.
+    doubtful_columns: tuple[str, ...] = ()
     intent: Intent | None = None
     load: Load | None = None
     quarantined: int = 0  # rows that wait for a replay
@@ -123,7 +130,6 @@ class Partitioning:
     asked: tuple[str, ...] = ()  # by partition_by, under the columns' names of that time
     found: tuple[str, ...] = ()
     differs: bool = False
-    doubtful: tuple[str, ...] = ()  # columns that may hold values which the format changed
 
 
 @dataclass(frozen=True)
@@ -135,7 +141,7 @@ class TableState(Waiting, Columns, Progress, Identity):
     appends: int = 0
     reloads: tuple[datetime, ...] = ()  # after lost changes
     migration: Migration | None = None
-    partitioning: Partitioning | None = None  # None if it was written before values were checked
+    partitioning: Partitioning = Partitioning()
 
     @property
     def progress(self) -> Progress:
@@ -154,6 +160,10 @@ class TableState(Waiting, Columns, Progress, Identity):
     @property
     def recent_reloads(self) -> tuple[datetime, ...]:
         return tuple(each for each in self.reloads if datetime.now(UTC) - each < RELOAD_WINDOW)
+
+    def has_doubtful_partitions(self, partition_by: Iterable[str]) -> bool:
+        partitions = {name.lower() for name in (*partition_by, *self.partitioning.found)}
+        return any(name.lower() in partitions for name in self.doubtful_columns)
 
 
 @dataclass(frozen=True)
@@ -179,9 +189,8 @@ class Load:
     position: Position | None
     bounds: tuple[str, ...]
     width: int  # ranges to a commit
-    # As in Progress, when the first range was read.
-    filtered_by: str | None = None
-    modified: str | None = None
+    form: str  # a digest of all that must stay the same for the staged ranges to be of use
+    modified: str | None = None  # as in Progress, when the first range was read
 
 
 @dataclass(frozen=True)

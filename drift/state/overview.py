@@ -5,25 +5,27 @@ from dataclasses import dataclass, field
 from typing import Any
 
 Row = dict[str, Any]
+Key = tuple[str, str]  # a document's record and table
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Of these records only a table's newest counts, and compaction removes the others.
 REPLACED = (
     *("state", "source_schema", "source_tables", "admitted", "alerts", "compaction"),
-    *("databases", "combined"),
+    *("position", "databases", "combined"),
 )
 CURRENT = (*REPLACED, "approval", "pause")
-_DIGITS = 20
+_DIGITS, _VERSION_DIGITS = 20, 4
 
 
 @dataclass(frozen=True)
 class Overview:
     format_version: int = 0
     sequence: int = 0  # the highest, but for those of the tables' parts in runs
-    documents: Mapping[tuple[str, str], str] = field(default_factory=dict)  # by record and table
+    documents: Mapping[Key, str] = field(default_factory=dict)
+    outdated: frozenset[Key] = frozenset()  # the documents of an earlier format version
     events: Mapping[str, int] = field(default_factory=dict)  # how many each table has
     runs_since_compaction: int = 0
-    leases: Sequence[Row] = ()  # that were not released
+    leases: Sequence[Row] = ()  # that claim tables and were not released
     lapses: Mapping[str, str] = field(default_factory=dict)  # who took over, by the run that lost
 
     @staticmethod
@@ -32,25 +34,34 @@ class Overview:
             return [row for row in rows if row["record"] in records]
 
         compacted = max((row["sequence"] for row in of_record("compaction")), default=0)
+        current = {(row["record"], row["name"]): row for row in of_record(*CURRENT)}
         return Overview(
             max((row["format_version"] or 0 for row in rows), default=0),
             max((row["sequence"] or 0 for row in rows), default=0),
-            {(row["record"], row["name"]): row["detail"] for row in of_record(*CURRENT)},
+            {key: row["detail"] for key, row in current.items()},
+            frozenset(key for key, row in current.items() if _is_outdated(row)),
             {row["name"]: row["n"] for row in of_record("event")},
             sum(number > compacted for row in of_record("run") for number in row["runs"]),
-            [row for row in of_record("lease") if row["renewed"]],
+            [row for row in of_record("lease") if row["renewed"] and row["detail"]],
             {row["name"]: row["taker"] for row in of_record("lease") if row["taker"]},
         )
+
+
+def _is_outdated(row: Row) -> bool:
+    return int(row["written_as"] or FORMAT_VERSION) < FORMAT_VERSION
 
 
 def select_overview(ledger: str) -> str:
     """For both DataFusion and Spark. A run that stepped back claims again, as another attempt."""
     of_lease = "CASE WHEN record = 'lease' AND status = '{}' THEN {} END".format
-    numbered = f"lpad(CAST(sequence AS string), {_DIGITS}, '0') || detail"
+    # The highest of these texts is the newest row's, which spares the query a join.
+    newest = f"""max(lpad(CAST(sequence AS string), {_DIGITS}, '0')
+        || lpad(CAST(format_version AS string), {_VERSION_DIGITS}, '0') || detail)"""
     return f"""
         SELECT * FROM (
             SELECT record, name, max(format_version) AS format_version, max(sequence) AS sequence,
-                count(*) AS n, substr(max({numbered}), {_DIGITS + 1}) AS detail,
+                count(*) AS n, substr({newest}, {_DIGITS + _VERSION_DIGITS + 1}) AS detail,
+                substr({newest}, {_DIGITS + 1}, {_VERSION_DIGITS}) AS written_as,
                 array_agg(sequence) FILTER (WHERE record = 'run') AS runs,
                 max({of_lease("held", "message")}) AS holder,
                 max({of_lease("held", "seconds")}) AS term,

@@ -56,7 +56,7 @@ class Store:
         return Overview.of(self.query(select_overview))
 
     def last_overview(self) -> Overview:
-        """For what need not be exact: it may be as old as the last `overview`."""
+        """It may be as old as the last `overview`, or the last claim that `take` made."""
         return self.overview()
 
     def version(self) -> int | None:

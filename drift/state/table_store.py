@@ -168,6 +168,7 @@ class TableStore:
         if outcome.columns:
             state = replace(state, **vars(outcome.columns), reload_due=outcome.reload_due)
             permit = state.permit if outcome.reload_due else Permit()
+            state = replace(state, doubtful_columns=())
             state = replace(_settled(state), held=None, asked=Permit(), permit=permit)
         if outcome.partitioning:
             state = replace(state, partitioning=outcome.partitioning)

@@ -18,7 +18,7 @@ SHAPE = Shape((Column("id", "int", None, 1), Column("n", "int", None, 2)), ("id"
 SYNCED = {"reader": "change_tracking", "position": {"version": 1}, "scope": "all", "digest": "d"}
 STATE = TableState("lake/t", revision=Revision("t", "1"), shape=SHAPE, **SYNCED)
 NOW = datetime.now(UTC)
-LOAD = Load("id", "lake/t__staging", NOW, None, (), 1)
+LOAD = Load("id", "lake/t__staging", NOW, None, (), 1, "form")
 CLEANED = Gap("changes were cleaned up")
 FULL = {"reader": "full", "position": None}
 
@@ -188,6 +188,14 @@ CASES = {
     "quiet, after a setback": (
         {"source": QUIET, "setback": Reload("a sample differs", "changed")},
         "plain reload, changed: a sample differs",
+    ),
+    "a partition column whose values are in doubt": (
+        {"state": {"doubtful_columns": ("P",)}, "settings": {"partition_by": ["p"]}},
+        "plain reload, doubt: the format may have changed partition values",
+    ),
+    "another column whose values are in doubt": (
+        {"state": {"doubtful_columns": ("q",)}, "settings": {"partition_by": ["p"]}},
+        "changes",
     ),
     "quiet, after DDL": (
         {"source": QUIET, "state": {"modified": "May"}, "now": {"modified": "June"}},

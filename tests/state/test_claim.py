@@ -6,13 +6,11 @@ import sys
 import threading
 
 import pytest
-from filelock import FileLock
 
 import drift
 from drift.config import State
 from drift.errors import StartError
 from drift.state import ledger as ledgers
-from drift.state import locks
 from drift.state.access import open_ledger
 from tests.support.story import fine
 
@@ -125,14 +123,3 @@ def test_a_claim_covers_the_target_and_dies_with_its_process(hold, state, monkey
         ledger.claim({"Db.dbo.Held": "lake/Held"}, wait_seconds=30)
 
         assert ledger.rivals == {}
-
-
-def test_a_run_of_format_version_1_keeps_all_others_out(state, tmp_path, monkeypatch):
-    monkeypatch.setattr(locks, "_PATIENCE_SECONDS", 0.1)
-    with (
-        open_ledger(state, run_id="new", writes=True) as ledger,
-        FileLock(tmp_path / "lake/_drift/_lock"),
-    ):
-        (tmp_path / "lake/_drift/_lock_holder").write_text("run old")
-        with pytest.raises(StartError, match="in use by run old"):
-            ledger.claim({"T": ""})

@@ -211,15 +211,13 @@ def test_a_stalled_run_is_stopped_only_by_one_that_needs_its_tables(place):
     assert place.tables() == ["A"]
 
 
-def test_a_lease_of_format_version_1_covers_every_table(place):
+def test_a_lease_that_names_no_tables_keeps_nobody_out(place):
     old = {"format_version": 1, "sequence": 0, "recorded_at": datetime.now(UTC), "run_id": "old"}
     place.store.append(
         [old | {"record": "lease", "status": "held", "seconds": 300, "message": "X"}]
     )
-    with pytest.raises(StartError, match="Every table of this run is taken, and A is in use by X"):
-        place.taken("new", "AB")
-    place.offset += TERM * 2
-    place.taken("new", "AB")
+    save(place.taken("new", "AB"), "A")
+    assert list(Ledger(place.store, run_id="").states()) == ["A"]
 
 
 def test_compacting_keeps_the_claims_that_count(place):

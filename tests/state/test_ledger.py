@@ -77,6 +77,45 @@ def test_a_state_and_its_events_are_one_commit_and_the_same_state_is_none(store)
     assert (stored.source_table, stored.event) == ("t", ADDED)
 
 
+def test_a_routine_run_stores_only_a_small_position(store):
+    wide = Shape(tuple(Column(f"c{n}", "int", SqlType("int"), n) for n in range(100)))
+    child = replace(STATE, shape=wide, revision=Revision("child", "0"))
+    first = replace(STATE, shape=wide, position={"version": 1}, children={"items": child})
+    children = {"items": replace(child, revision=Revision("child", "1"))}
+    merged = replace(first, position={"version": 2}, revision=Revision("id", "1"))
+    appended = replace(merged, position={"version": 3}, appends=1)
+    steps = (
+        *(first, merged, replace(merged, intent=Intent(appended, tag="tag"))),
+        *(appended, replace(appended, children=children)),
+    )
+    for state in steps:
+        ledger = reopened(store)
+        ledger.save("t", state)
+        ledger.flush()
+        assert reopened(store).state("t") == state
+
+    def sizes(record):
+        rows = store.query(lambda name: f"SELECT detail FROM {name} WHERE record = '{record}'")
+        return [len(row["detail"]) for row in rows]
+
+    assert (len(sizes("state")), len(sizes("position"))) == (1, 5)
+    assert max(sizes("position")) < 500 < 10_000 < sizes("state")[0]
+    reopened(store).compact(keep_runs_since=datetime.now(UTC), keep_hours=0)
+    assert (len(sizes("position")), reopened(store).state("t")) == (1, steps[-1])
+
+
+def test_a_run_reads_the_overview_once(store, monkeypatch):
+    finish(reopened(store))
+    queries, query = [], LocalStore.query
+    monkeypatch.setattr(LocalStore, "query", lambda *given: queries.append(1) or query(*given))
+    with open_ledger(State(path=str(store.path)), run_id="run", writes=True) as ledger:
+        ledger.claim({"t": ""})
+        ledger.save("t", STATE)
+        ledger.flush()
+        assert ledger.count_events() == {}
+    assert len(queries) == 1
+
+
 def test_a_dry_run_writes_nothing(store):
     ledger = Ledger(store, run_id="dry", read_only=True)
     ledger.save("t", STATE, [ADDED])
@@ -166,7 +205,7 @@ def test_compacting_spares_what_another_run_has_written_or_has_yet_to_commit(sto
         "big": 2,
         "small": 6,
     }
-    assert len(store.query(lambda name: f"SELECT * FROM {name} WHERE record = 'state'")) == 3
+    assert len(store.query(lambda name: f"SELECT * FROM {name} WHERE record = 'position'")) == 3
 
 
 def test_compacting_spares_a_run_that_starts_meanwhile_with_a_slower_clock(store):
@@ -211,16 +250,17 @@ def test_an_approval_with_the_number_of_an_old_state_does_not_revive_it(store, m
     first.flush()
     running, approving = reopened(store), reopened(store)
     approving.approve("t", "Ann")
-    for appends in (1, 2):
-        running.save("t", replace(STATE, appends=appends))
+    for digest in "ab":
+        running.save("t", replace(STATE, digest=digest))
     for ledger in (running, approving):
         ledger.flush()
 
     found = store.query(lambda name: records.newest(name, "record <> 'event'", "record"))
 
     assert sorted((row["record"], row["sequence"]) for row in found) == [
-        ("approval", 2),
-        ("state", 3),
+        ("approval", 3),
+        ("position", 2),
+        ("state", 4),
     ]
 
 

@@ -1,0 +1,94 @@
+"""A table's state, as JSON of format version 1 or 2, turned into that of this version."""
+
+import json
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from drift.codes import Code
+from drift.config.names import unambiguous
+from drift.schema.declared import SqlType
+from drift.state.documents import Json
+from drift.state.migration import texts
+from drift.state.migration.old_digests import load_form, parse_filter, view_modified
+from drift.state.model import filter_column
+
+_NAMES = {
+    "owner": "writer_id",
+    "mark": "revision",
+    "owed": "to_backfill",
+    "reload_owed": "reload_due",
+}
+_LONG_AGO = "2000-01-01T00:00:00Z"
+_CONDITION = re.compile(r"""N?'[^']*'|\[((?:[^\]]|\]\])*)\]|"((?:[^"]|"")*)"|([\w@#$]+)""")
+
+
+def upgrade_state(old: Json, definitions: Mapping[str, Json]) -> Json:
+    """`definitions` are those of the schema cache, by table."""
+    state = renamed(old, _NAMES)
+    state["scope"] = _scope(state, definitions)
+    state["modified"] = view_modified(state.get("modified"), state.get("shape"))
+    state["failures"] = _failures(state)
+    state["partitioning"] = state.get("partitioning") or {}
+    state["doubtful_columns"] = _doubtful_columns(old)
+    state |= {name: upgrade_permit(state[name]) for name in ("asked", "permit") if name in state}
+    if load := state.get("load"):
+        state["load"] = load | {"form": load_form(load)}
+    children = state.get("children", {})
+    state["children"] = {n: upgrade_state(child, definitions) for n, child in children.items()}
+    for holder, inner in (("intent", "after"), ("migration", "before")):
+        if held := state.get(holder):
+            state[holder] = held | {inner: upgrade_state(held[inner], definitions)}
+    return texts.state(state)
+
+
+def upgrade_permit(permit: Json) -> Json:
+    """`skip` held the text of an error, and now holds its code."""
+    return permit | {"skip": Code.OTHER.value} if permit.get("skip") else permit
+
+
+def renamed(document: Json, names: Mapping[str, str]) -> Json:
+    return {names.get(name, name): value for name, value in document.items()}
+
+
+def _scope(state: Json, definitions: Mapping[str, Json]) -> str | None:
+    """It now ends with the columns that `where` names, which had a field of their own."""
+    if not state.get("scope"):
+        return None
+    scope: list[Any] = json.loads(state["scope"])
+    if state.get("filtered_by") is not None:
+        return json.dumps(scope + parse_filter(state["filtered_by"]))
+    # The earliest states lack that field. The cache also has the columns that are not selected.
+    named = {
+        (bracketed.replace("]]", "]") or quoted.replace('""', '"') or word).lower()
+        for bracketed, quoted, word in _CONDITION.findall(scope[0] or "")
+    }
+    known = definitions.get(unambiguous(tuple(state["origin"]))) or state.get("shape") or {}
+    filtered = [
+        filter_column(column["name"], column["column_id"], SqlType(**column["declared"]))
+        for column in known.get("columns", ())
+        if column["name"].lower() in named and column["declared"]
+    ]
+    return json.dumps(scope + filtered)
+
+
+def _failures(state: Json) -> list[Json]:
+    """Drift that was recorded with no time has done its waiting."""
+    failures: list[Json] = state.get("failures", [])
+    timed = [each["drift"] for each in failures]
+    untimed = (drift for drift in state.get("pending", ()) if drift not in timed)
+    return failures + [{"drift": drift, "at": _LONG_AGO} for drift in untimed]
+
+
+def _doubtful_columns(old: Json) -> list[str]:
+    """Delta changes some partition values of these types, and early releases let it."""
+    if partitioning := old.get("partitioning"):
+        return list(partitioning.get("doubtful", ()))
+    # Delta counts its versions from 0, while Iceberg's are random numbers of about 19 digits.
+    if not re.fullmatch(r"\d{1,12}", (old.get("mark") or {}).get("version", "")):
+        return []
+    return [
+        column["name"]
+        for column in (old.get("shape") or {}).get("columns", ())
+        if column["type"].startswith("string") or column["type"] in ("binary", "timestamp")
+    ]
