@@ -110,12 +110,12 @@ def rollback(
         return pause
 
     decision = drift.rollback(config, table, confirm=asking(yes), pause=offer)
-    rest = f"{shlex.quote(decision.table)} -c {shlex.quote(str(config))}"
+    arguments = f"{shlex.quote(decision.table)} -c {shlex.quote(str(config))}"
     done = f"Rolled back {decision.table}. " + (
-        f"It is paused. To go on: drift resume {rest}"
+        f"It is paused. To go on: drift resume {arguments}"
         if pause
         else "It is behind until a sync, which meets the drift again. To keep runs away: "
-        f"drift pause {rest}"
+        f"drift pause {arguments}"
     )
     return _decided(decision, done, as_json)
 

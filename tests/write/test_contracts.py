@@ -74,6 +74,7 @@ def test_each_mode_of_a_contract_writes_quarantines_or_refuses(cells, part, mode
         with pytest.raises(drift.DataValidationError, match=f"{part}=freeze") as raised:
             s.run.raise_for_failures()
         assert "payments" in raised.value.table
+        assert result.error_code == raised.value.code == "contract_frozen"
         assert raised.value.column == {"columns": "note", "data_type": "amount"}.get(part)
 
 
