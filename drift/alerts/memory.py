@@ -34,7 +34,7 @@ class Cause:
 
 @dataclass(frozen=True)
 class Memory:
-    """Stored as JSON: only add fields."""
+    """It is stored as JSON."""
 
     causes: tuple[Cause, ...] = ()  # announced since the last success
     reminders: int = 0

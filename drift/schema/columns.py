@@ -1,7 +1,7 @@
 """The columns of a source and of a target."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import count
 from typing import Protocol, TypeVar
 
@@ -35,8 +35,7 @@ class Column:
     type: str
     declared: SqlType | None = None
     column_id: int | None = None
-    # The fingerprint of the hash_key. Not in the repr, which stored digests hash.
-    hashed: str | None = field(default=None, repr=False)
+    hashed: str | None = None  # the fingerprint of the hash_key
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 
+from drift.codes import Code
 from drift.errors import StartError
 
 Tables = Mapping[str, str]  # the target of each, by the table's name
@@ -14,6 +15,8 @@ Tables = Mapping[str, str]  # the target of each, by the table's name
 
 class InUse(StartError):
     """Other runs have every table that this one wants."""
+
+    code = Code.IN_USE
 
 
 @dataclass(frozen=True)

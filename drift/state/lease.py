@@ -13,6 +13,7 @@ from collections.abc import Callable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
+from drift.codes import Code
 from drift.errors import DriftError
 from drift.spark.failures import summarise
 from drift.state.claim import Claim, Tables, holder_name, keys_of, rivals, without
@@ -29,6 +30,8 @@ _ATTEMPTS = 3
 
 class LeaseLost(DriftError):
     """Another run has taken over some of this run's tables."""
+
+    code = Code.PASSING_FAILURE
 
 
 class Lease(Store):

@@ -196,6 +196,6 @@ def test_an_unsent_alert_gets_its_code_and_its_events_details():
 
     stored = texts.alerts({"unsent": [{"alert": alert, "sent": ["one"]}]}, None, None)
 
-    (unsent,) = TypeAdapter(Memory).validate_python(stored, by_name=True).unsent
+    (unsent,) = TypeAdapter(Memory).validate_python(stored).unsent
     assert (unsent.alert.error_code, unsent.sent) == ("drift_fails_once", ("one",))
     assert unsent.alert.schema_update[0].detail.has_stopped
