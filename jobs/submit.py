@@ -119,7 +119,7 @@ def main(words: list[str]) -> int:
     except StartError as error:
         print(error, file=sys.stderr)
         if "--json" in arguments:
-            print(json.dumps({"ok": False, "error": str(error)}))
+            print(json.dumps({"ok": False, "error": str(error), "error_code": error.code}))
         return 3
     program = installed_spark().home / "bin" / "spark-submit"
     os.environ["SPARK_HOME"] = str(installed_spark().home)

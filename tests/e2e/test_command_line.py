@@ -62,7 +62,11 @@ def test_bad_settings_exit_2_before_java_is_looked_for(config):
 
     ended = drift("sync", "-c", config, "--json", env=NO_JAVA)
 
-    assert ended.document(code=2) == {"ok": False, "error": ended.err.strip()}
+    assert ended.document(code=2) == {
+        "ok": False,
+        "error": ended.err.strip(),
+        "error_code": "settings_do_not_fit",
+    }
     assert "drift.yaml:7" in ended.err
     assert "Did you mean path?" in ended.err
 
@@ -91,7 +95,7 @@ def test_a_wrong_java_exits_3_with_one_line_and_one_document(config, tmp_path):
         ended = launch("sync", "-c", config, "--json", env=env)
         (line,) = ended.err.splitlines()
         assert line.endswith(f"{java} is Java 8. Install one and point JAVA_HOME at it.")
-        assert ended.document(code=3) == {"ok": False, "error": line}
+        assert ended.document(code=3) == {"ok": False, "error": line, "error_code": "not_started"}
 
 
 def test_the_demo_leaves_a_used_folder_alone(config):
