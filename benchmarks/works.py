@@ -71,8 +71,8 @@ def _small_tables(
 
 def small(bench: Bench) -> Iterator[Race]:
     with bench.session() as session:
-        yield from _small_tables(bench, session, bench.scaled(12), warm_ups=_WARM_UPS)
-        yield from _small_tables(bench, session, bench.scaled(50), warm_ups=0)
+        yield from _small_tables(bench, session, bench.scaled(24), warm_ups=_WARM_UPS)
+        yield from _small_tables(bench, session, bench.scaled(100), warm_ups=0)
 
 
 def databases(bench: Bench) -> Iterator[Race]:

@@ -21,9 +21,9 @@ from drift.run.schedule import workers
 from drift.source.sqlserver.catalog import column_list
 from drift.source.sqlserver.clock import COMMITS
 from drift.source.sqlserver.connection import Connection
-from drift.source.sqlserver.failures import ON_A_SECONDARY, Denied
+from drift.source.sqlserver.database import DatabaseFacts
+from drift.source.sqlserver.failures import ON_A_SECONDARY, Denied, NoDatabase
 from drift.source.sqlserver.readers.cdc import enabling_sql, granting_sql
-from drift.source.sqlserver.survey import Survey
 from drift.source.sqlserver.tsql import all_of, bracket, text
 from drift.spark.failures import summarise
 from drift.state.ledger import Ledger
@@ -42,8 +42,8 @@ def examine(
 ) -> list[Finding]:
     run = Run("", spark, ledger, settings.output)
     found = discover(run, settings, patterns, refresh=True)
-    surveys = {job.source.connection: job.source.survey for job in found.jobs}
-    untracked = {each.database for each in surveys if _lacks_tracking(each)}
+    databases = {job.source.connection: job.source.database for job in found.jobs}
+    untracked = {each.database for each in databases if _lacks_tracking(each)}
     with ThreadPoolExecutor(workers(settings)) as pool:
         per_table = list(pool.map(lambda job: _Examination(job, untracked).run(), found.jobs))
     as_user = f" as {settings.source.user}" if settings.source.user else ""
@@ -51,7 +51,7 @@ def examine(
         Finding("connection", "ok", f"logged in to {settings.source.host}{as_user}"),
         *(_not_found(failure, run, settings) for failure in found.failures),
         *(Finding("settings", "warning", warning) for warning in found.warnings),
-        *(finding for pair in surveys.items() for finding in _isolation(*pair)),
+        *(finding for pair in databases.items() for finding in _isolation(*pair)),
         *_schema_grants(found.jobs),
         *(finding for findings in per_table for finding in findings),
     ]
@@ -68,9 +68,9 @@ def _lacks_tracking(connection: Connection) -> bool:
     return True
 
 
-def _isolation(connection: Connection, survey: Survey) -> Iterator[Finding]:
+def _isolation(connection: Connection, database: DatabaseFacts) -> Iterator[Finding]:
     with suppress(TableError):
-        if not (survey.traits().reads_versions or survey.traits().allows_snapshot):
+        if not (database.traits().reads_versions or database.traits().allows_snapshot):
             message = (
                 f"{connection.database} does not allow snapshot isolation. Reads and writers wait "
                 "for each other, and a row that changes during a read may be missing until the "
@@ -110,15 +110,16 @@ def _schema_grants(jobs: Sequence[Job]) -> Iterator[Finding]:
 
 def _not_found(failure: TableResult, run: Run, settings: Settings) -> Finding:
     database, *table = origin_of(failure.table, run.ledger, settings)
-    message = (failure.error or "").removeprefix(f"Error extracting {failure.table}: ")
+    message = str(failure.exception or failure.error)
     login = bracket(settings.source.user or "your login")
     sql: tuple[str, ...] = ()
     if failure.status == "held":
         return Finding("tables", "warning", message, failure.table, database)
-    if len(table) == 2 and "not visible" not in message:
+    if len(table) == 2 and failure.error_code is not Code.TABLE_NOT_FOUND:
         return Finding("target", "problem", message, failure.table, database)
     if len(table) == 1:
-        sql = (f"CREATE USER {login} FOR LOGIN {login}",) if "CREATE USER" in message else ()
+        is_closed = isinstance(failure.exception, NoDatabase)
+        sql = (f"CREATE USER {login} FOR LOGIN {login}",) if is_closed else ()
     elif not is_group(failure.table, run.ledger):
         # Only a DBA can tell a table that is missing from one that is hidden.
         name = ".".join(map(bracket, table))
@@ -201,11 +202,11 @@ class _Examination:
 
     def _reader(self) -> Iterator[Finding]:
         source = self._source
-        reader, survey, entry = source.table.reader, source.survey, source.table.entry
+        reader, database, entry = source.table.reader, source.database, source.table.entry
         if reader.name == "change_tracking":
-            if survey.traits().is_secondary:
+            if database.traits().is_secondary:
                 raise TableError(ON_A_SECONDARY, Code.READER_UNAVAILABLE)
-            tracking = survey.tracking(entry)
+            tracking = database.tracking(entry)
             if tracking is None:
                 message = "read is change_tracking, and Change Tracking is off for it."
                 yield self._finding("tracking", "problem", message, sql=self._to_track())
@@ -217,7 +218,7 @@ class _Examination:
             if tracking.oldest is None:
                 return
         try:
-            if reader.name == "cdc" and not (entry.has_cdc and survey.capture(entry)):
+            if reader.name == "cdc" and not (entry.has_cdc and database.capture(entry)):
                 message = (
                     "read is cdc, and CDC is off for it. Once it is on, SQL Server refuses writes "
                     "of a value above its max text repl size, which is 64 KB by default."
@@ -225,8 +226,8 @@ class _Examination:
                 yield self._finding("tracking", "problem", message, sql=self._to_capture())
                 return
             if reader.name == "cdc" and source.now:
-                condition = reader.wake_condition(source.now)
-                self._connection.rows(f"SELECT CASE WHEN {condition} THEN 1 ELSE 0 END AS woken")
+                for rest in reader.unread(source.now):
+                    self._connection.rows(f"SELECT TOP 1 1 AS one {rest}")
                 if source.settings.write == "history":
                     self._connection.columns(f"SELECT start_lsn FROM {COMMITS}")
         except Denied:
@@ -244,7 +245,7 @@ class _Examination:
             and source.shape.key
             and not entry.is_result
         ):
-            is_off = not (survey.tracking(entry) or survey.traits().is_secondary)
+            is_off = not (database.tracking(entry) or database.traits().is_secondary)
             can_track = reader.definition.primary_key and is_off
             sql = self._to_track() if can_track else ()
             message = f"Every run reads all rows: {source.table.reason}."
@@ -284,7 +285,7 @@ class _Examination:
         source, login = self._source, self._connection.login
         names = ["_".join(source.name)]
         with suppress(TableError):
-            if capture := source.survey.capture(source.cache.entry(source.name)):
+            if capture := source.database.capture(source.cache.entry(source.name)):
                 names = [instance.name for instance in capture.instances]
         return (
             f"GRANT SELECT ON cdc.change_tables TO {self._login}",
@@ -308,7 +309,7 @@ class _Examination:
     def _to_capture(self) -> tuple[str, ...]:
         database = "EXEC sys.sp_cdc_enable_db"
         # The DBA's login can tell which host this is. Azure refuses even to parse a name in msdb.
-        for name in () if self._source.survey.traits().is_azure_database else _HOSTS_PROCEDURES:
+        for name in () if self._source.database.traits().is_azure_database else _HOSTS_PROCEDURES:
             call = f"EXEC {name} {text(self._connection.database)}"
             database = f"IF OBJECT_ID({text(name)}) IS NOT NULL {call} ELSE {database}"
         return database, enabling_sql(self._source.table.entry), *self._to_read_changes()

@@ -18,8 +18,9 @@ from drift.config.secrets import looks_secret
 from drift.errors import SettingsError, StartError, TableError
 from drift.source.sqlserver.catalog import Entry, list_tables
 from drift.source.sqlserver.connection import Connection, Server
+from drift.source.sqlserver.database import DatabaseFacts, read_tracking
 from drift.source.sqlserver.failures import Denied
-from drift.source.sqlserver.survey import Survey, read_tracking
+from drift.source.sqlserver.questions import Answers
 from drift.source.sqlserver.tsql import bracket
 from drift.spark.jars import packages_for
 from drift.spark.session import open_session
@@ -134,13 +135,13 @@ def _look(
 ) -> Iterator[tuple[str, tuple[list[Entry], set[int]]]]:
     everything = "SELECT name FROM sys.databases WHERE database_id > 4"
     for name in named or sorted(row.name for row in Connection(server, "master").rows(everything)):
-        connection = Connection(server, name)
+        answers = Answers(Connection(server, name))
         try:
-            entries = [entry for entry in list_tables(connection) if not entry.kind]
+            entries = [entry for entry in list_tables(answers) if not entry.kind]
             tracked = (
                 set()
-                if Survey(connection).traits().is_secondary
-                else set(read_tracking(connection))
+                if DatabaseFacts(answers).traits().is_secondary
+                else set(read_tracking(answers))
             )
         except TableError as error:
             if named or not isinstance(error, Denied):

@@ -12,7 +12,7 @@ from typing import assert_never
 from drift.codes import Code
 from drift.errors import SchemaMoved, TableError
 from drift.modes import choose_mode
-from drift.planning.facts import Facts, Reload, Request, TargetFacts
+from drift.planning.facts import Facts, Reload, Request
 from drift.planning.holds import ReloadHeld
 from drift.planning.reads import AllRows, Ask, Changes, Hold, Idle, Read, Refuse, choose_read
 from drift.replication.changes import write_changes
@@ -79,7 +79,7 @@ def _carry_out(
     mode, source = choose_mode(facts, table.found), turn.source
     match read:
         case Idle():
-            rest(table, source)
+            record_idle(table, source)
         case Changes():
             if setback := write_changes(table, mode, read, source):
                 return replace(turn, setback=setback)
@@ -115,15 +115,7 @@ def _with_new_definition(turn: _Pass, error: TableError) -> _Pass:
     return _Pass(turn.source.afresh(definition=True), turn.request, is_renewed=True)
 
 
-def may_rest(table: Table, source: Source, request: Request) -> bool:
-    """Whether the table is idle if its source is quiet and its targets are untouched."""
-    table.require_unpaused()
-    state, quiet = table.state, replace(source.facts(), is_quiet=True)
-    is_idle = choose_read(Facts(state, table.settings, quiet, TargetFacts(), request)) == Idle()
-    return is_idle and not source.review().held
-
-
-def rest(table: Table, source: Source) -> None:
+def record_idle(table: Table, source: Source) -> None:
     facts = source.facts()
     table.store.rest(facts.progress, facts.events)
     table.report_caveats(source)

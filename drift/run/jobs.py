@@ -3,7 +3,7 @@
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
@@ -18,15 +18,17 @@ from drift.reporting.table_names import unmatched_names
 from drift.reporting.table_result import TableResult
 from drift.run.databases import find_databases
 from drift.run.exclusions import Census
+from drift.run.sessions import small_targets
 from drift.run.targets import Place, find_places, name_warnings
 from drift.run.vanished import Vanished, find_vanished, follow, report
 from drift.source.sqlserver.cache import SchemaCache
-from drift.source.sqlserver.catalog import listing_query
+from drift.source.sqlserver.catalog import listing
 from drift.source.sqlserver.connection import Connection, Server
+from drift.source.sqlserver.database import TRAITS, DatabaseFacts
 from drift.source.sqlserver.options import unknown_options
+from drift.source.sqlserver.questions import Answers, Question, ask_together
 from drift.source.sqlserver.source import SqlServerSource
-from drift.source.sqlserver.survey import Survey
-from drift.source.sqlserver.together import Question, asked_together
+from drift.spark.small_session import small_session
 from drift.state.ledger import Ledger
 from drift.state.lookup import Patterns, as_list, selected
 from drift.state.names import keep_name, record_names
@@ -51,20 +53,23 @@ class Discovery:
 
     def tell(self, news: TableResult | str | None) -> None:
         if isinstance(news, TableResult):
-            self.failures.append(replace(news, error=self.redact(news.error or "")))
+            news.error = self.redact(news.error or "")
+            self.failures.append(news)
         elif news:
             self.warnings.append(news)
 
     def fail(self, table: str, stop: TableError) -> None:
         error = self.redact(f"Error extracting {table}: {stop}")
-        self.failures.append(TableResult(table, status="failed", error=error, error_code=stop.code))
+        result = TableResult(table, status="failed", error=error, error_code=stop.code)
+        result.exception = stop
+        self.failures.append(result)
 
 
 class _Listed(NamedTuple):
     database: Database
     connection: Connection
     cache: SchemaCache
-    survey: Survey
+    facts: DatabaseFacts
     resolution: Resolution
 
 
@@ -84,11 +89,9 @@ def discover(
     is_sync: bool = False,
 ) -> Discovery:
     """What a name means depends on the other tables, so every database is listed first."""
-    server, ledger, found = (
-        Server(run.spark, settings.source),
-        run.ledger,
-        Discovery(settings.redact),
-    )
+    for_small = replace(run, spark=small_session(run.spark))
+    server, ledger = Server(for_small.spark, settings.source), run.ledger
+    found = Discovery(settings.redact)
     found.warnings += map(settings.redact, unknown_options(settings.source))
     is_whole_sync = is_sync and not patterns
     databases = find_databases(server, ledger, settings, found.fail, is_whole_sync=is_whole_sync)
@@ -134,13 +137,20 @@ def discover(
     chosen -= {names[v.successor] for v in vanished if v.successor and v.blocks_successor}
     reserved = Reserved(ledger.states(), ((names[o], targets[o], s) for o, s in wanted.items()))
 
+    small = small_targets(
+        (targets[each.database.name, *n], own, each.cache.size(each.resolution.source_of(n)))
+        for each in listed
+        for n, own in each.resolution.tables.items()
+    )
+
     def open_table(origin: Origin) -> Table | None:
         name, target = names[origin], targets[origin]
         if name not in chosen:
             return None
         keep_name(ledger, name, origin)
         place, own, is_plan = places[origin], wanted[origin], run.is_plan
-        before, table = ledger.state(name), run.table(kind(name, target), origin, own, place.plain)
+        before, own_run = ledger.state(name), for_small if target in small else run
+        table = own_run.table(kind(name, target), origin, own, place.plain)
         before = table.state if table.state.revision else before
         found.warnings += name_warnings(name, place, own, before, is_plan=is_plan)
         # A table that was there first keeps its place, and the other is refused when it needs it.
@@ -152,7 +162,7 @@ def discover(
     census = Census(run.ledger.states().values())
 
     def add_jobs(listed: _Listed, tables: Mapping[tuple[str, str], Table]) -> None:
-        database, connection, cache, survey, resolution = listed
+        database, connection, cache, facts, resolution = listed
         cache.load()
         cache.save_listing(is_whole_run=not (patterns or ledger.rivals))
         census.add(database, cache, resolution, tables)
@@ -161,9 +171,10 @@ def discover(
             found_by = each.settings.patterns
             is_new = bool(found_by) and not any(name in admitted[pattern] for pattern in found_by)
             source = SqlServerSource(
+                each.run.spark,
                 connection,
                 cache,
-                survey,
+                facts,
                 resolution.source_of(name),
                 each.settings,
                 each.state,
@@ -191,12 +202,14 @@ def discover(
         )
         for each in listed
     ]
-    with _surveyed(opened, refresh=refresh):
-        for each, tables in opened:
-            try:
-                add_jobs(each, tables)
-            except TableError as error:
-                found.fail(f"{each.database.name}.*", error)
+    ask_together(
+        {each.facts.answers: _questions(each, tables, refresh=refresh) for each, tables in opened}
+    )
+    for each, tables in opened:
+        try:
+            add_jobs(each, tables)
+        except TableError as error:
+            found.fail(f"{each.database.name}.*", error)
     for origin, message, is_pattern in missing:
         if names[origin] in chosen:
             if not is_pattern:
@@ -229,43 +242,37 @@ def _list(
     refresh: bool,
 ) -> list[_Listed]:
     sources = [
-        (database, connection, SchemaCache(connection, database, ledger))
+        (database, answers, SchemaCache(answers, database, ledger))
         for database in databases
-        for connection in [Connection(server, database.name)]
+        for answers in [Answers(Connection(server, database.name))]
     ]
-    due = (connection for _, connection, cache in sources if cache.must_list(relist=refresh))
+    ask_together(
+        {a: [TRAITS, *[listing()] * cache.must_list(relist=refresh)] for _, a, cache in sources}
+    )
     listed = []
-    with asked_together([(connection, listing_query()) for connection in due]):
-        for database, connection, cache in sources:
-            try:
-                resolution = cache.resolve(relist=refresh)
-                tables = [resolution.source_of(table) for table in resolution.tables]
-                survey = Survey(connection, partial(map, cache.entry, tables))
-                listed.append(_Listed(database, connection, cache, survey, resolution))
-            except TableError as error:
-                found.fail(f"{database.name}.*", error)
+    for database, answers, cache in sources:
+        try:
+            resolution = cache.resolve(relist=refresh)
+            tables = [resolution.source_of(table) for table in resolution.tables]
+            facts = DatabaseFacts(answers, partial(map, cache.entry, tables))
+            listed.append(_Listed(database, answers.connection, cache, facts, resolution))
+        except TableError as error:
+            found.fail(f"{database.name}.*", error)
     return listed
 
 
-@contextmanager
-def _surveyed(
-    opened: Sequence[tuple[_Listed, Mapping[tuple[str, str], Table]]], *, refresh: bool
-) -> Iterator[None]:
-    """Ask at once for the definitions, and for what each table's reader needed the last time."""
-    questions: list[Question] = []
-    calls: list[Callable[[], object]] = []
-    for listed, tables in opened:
-        source_of = listed.resolution.source_of
-        forced = {source_of(n) for n, table in tables.items() if refresh or table.state.pending}
-        foreseen = listed.survey.foresee({table.state.reader for table in tables.values()})
-        queries = (*listed.cache.want(map(source_of, tables), force=forced), *foreseen)
-        questions += ((listed.connection, sql) for sql in queries)
-        calls += foreseen.values()
-    with asked_together(questions):
-        for call in calls:
-            with suppress(TableError):  # The survey keeps it for the tables that it concerns.
-                call()
-        yield
+def _questions(
+    listed: _Listed, tables: Mapping[tuple[str, str], Table], *, refresh: bool
+) -> list[Question]:
+    """For the tables' definitions, and for what their readers need."""
+    source_of, cache = listed.resolution.source_of, listed.cache
+    forced = {source_of(n) for n, table in tables.items() if refresh or table.state.pending}
+    questions = cache.want(map(source_of, tables), force=forced)
+    with suppress(TableError):  # It comes up again for each table that it concerns.
+        for name, table in tables.items():
+            entry = cache.entry(source_of(name))
+            questions += listed.facts.questions_for(entry, table.settings, table.state.reader)
+    return questions
 
 
 def _missing(listed: _Listed, vanished: Sequence[Vanished]) -> Iterator[_Missing]:

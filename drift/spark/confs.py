@@ -62,7 +62,7 @@ def _value(spark: SparkSession, key: str) -> str | None:
 
 
 # One session can have many Python wrappers, so it carries its own name while blocks are open.
-_SESSION_NAME = "spark.lakedrift.session"
+SESSION_NAME = "spark.lakedrift.session"
 # By session and key: the value that was found, and then one for each open block, the newest last.
 _overrides: dict[tuple[str, str], dict[object, str | None]] = {}
 
@@ -77,8 +77,8 @@ def temporary_conf(spark: SparkSession, values: Mapping[str, str]) -> Iterator[N
     with ExitStack() as stack:
         with _lock:
             try:
-                name = spark.conf.get(_SESSION_NAME, None) or uuid.uuid4().hex
-                stack.enter_context(_override(spark, name, _SESSION_NAME, name))
+                name = spark.conf.get(SESSION_NAME, None) or uuid.uuid4().hex
+                stack.enter_context(_override(spark, name, SESSION_NAME, name))
             except Exception:
                 name = str(id(spark))
             for key, value in values.items():

@@ -9,14 +9,14 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from inspect import signature
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
 from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import BinaryType, StructType
 from pyspark.storagelevel import StorageLevel
 
-from drift.spark.arrow import takes_arrow
+from drift.spark.arrow import from_rows, takes_arrow
 from drift.spark.file_systems import is_client
 from drift.spark.plain_types import FOR_PYTHON, FOR_STORAGE, from_plain, has_forms, to_plain
 
@@ -163,8 +163,7 @@ def _through_python(packed: DataFrame, schema: StructType, most: int) -> _Fetche
     spark, values = packed.sparkSession, [row[0] for row in packed.collect()]
     if len(values) > most or any(each is None for each in values):
         return None
-    given: Any = values if is_client(spark) else spark.sparkContext.parallelize(values, 1)
-    return spark.createDataFrame(given, schema), len(values), lambda i: [v[i] for v in values]
+    return from_rows(spark, values, schema), len(values), lambda i: [v[i] for v in values]
 
 
 def _length(schema: StructType) -> str:

@@ -19,6 +19,7 @@ from drift.spark.catalogs import delta_name, is_iceberg_catalog, table_exists
 from drift.spark.failures import summarise
 from drift.spark.file_systems import is_on_a_disk
 from drift.spark.session import any_session, found_session, has_format, open_session
+from drift.spark.small_session import refresh_tables, small_session
 from drift.state.failures import reaching
 from drift.state.lease import Lease
 from drift.state.ledger import Ledger
@@ -112,5 +113,7 @@ def _through_spark(state: State, spark: SparkSession) -> Iterator[Store]:
     iceberg = is_iceberg_catalog(spark, state.place)
     with open_session(spark, iceberg=iceberg):
         yield (IcebergStore if iceberg else SparkStore)(
-            spark, path=state.path, table=state.table, location=state.schema_location
+            small_session(spark), path=state.path, table=state.table, location=state.schema_location
         )
+        if iceberg:
+            refresh_tables(spark, [state.place])

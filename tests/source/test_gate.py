@@ -5,8 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
+from drift.source.sqlserver.database import DatabaseFacts
 from drift.source.sqlserver.gate import Gate
-from drift.source.sqlserver.survey import Survey
+from drift.source.sqlserver.questions import Answers
 
 
 @pytest.mark.parametrize(("capacity", "widest"), [(1, 1), (2, 1), (4, 3), (8, 6)])
@@ -73,22 +74,22 @@ def test_a_second_wide_read_does_not_block_small_queries():
     assert order == [1, 6]
 
 
-def test_a_known_answer_of_the_survey_waits_for_no_other_question():
+def test_a_known_answer_waits_for_no_other_question():
     asking, may_answer = threading.Event(), threading.Event()
 
-    def rows(sql):
+    def rows(sql, lock_wait):
         if "ROWVERSION" in sql:
             asking.set()
             may_answer.wait(30)
             return [[bytes(8)]]
         return []
 
-    survey = Survey(SimpleNamespace(rows=rows))
-    survey.fork()
+    database = DatabaseFacts(Answers(SimpleNamespace(rows=rows)))
+    database.fork()
     with ThreadPoolExecutor(2) as pool:
-        pool.submit(survey.rowversion)
+        pool.submit(database.rowversion)
         asking.wait(30)
         try:
-            assert pool.submit(survey.fork).result(10) is None
+            assert pool.submit(database.fork).result(10) is None
         finally:
             may_answer.set()

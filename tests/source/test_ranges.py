@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from drift.config import load_settings
 from drift.source.sqlserver.catalog import define, list_tables
 from drift.source.sqlserver.connection import Connection, Server
+from drift.source.sqlserver.questions import Answers
 from drift.source.sqlserver.ranges import find_bounds, predicates, range_column
 
 BOUNDS = st.lists(st.lists(st.sampled_from("123"), min_size=1, max_size=3), min_size=1, max_size=6)
@@ -46,7 +47,7 @@ def test_ranges_are_even(table, columns, values):
     t.create(columns)
     t.sql(f"INSERT INTO {{t}} SELECT {values} FROM GENERATE_SERIES(1, 1000)")
     connection = Connection(Server(t.spark, load_settings(t.all_settings()).source), t.database)
-    (definition,) = define(connection, list_tables(connection))
+    (definition,) = define(Answers(connection), list_tables(Answers(connection)))
     key = ", ".join(f"{c.name} AS {range_column(i)}" for i, c in enumerate(definition.columns))
 
     sizes = [

@@ -1,10 +1,10 @@
 """Two sources aimed at one target from different settings, and one control table on two servers."""
 
 import pytest
+from drift.source.sqlserver.survey import Survey
 
 import drift
 from drift.sandbox import Sandbox
-from drift.source.sqlserver.survey import Survey
 from tests.support import lake
 from tests.support.sqlserver import SqlServer
 from tests.support.story import fine, kinds

@@ -14,7 +14,7 @@ from unittest.mock import patch
 import psycopg
 from pyspark.sql import DataFrameWriter, DataFrameWriterV2, SparkSession
 
-from drift.api import sync as command
+from drift.run import stages as command
 from drift.state.ledger import Ledger
 
 _COMMITS = re.compile(r"\s*(ALTER|MERGE|CREATE|INSERT|UPDATE|DELETE|RESTORE|DROP)\b")

@@ -96,7 +96,7 @@ def test_small_tables_are_done_and_saved_while_loads_take_every_thread(table, mo
         was_saved.append(is_saved())
         replicate(table, source, request)
 
-    monkeypatch.setattr("drift.api.sync.replicate", held_up)
+    monkeypatch.setattr("drift.run.stages.replicate", held_up)
 
     assert drift.sync(settings, spark=t.spark).ok
     assert was_saved == [False, True, True, True, True]

@@ -120,11 +120,11 @@ def test_azure_gets_time_to_capture_after_a_pause(table, identify_as, monkeypatc
     identify_as(edition=5)
     t.box.pause_capture(t.database)
     t.box.advance_clock(timedelta(hours=2))
-    monkeypatch.setattr("drift.source.sqlserver.survey.time", SimpleNamespace(sleep=waits.append))
+    monkeypatch.setattr("drift.source.sqlserver.database.time", SimpleNamespace(sleep=waits.append))
     assert "Azure runs the job itself" in t.run(drift.sync).error
 
     clock = SimpleNamespace(sleep=lambda seconds: t.box.resume_capture(t.database))
-    monkeypatch.setattr("drift.source.sqlserver.survey.time", clock)
+    monkeypatch.setattr("drift.source.sqlserver.database.time", clock)
 
     assert (fine(t.run(drift.sync)).rows_written, waits) == (1, [25])
 

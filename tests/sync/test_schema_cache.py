@@ -10,6 +10,8 @@ from drift.state.access import open_ledger
 from tests.support.story import Table, fine, kinds, story
 
 NEVER = {"schema_refresh_mode": "never"}
+# A group that has read a table looks at its entry and its columns once more.
+REFRESH, CONFIRMATION = ["tables", "columns", "indexes"], ["tables", "columns"]
 
 
 def catalog(t):
@@ -18,7 +20,7 @@ def catalog(t):
         found[1]
         for query in t.queries()
         if "1=0" not in query
-        and (found := re.search(r"FROM sys\.(tables|columns|indexes)\b", query))
+        for found in re.finditer(r"FROM sys\.(tables(?= AS t)|columns|indexes)\b", query)
     ]
     t.forget_queries()
     return views
@@ -38,7 +40,7 @@ def test_never_detects_from_the_batch_and_migrates_without_extracting_again(t):
     asked = [query for query in t.queries() if "sys.columns" in query]
     assert {f"c.object_id IN ({object_id})" in query for query in asked} == {True}
     assert ["CHANGETABLE" in query for query in t.reads()] == [True]
-    assert catalog(t) == ["tables", "columns", "indexes"]
+    assert catalog(t) == [*REFRESH, *CONFIRMATION]
     assert t.rows() == [(1, "1"), (2, "0"), (3, "soon")]
 
 
@@ -89,7 +91,7 @@ def test_table_changed_reads_columns_only_after_ddl(t):
     assert catalog(t) == ["tables"]
     t.sql("ALTER TABLE {t} ADD n int")
     assert fine((yield)).columns_added == ["n"]
-    assert catalog(t) == ["tables", "columns", "indexes"]
+    assert catalog(t) == [*REFRESH, *CONFIRMATION]
 
 
 @story(database={"schema_refresh_mode": "12H"})
@@ -122,4 +124,4 @@ def test_idle_tables_share_their_queries(table):
         assert {result.status for result in run.tables} == {"unchanged"}
         counts.append(len([q for q in first.queries() if "SELECT" in q and "1=0" not in q]))
 
-    assert counts == [7, 7]
+    assert counts == [3, 3]

@@ -14,13 +14,14 @@ from drift.errors import TableError
 from drift.source.sqlserver.catalog import (
     Definition,
     Entry,
+    columns_of,
     define,
-    definition_queries,
     find_table,
+    indexes_of,
     list_around_locks,
 )
-from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.locks import around_locks, being_changed
+from drift.source.sqlserver.questions import Answers, Question
 from drift.source.sqlserver.results import describe, find_views, query_entry
 from drift.source.sqlserver.tsql import bracket
 from drift.state.ledger import Ledger
@@ -36,8 +37,9 @@ _LISTING, _DEFINITION = TypeAdapter(_Listing), TypeAdapter(Definition)
 
 
 class SchemaCache:
-    def __init__(self, connection: Connection, settings: Database, ledger: Ledger) -> None:
-        self._connection, self._settings, self._ledger = connection, settings, ledger
+    def __init__(self, answers: Answers, settings: Database, ledger: Ledger) -> None:
+        self._answers, self._connection = answers, answers.connection
+        self._settings, self._ledger = settings, ledger
         self._entries: dict[Table, Entry] = {}
         self._definitions: dict[Table, Definition] = {}
         self._peeked: dict[Table, Definition] = {}
@@ -73,8 +75,8 @@ class SchemaCache:
         self._listing = _Listing(entries, refreshed)
         return self._resolve(entries)
 
-    def want(self, tables: Iterable[Table], *, force: Collection[Table]) -> list[str]:
-        """Take what the cache has of these tables. Returns the queries that `load` is sure of."""
+    def want(self, tables: Iterable[Table], *, force: Collection[Table]) -> list[Question]:
+        """Take what the cache has of these tables. Returns what `load` will surely ask."""
         for table in (each for each in dict.fromkeys(tables) if not self._entries[each].is_result):
             stored = self._ledger.document("source_schema", self._name(table))
             cached = _DEFINITION.validate_json(stored) if stored else None
@@ -90,7 +92,7 @@ class SchemaCache:
             else:
                 self._outdated.append(table)
         entries = [self._entries[table] for table in self._outdated]
-        return definition_queries(entries) if self._is_listed else []
+        return [columns_of(entries), indexes_of(entries)] if entries and self._is_listed else []
 
     def load(self) -> None:
         """Have a definition for each wanted table that still exists."""
@@ -98,7 +100,7 @@ class SchemaCache:
         if self._outdated and not self._is_listed:
             entries = {entry.table: entry for entry in self._list()}
         free = [entries[t] for t in self._outdated if t in entries and t not in self._locked]
-        found, locked = around_locks(free, partial(define, self._connection))
+        found, locked = around_locks(free, partial(define, self._answers))
         self._locked |= {entry.table for entry in locked}
         self._keep(found)
 
@@ -122,6 +124,15 @@ class SchemaCache:
         known = self._definitions.get(table)
         return known.entry if known else self._entries[table]
 
+    def size(self, table: Table) -> int | None:
+        """Roughly its rows, if this run has listed it."""
+        entry = self._entries[table]
+        return (
+            entry.size
+            if self._is_listed and not (entry.is_result or table in self._locked)
+            else None
+        )
+
     def lists(self, table: Table) -> bool:
         return table in self._entries
 
@@ -138,7 +149,7 @@ class SchemaCache:
                 yield table, known
             else:
                 lacking.append(self._entries[table])
-        free, _ = around_locks(lacking, partial(define, self._connection))
+        free, _ = around_locks(lacking, partial(define, self._answers))
         found = {definition.entry.table: definition for definition in free}
         self._peeked |= found
         yield from found.items()
@@ -152,7 +163,8 @@ class SchemaCache:
         if self._is_result(table):
             return
         self._fresh.add(table)
-        self._keep(define(self._connection, find_table(self._connection, table)))
+        now = Answers(self._connection)
+        self._keep(define(now, find_table(now, table)))
         self._locked.discard(table)
         if table not in self._definitions:  # The next run lists the tables, and finds out why.
             self._ledger.save_document("source_tables", self._settings.name, "")
@@ -167,7 +179,7 @@ class SchemaCache:
 
     def _list(self) -> list[Entry]:
         known = [e for e in self._stored.entries if not e.is_result] if self._stored else []
-        free, locked = list_around_locks(self._connection, known)
+        free, locked = list_around_locks(self._answers, known)
         self._locked = {entry.table for entry in locked}
         return sorted(free + locked, key=lambda entry: entry.table)
 

@@ -8,9 +8,9 @@ from typing import Any
 
 from drift.config.names import Table
 from drift.schema.declared import DECIMALS, MAX, WITH_FRACTION, SqlType
-from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.failures import Locked
-from drift.source.sqlserver.locks import SHARED_PATIENCE, around_locks
+from drift.source.sqlserver.locks import SHORT_WAIT, around_locks
+from drift.source.sqlserver.questions import Answers, Question
 from drift.source.sqlserver.tsql import all_of, bracket, text
 
 _SIZED = {"char": 1, "varchar": 1, "binary": 1, "varbinary": 1, "nchar": 2, "nvarchar": 2}
@@ -83,13 +83,15 @@ def column_list(columns: Iterable[SourceColumn]) -> str:
     return ", ".join(bracket(column.name) for column in columns)
 
 
-def listing_query(condition: str | None = None) -> str:
-    return (
+def listing(condition: str | None = None) -> Question:
+    return Question(
         "SELECT s.name AS schema_name, t.name AS table_name, t.object_id, "
         "CONVERT(nvarchar(30), t.create_date, 121) AS created, "
         "CONVERT(nvarchar(30), t.modify_date, 121) AS modified, t.is_tracked_by_cdc, "
         f"{row_count('t.object_id')} AS size, t.is_memory_optimized, {_kinds()}"
-        + all_of("t.is_ms_shipped = 0", condition)
+        + all_of("t.is_ms_shipped = 0", condition),
+        numbers="object_id is_tracked_by_cdc size is_memory_optimized",
+        texts="schema_name table_name created modified kind",
     )
 
 
@@ -120,29 +122,35 @@ def among(column: str, entries: Sequence[Entry]) -> str:
 
 
 def list_tables(
-    connection: Connection, condition: str | None = None, patience: int | None = None
+    answers: Answers, condition: str | None = None, lock_wait: int | None = None
 ) -> list[Entry]:
-    rows = connection.rows(listing_query(condition), patience=patience)
     entries = (
-        Entry(*row[:6], size, row.kind, bool(row.is_memory_optimized))  # type: ignore[call-arg]
-        for row in rows
-        for size in [1 << int(row.size or 0).bit_length()]
+        Entry(
+            row.schema_name,
+            row.table_name,
+            row.object_id,
+            row.created,
+            row.modified,
+            has_cdc=bool(row.is_tracked_by_cdc),
+            size=1 << int(row.size or 0).bit_length(),
+            kind=row.kind,
+            is_in_memory=bool(row.is_memory_optimized),
+        )
+        for row in answers.rows(listing(condition), lock_wait)
     )
     return sorted(entries, key=lambda entry: entry.table)
 
 
-def find_table(connection: Connection, table: Table) -> list[Entry]:
-    return list_tables(connection, f"s.name = {text(table[0])} AND t.name = {text(table[1])}")
+def find_table(answers: Answers, table: Table) -> list[Entry]:
+    return list_tables(answers, f"s.name = {text(table[0])} AND t.name = {text(table[1])}")
 
 
-def list_around_locks(
-    connection: Connection, known: Sequence[Entry]
-) -> tuple[list[Entry], list[Entry]]:
+def list_around_locks(answers: Answers, known: Sequence[Entry]) -> tuple[list[Entry], list[Entry]]:
     """The tables that are free, and as far as their names go, those that are locked."""
     with suppress(Locked):
-        return list_tables(connection, patience=SHARED_PATIENCE), []
+        return list_tables(answers, lock_wait=SHORT_WAIT), []
     # What was never committed may be among these, so they only say what to ask about.
-    rows = connection.rows(
+    rows = answers.connection.rows(
         "SELECT s.name AS schema_name, t.name AS table_name, t.object_id, "
         f"{_kinds(' WITH (NOLOCK)')} WHERE t.is_ms_shipped = 0"
     )
@@ -152,19 +160,14 @@ def list_around_locks(
         e.object_id: replace(e, kind=kinds.get(e.object_id, e.kind)) for e in (*seen, *known)
     }
 
-    def ask(some: Sequence[Entry], patience: int) -> list[Entry]:
-        return list_tables(connection, among("t.object_id", some), patience)
+    def ask(some: Sequence[Entry], lock_wait: int) -> list[Entry]:
+        return list_tables(answers, among("t.object_id", some), lock_wait)
 
     return around_locks(list(entries.values()), ask, 0)
 
 
-def definition_queries(entries: Sequence[Entry]) -> list[str]:
-    """For the columns, and for the indexes."""
-    if not entries:
-        return []
-    ids = ", ".join(str(entry.object_id) for entry in entries)
-    ids = ids if len(entries) <= _LONGEST_LIST else "SELECT object_id FROM sys.tables"
-    columns = (
+def columns_of(entries: Sequence[Entry]) -> Question:
+    return Question(
         "SELECT c.object_id, c.column_id, c.name, "
         # An alias stands for its base type. The CLR types share one system id, and have no base.
         "CASE WHEN u.name = N'sysname' OR u.name IS NULL OR "
@@ -178,41 +181,64 @@ def definition_queries(entries: Sequence[Entry]) -> list[str]:
         "AS is_recoded FROM sys.columns AS c "
         "LEFT JOIN sys.types AS u ON u.user_type_id = c.user_type_id "
         "LEFT JOIN sys.types AS b ON b.user_type_id = c.system_type_id "
-        f"WHERE c.object_id IN ({ids}) AND c.is_column_set = 0 "
+        f"WHERE {within('c.object_id', entries)} AND c.is_column_set = 0 "
         # Of the hidden columns, those of a period can be selected and those of a graph cannot.
-        "AND (c.is_hidden = 0 OR c.generated_always_type <> 0)"
+        "AND (c.is_hidden = 0 OR c.generated_always_type <> 0)",
+        numbers="object_id column_id max_length precision scale is_computed is_masked "
+        "encryption_type is_volatile is_recoded",
+        texts="name type collation_name",
     )
-    indexes = (
+
+
+def indexes_of(entries: Sequence[Entry]) -> Question:
+    return Question(
         "SELECT i.object_id, i.index_id, i.is_primary_key, i.is_unique, k.key_ordinal, "
         "k.column_id FROM sys.indexes AS i JOIN sys.index_columns AS k "
         "ON k.object_id = i.object_id AND k.index_id = i.index_id "
-        f"WHERE i.object_id IN ({ids}) AND i.is_hypothetical = 0 AND i.has_filter = 0 "
-        "AND i.is_disabled = 0 AND k.key_ordinal > 0"
+        f"WHERE {within('i.object_id', entries)} AND i.is_hypothetical = 0 AND i.has_filter = 0 "
+        "AND i.is_disabled = 0 AND k.key_ordinal > 0",
+        numbers="object_id index_id is_primary_key is_unique key_ordinal column_id",
     )
-    return [columns, indexes]
+
+
+def within(column: str, entries: Sequence[Entry]) -> str:
+    """T-SQL that holds for these tables, and if they are many, for all others too."""
+    if len(entries) > _LONGEST_LIST:
+        return f"{column} IN (SELECT object_id FROM sys.tables)"
+    return among(column, entries)
 
 
 def define(
-    connection: Connection, entries: Sequence[Entry], patience: int | None = None
+    answers: Answers, entries: Sequence[Entry], lock_wait: int | None = None
 ) -> list[Definition]:
     """Tables that have gone since they were listed are left out."""
-    columns: dict[int, list[Any]] = defaultdict(list)
-    parts: dict[int, list[Any]] = defaultdict(list)
-    for sql, by_table in zip(definition_queries(entries), (columns, parts), strict=False):
-        for row in connection.rows(sql, patience=patience):
-            by_table[row.object_id].append(row)
+    if not entries:
+        return []
+    columns = by_table(answers.rows(columns_of(entries), lock_wait))
+    parts = by_table(answers.rows(indexes_of(entries), lock_wait))
     found = (entry for entry in entries if entry.object_id in columns)
     return [_definition(e, columns[e.object_id], parts[e.object_id]) for e in found]
 
 
-def _definition(entry: Entry, rows: Sequence[Any], parts: Sequence[Any]) -> Definition:
-    columns = [
+def by_table(rows: Iterable[Any]) -> dict[int, list[Any]]:
+    found = defaultdict(list)
+    for row in rows:
+        found[row.object_id].append(row)
+    return found
+
+
+def source_columns(rows: Iterable[Any]) -> tuple[SourceColumn, ...]:
+    """From one table's answer to `columns_of`."""
+    return tuple(
         SourceColumn(
             row.name, row.column_id, declared_type(row.type, row), *flags, bool(row.is_volatile)
         )
         for row in sorted(rows, key=lambda row: row.column_id)
         for flags in [(bool(row.is_computed), bool(row.is_masked), row.encryption_type is not None)]
-    ]
+    )
+
+
+def _definition(entry: Entry, rows: Sequence[Any], parts: Sequence[Any]) -> Definition:
     keys: dict[int, tuple[int, ...]] = defaultdict(tuple)
     for part in sorted(parts, key=lambda part: (part.index_id, part.key_ordinal)):
         keys[part.index_id] += (part.column_id,)
@@ -220,7 +246,7 @@ def _definition(entry: Entry, rows: Sequence[Any], parts: Sequence[Any]) -> Defi
     unique = {part.index_id for part in parts if part.is_unique} - primary
     return Definition(
         entry,
-        tuple(columns),
+        source_columns(rows),
         keys[min(primary)] if primary else (),
         tuple(keys[number] for number in sorted(unique)),
         clustered=keys.get(1, ()),

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 
 from drift.source.sqlserver.connection import Connection
+from drift.source.sqlserver.questions import Answers, Question
 from drift.source.sqlserver.tsql import binary
 
 COMMITS = "cdc.lsn_time_mapping"
+CLOCK = Question("SELECT CONVERT(varchar(34), SYSDATETIMEOFFSET(), 121) AS now", texts="now")
 
 
 @dataclass(frozen=True)
@@ -15,8 +17,8 @@ class Clock:
     offset: int  # of its local time, in minutes ahead of UTC
 
 
-def read_clock(connection: Connection) -> Clock:
-    (row,) = connection.rows("SELECT CONVERT(varchar(34), SYSDATETIMEOFFSET(), 121) AS now")
+def read_clock(answers: Answers) -> Clock:
+    (row,) = answers.rows(CLOCK)
     now = datetime.fromisoformat(row.now[:26] + row.now[-6:])
     return Clock(now.astimezone(UTC), (now.utcoffset() or timedelta(0)) // timedelta(minutes=1))
 

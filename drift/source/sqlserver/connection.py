@@ -7,13 +7,14 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from pyspark.sql import DataFrame, Row, SparkSession
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
 from pyspark.sql.types import StructType
 from tenacity import RetryCallState, Retrying, retry_if_exception, stop_after_attempt
 
 from drift.config import Source
 from drift.config.secrets import redact
-from drift.errors import DriftError, StartError, TableError
+from drift.errors import DriftError, StartError
 from drift.source.sqlserver.error_numbers import OTHER_REPLICA, TRANSLATIONS
 from drift.source.sqlserver.failures import (
     Locked,
@@ -26,11 +27,11 @@ from drift.source.sqlserver.failures import (
 from drift.source.sqlserver.gate import Gate
 from drift.source.sqlserver.logins import login_defaults
 from drift.source.sqlserver.options import unknown_options
+from drift.spark.arrow import to_table
 
 APPLICATION = "lakedrift"
 log = logging.getLogger("drift")
 _T = TypeVar("_T")
-Answer = list[Row] | TableError
 # The first wait, which then doubles. Three retries outlast a failover of a minute.
 _CONFLICT_SECONDS, _OUTAGE_SECONDS, _LONGEST_WAIT = 0.5, 12.0, 60.0
 
@@ -78,7 +79,6 @@ class Connection:
     def __init__(self, server: Server, database: str) -> None:
         self.server, self.database = server, database
         self._options = server.options(database)
-        self.ready: dict[str, Answer] = {}  # to queries that were asked ahead, each for one use
         self._has_answered = False
         self._is_down = False  # An outage has outlasted one query's retries.
         self._translations: list[tuple[int, str]] | None = None
@@ -90,7 +90,6 @@ class Connection:
 
     def refuse_replica(self, topic: str, condition: str) -> None:
         """A listener may send each connection to another, and a position is true of one alone."""
-        self.ready.clear()
         guard = f"IF {condition} THROW {OTHER_REPLICA}, 'Another replica answered.', 1; "
         self._guards = self._guards | {topic: guard}
 
@@ -100,56 +99,71 @@ class Connection:
         predicates: Sequence[str] = (),
         *,
         snapshot: bool = False,
-        patience: int | None = None,
+        lock_wait: int | None = None,
+        spark: SparkSession | None = None,
     ) -> DataFrame:
         """Lazy rows, one partition per predicate. Use them only inside `attempt`.
 
-        `patience` is the milliseconds to wait for a lock, in place of the settings' time.
+        `lock_wait` is the milliseconds to wait for a lock, in place of the settings' time.
         """
-        ours = {} if patience is None else {"locktimeout": str(patience)}
+        ours = {} if lock_wait is None else {"locktimeout": str(lock_wait)}
         # Not in sessionInitStatement, whose SET ends with that statement.
         guards = "".join(self._guards.values())
         if first := guards + "SET TRANSACTION ISOLATION LEVEL SNAPSHOT; " * snapshot:
             ours["preparequery"] = first + self.server.source.option("prepareQuery")
         options = {key: value for key, value in self._options.items() if key.lower() not in ours}
-        return self.server.spark.read.jdbc(
+        return (spark or self.server.spark).read.jdbc(
             "jdbc:sqlserver://",
             f"({sql}) AS q",
             predicates=list(predicates) or None,  # type: ignore[arg-type]
             properties=options | ours,
         )
 
-    def rows(self, sql: str, *, snapshot: bool = False, patience: int | None = None) -> list[Any]:
+    def rows(self, sql: str, *, snapshot: bool = False, lock_wait: int | None = None) -> list[Any]:
         """A small answer, such as a catalog's or a position. Never a table's rows."""
-        if (rows := self.ready.pop(sql, None)) is None:
-            rows = self.attempt(
-                lambda: self.frame(sql, snapshot=snapshot, patience=patience).collect(),
-                outlasts_locks=patience is None,
-            )
-        if isinstance(rows, TableError):
-            raise rows
+        rows = self.attempt(
+            lambda: self.frame(sql, snapshot=snapshot, lock_wait=lock_wait).collect(),
+            outlasts_locks=lock_wait is None,
+        )
         # Spark's rows search for a column's name at each access, and a catalog has many.
         named: Any = rows and namedtuple("Row", rows[0].__fields__)
         return [named._make(row) for row in rows]
+
+    def table(
+        self, sql: str, *, lock_wait: int, snapshot: bool = False, most: int | None = None
+    ) -> pa.Table:
+        """The rows of a statement for many tables. It is tried once, and its caller splits it."""
+
+        def fetch() -> pa.Table:
+            rows = self.frame(sql, snapshot=snapshot, lock_wait=lock_wait)
+            return to_table(rows if most is None else rows.coalesce(1).limit(most))
+
+        return self.attempt(fetch, retries=0)
 
     def columns(self, sql: str) -> StructType:
         """The result's metadata, with no row read."""
         return self.described(sql).schema
 
-    def described(self, sql: str, *, patience: int | None = None) -> DataFrame:
+    def described(self, sql: str, *, lock_wait: int | None = None) -> DataFrame:
         """Lazy rows, of which the server has told the columns."""
 
         def describe() -> DataFrame:
-            rows = self.frame(sql, patience=patience)
+            rows = self.frame(sql, lock_wait=lock_wait)
             _ = rows.schema  # Spark Connect asks only now.
             return rows
 
-        return self.attempt(describe, outlasts_locks=patience is None)
+        return self.attempt(describe, outlasts_locks=lock_wait is None)
 
     def attempt(
-        self, work: Callable[[], _T], *, connections: int = 1, outlasts_locks: bool = True
+        self,
+        work: Callable[[], _T],
+        *,
+        connections: int = 1,
+        outlasts_locks: bool = True,
+        retries: int | None = None,
     ) -> _T:
         server = self.server
+        retries = server.source.retries if retries is None else retries
 
         def may_pass(error: BaseException) -> bool:
             # Hundreds of tables must not each wait a minute for a database that stays away.
@@ -171,20 +185,20 @@ class Connection:
 
         retrying = Retrying(
             retry=retry_if_exception(may_pass),
-            stop=stop_after_attempt(server.source.retries + 1),
+            stop=stop_after_attempt(retries + 1),
             wait=_wait,
             before_sleep=lambda tried: log.warning(
                 "%s: a query met a passing failure; retry %d of %d",
                 self.database,
                 tried.attempt_number,
-                server.source.retries,
+                retries,
             ),
             reraise=True,
         )
         try:
             return retrying(once)
         except Outage:
-            self._is_down = True
+            self._is_down |= retries == server.source.retries
             raise
 
     def _translated(self) -> list[tuple[int, str]]:

@@ -56,4 +56,4 @@ def _last_ddl(reader: Reader, shape: Shape, now: Position | None) -> str | None:
     if not entry.is_result:
         return entry.modified
     # Any table may be below it. Its columns tell of some DDL that the login cannot see.
-    return f"{reader.survey.last_ddl()} {digest_of(shape)}" if now else None
+    return f"{reader.database.last_ddl()} {digest_of(shape)}" if now else None

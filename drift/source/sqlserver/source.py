@@ -5,11 +5,12 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Self
 
-from pyspark.sql import DataFrame
+from pyspark.sql import DataFrame, SparkSession
 
 from drift.config import TableSettings
 from drift.config.names import Table
 from drift.planning.facts import SourceFacts
+from drift.planning.groups import MOST_ROWS
 from drift.rows.keys import Key
 from drift.rows.overrides import overridden_shape, override
 from drift.schema.columns import Shape
@@ -18,15 +19,16 @@ from drift.source.exclusions import Hints, Review
 from drift.source.protocol import Batch, Sample
 from drift.source.sqlserver.cache import SchemaCache
 from drift.source.sqlserver.catalog import Definition, column_list
-from drift.source.sqlserver.clock import read_clock
 from drift.source.sqlserver.conditions import is_volatile
 from drift.source.sqlserver.connection import Connection
+from drift.source.sqlserver.database import DatabaseFacts
+from drift.source.sqlserver.groups import Member
 from drift.source.sqlserver.progress import progress_of
+from drift.source.sqlserver.questions import Answers, Question
 from drift.source.sqlserver.ranges import predicates
 from drift.source.sqlserver.readers.base import Reader
 from drift.source.sqlserver.selection import select
-from drift.source.sqlserver.survey import Survey
-from drift.source.sqlserver.table import SourceTable
+from drift.source.sqlserver.table import Fetched, SourceTable
 from drift.spark.extract import FEW_ROWS, Extract
 from drift.state.model import Progress, TableState
 
@@ -36,15 +38,17 @@ _OLD_LOBS = ("text", "ntext", "image")
 
 @dataclass(frozen=True, eq=False)
 class SqlServerSource:
+    spark: SparkSession  # the session of its target
     connection: Connection
     cache: SchemaCache
-    survey: Survey
+    database: DatabaseFacts
     name: Table
     settings: TableSettings
     state: TableState
     is_newcomer: bool = False  # a pattern found it after that pattern's first run
     hints: Callable[[Definition], Hints] | None = None
     properties: Mapping[str, str] = field(default_factory=dict)  # that its target is to have
+    fetched: Fetched | None = None  # what a group has read for it
 
     def at(self, state: TableState) -> Self:
         return replace(self, state=state)
@@ -52,7 +56,7 @@ class SqlServerSource:
     def afresh(self, *, definition: bool = False) -> Self:
         if definition:
             self.cache.refresh(self.name)
-        return replace(self, survey=Survey(self.connection))
+        return replace(self, database=DatabaseFacts(Answers(self.connection)), fetched=None)
 
     @cached_property
     def table(self) -> SourceTable:
@@ -66,7 +70,9 @@ class SqlServerSource:
             synced=self.state.shape,
         )
         return SourceTable(
-            Reader(self.connection, self.survey, definition, selection, self.settings),
+            Reader(self.connection, self.database, definition, selection, self.settings),
+            self.spark,
+            self.fetched,
             is_cached=self.cache.may_be_stale(self.name),
         )
 
@@ -94,7 +100,7 @@ class SqlServerSource:
 
     @property
     def _comments(self) -> dict[str, str] | None:
-        return self.survey.comments(self.table.entry) if self.settings.comments else None
+        return self.database.comments(self.table.entry) if self.settings.comments else None
 
     def review(self) -> Review:
         return self.table.selection.review
@@ -145,15 +151,65 @@ class SqlServerSource:
         before = self.state.server
         if before in (None, self._progress.server):
             return None
-        was, fork = (self.state.position or {}).get("fork"), self.survey.fork()
+        was, fork = (self.state.position or {}).get("fork"), self.database.fork()
         if fork and fork == was:
             return None
         reason = f"the position was taken on another server, {before}"
         return Gap(reason, certain=bool(fork and was))
 
-    def wake_condition(self) -> str | None:
-        """T-SQL that is false only if nothing changed. None if only a read can tell."""
-        return self.table.reader.wake_condition(self.last) if self.last else None
+    # What a run asks of many tables at once
+
+    def questions(self) -> list[Question]:
+        """About its position and its unread changes. A scan would keep other tables waiting."""
+        reader = self.table.reader
+        if reader.is_scanned and not reader.is_exact:
+            return []
+        return [*reader.position_questions(self.last), *filter(None, [self._unread_question])]
+
+    @cached_property
+    def _unread_question(self) -> Question | None:
+        if not (self.last and (unread := self.table.reader.unread(self.last))):
+            return None
+        counts = (
+            f"(SELECT COUNT(*) FROM (SELECT TOP {MOST_ROWS + 1} 1 AS one {rest}) AS c)"
+            for rest in unread
+        )
+        sql = f"SELECT {' + '.join(counts)} AS unread WHERE {self.table.entry.has_its_name}"
+        return Question(sql, numbers="unread")
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether the server has answered its `questions`, so that `facts` takes no long wait."""
+        needed = [*self.table.reader.position_questions(self.last), self._unread_question]
+        return all(self.database.answers.has(each) for each in needed if each)
+
+    @property
+    def unread(self) -> int | None:
+        """How many changes wait, counted up to just over MOST_ROWS. None if the table is gone."""
+        rows = self._unread_question and self.database.answers.rows(self._unread_question)
+        return int(rows[0].unread) if rows else None
+
+    @property
+    def is_quiet(self) -> bool:
+        reader = self.table.reader
+        return bool(
+            self.last
+            and reader.is_exact
+            and self.unread == 0
+            and not reader.may_be_reset(self.last)
+        )
+
+    def as_member(self, *, is_whole: bool) -> Member | None:
+        """Its read of all rows or of its changes, if a group can make it."""
+        table, rows = self.table, self.table.entry.size if is_whole else self.unread
+        if rows is None or not table.can_share:
+            return None
+        if is_whole:
+            return Member(table, table.all_rows(), rows)
+        assert self.last and self.now
+        return Member(table, table.changes(self.last, self.now), rows)
+
+    # Its reads, and what they cannot promise
 
     def caveats(self) -> list[str]:
         settings, caveats = self.settings, self.table.reader.caveats(self.now)
@@ -281,7 +337,7 @@ class SqlServerSource:
             is_filtered=table.reader.is_filtered,
         )
         is_dated = self.settings.write == "history"
-        return replace(batch, read_at=read_clock(self.connection).now) if is_dated else batch
+        return replace(batch, read_at=table.read_at()) if is_dated else batch
 
     def _loaded(self, position: Position | None, count: int) -> Progress:
         position = position and self.table.reader.after_load(position, count)

@@ -1,12 +1,15 @@
 """Reading one table: all rows, its changes or a few columns, staged and with checked types."""
 
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import cached_property, reduce
 from itertools import takewhile
 from typing import TypeVar
 
-from pyspark.sql import DataFrame
+import pyarrow as pa
+from pyspark.sql import DataFrame, SparkSession
 
 from drift.codes import Code
 from drift.errors import SchemaMoved, TableError
@@ -17,6 +20,7 @@ from drift.schema.columns import OP, POSITION, Column, Shape
 from drift.schema.positions import Gap, Position
 from drift.source.sqlserver import surrogates
 from drift.source.sqlserver.catalog import SourceColumn, column_list, row_count
+from drift.source.sqlserver.database import DatabaseFacts
 from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.ranges import SMALLEST_RANGE, find_bounds, predicates, range_column
 from drift.source.sqlserver.readers.base import Query, Reader
@@ -27,14 +31,15 @@ from drift.source.sqlserver.tsql import all_of, bracket, text
 from drift.source.sqlserver.types import (
     OPAQUE,
     SPELT,
+    arrives_as,
     decode,
     encode,
     from_text,
     lake_type,
     observe,
-    spark_types,
     with_own_mask,
 )
+from drift.spark.arrow import from_table
 from drift.spark.extract import Coverage, Extract
 from drift.spark.sql import quote
 from drift.spark.stage import DRIVER_ROWS, stage, stage_and_sum
@@ -43,14 +48,39 @@ _T = TypeVar("_T")
 _OPERATIONS = ("insert", "update", "delete")
 
 
+@dataclass(frozen=True)
+class TableRead:
+    """What is asked of the server for one batch."""
+
+    columns: Sequence[SourceColumn]
+    queries: Sequence[Query]
+    coverage: Coverage
+
+
+@dataclass(frozen=True)
+class Fetched:
+    """The answer to a read that was made in a group."""
+
+    read: TableRead
+    rows: pa.Table  # the table's columns as they are sent, and then the reader's own
+    after: DatabaseFacts  # as they were once the rows had been read
+
+
 class SourceTable:
-    def __init__(self, full: Reader, *, is_cached: bool = False) -> None:
-        self._is_cached = is_cached
+    def __init__(
+        self, full: Reader, spark: SparkSession, fetched: Fetched | None, *, is_cached: bool
+    ) -> None:
+        self._spark, self._fetched, self._is_cached = spark, fetched, is_cached
         self._connection, self._settings = full.connection, full.settings
         self.entry, self.selection = full.definition.entry, full.selection
         self.widest = full.connection.server.gate.widest
         self.reader, self.reason = choose(full)
         self._needs_bytes = False  # once U+FFFD has arrived
+        self._after: DatabaseFacts | None = None  # of the last read, if that was made in a group
+
+    def read_at(self) -> datetime:
+        """By the server's clock, a moment after the last read."""
+        return (self._after or self.reader.database.later()).clock().now
 
     def shape(self, columns: Sequence[SourceColumn]) -> Shape:
         """Before `type_overrides`, but for those that the server can give as text itself."""
@@ -87,6 +117,24 @@ class SourceTable:
             )
         )
 
+    @property
+    def can_share(self) -> bool:
+        """Whether its reads need no check of their own, and none of its values is a secret."""
+        selection = self.selection
+        has_unchecked_key = selection.key and not selection.is_key_indexed
+        is_guarded = selection.masked or selection.review.hashed
+        return not (self._is_cached or self.entry.is_result or has_unchecked_key or is_guarded)
+
+    def all_rows(self) -> TableRead:
+        """For a table that is too small to be read in ranges."""
+        columns = self.reader.columns(None)
+        return TableRead(columns, [self._query(columns, "", [])], "complete")
+
+    def changes(self, last: Position, now: Position) -> TableRead:
+        reader = self.reader
+        coverage: Coverage = "history" if reader.keeps_history else "changes"
+        return TableRead(reader.columns(last), reader.changes(last, now), coverage)
+
     def read_all(self) -> Extract:
         return self._read_table(self.reader.columns(None))
 
@@ -119,10 +167,12 @@ class SourceTable:
 
     def read_changes(self, last: Position, now: Position) -> Extract | Gap:
         reader = self.reader
-        coverage: Coverage = "history" if reader.keeps_history else "changes"
-        extract = self._read(reader.columns(last), reader.changes(last, now), coverage)
-        gap, is_same = reader.confirm(last), f"SELECT 1 AS one WHERE {self.entry.has_its_name}"
-        if (gap or not reader.reports_changes) and not self._connection.rows(is_same):
+        extract = self._read(self.changes(last, now))
+        gap = reader.confirm(last, self._after or reader.database.later())
+        # Under Change Tracking and CDC, a table whose name is now another's shows as a gap.
+        may_be_replaced = not self._after and (gap or not reader.reports_changes)
+        is_same = f"SELECT 1 AS one WHERE {self.entry.has_its_name}"
+        if may_be_replaced and not self._connection.rows(is_same):
             raise SchemaMoved(
                 "The table was replaced while it was read. The next run reloads it.",
                 Code.PASSING_FAILURE,
@@ -139,7 +189,9 @@ class SourceTable:
         is_spread = self.selection.is_key_indexed and self.entry.size > SAMPLE_ROWS
         key, where = self.selection.key if is_spread else (), self._settings.where
         rest = sample_from(self._connection, self.entry, columns=columns, key=key, where=where)
-        extract = self._read(columns, [replace(self._query(columns, "", ()), rest=rest)], "changes")
+        extract = self._read(
+            TableRead(columns, [replace(self._query(columns, "", ()), rest=rest)], "changes")
+        )
         is_all = not is_spread and extract.count < SAMPLE_ROWS
         return replace(extract, coverage="complete") if is_all else extract
 
@@ -188,11 +240,11 @@ class SourceTable:
     def read_ranges(self, ranges: Sequence[str]) -> Extract:
         """The rows in some of the ranges; all rows if there are none."""
         columns = self.reader.columns(None)
-        return self._read(columns, [self._query(columns, "", ranges)], "changes")
+        return self._read(TableRead(columns, [self._query(columns, "", ranges)], "changes"))
 
     def _read_table(self, columns: Sequence[SourceColumn], condition: str = "") -> Extract:
         query = self._query(columns, condition, self._ranges())
-        extract = self._read(columns, [query], "changes" if condition else "complete")
+        extract = self._read(TableRead(columns, [query], "changes" if condition else "complete"))
         return self.without_repeats(extract, in_ranges=bool(query.predicates))
 
     def _ranges(self) -> list[str]:
@@ -205,7 +257,23 @@ class SourceTable:
         own = {range_column(i): bracket(column.name) for i, column in enumerate(key)}
         return Query({c.name: bracket(c.name) for c in columns}, self._from(condition), own, ranges)
 
-    def _read(
+    def _read(self, read: TableRead) -> Extract:
+        fetched = self._fetched if self._fetched and self._fetched.read == read else None
+        self._after = fetched.after if fetched else None
+        if fetched:
+            return self._from_group(fetched)
+        return self._read_alone(read.columns, read.queries, read.coverage)
+
+    def _from_group(self, fetched: Fetched) -> Extract:
+        shape, query = self.shape(fetched.read.columns), fetched.read.queries[0]
+        sent = fetched.rows.rename_columns([*_aliases(shape), *query.own])
+        rows = self._decoded(from_table(self._spark, sent), shape, query, {})
+        reported = None
+        if self.reader.is_exact and OP in query.own:
+            reported = dict.fromkeys(_OPERATIONS, 0) | Counter(sent[OP].to_pylist())
+        return Extract(rows.coalesce(1), shape, len(sent), fetched.read.coverage, reported=reported)
+
+    def _read_alone(
         self, columns: Sequence[SourceColumn], queries: Sequence[Query], coverage: Coverage
     ) -> Extract:
         def read(shape: Shape) -> Extract:
@@ -239,7 +307,7 @@ class SourceTable:
             self.selection.confirm(self._connection, self.entry.sql_name)
         self._check_masks()
         self._check_key()
-        self.reader.survey.traits()  # Not within the attempt, which holds its connections.
+        self.reader.database.traits()  # Not within the attempt, which holds its connections.
         columns = self._observe(columns)
         shape = self.shape(columns)
         widest = max(len(query.predicates) or 1 for query in queries)
@@ -251,8 +319,7 @@ class SourceTable:
         return outcome
 
     def _frame(self, shape: Shape, query: Query) -> DataFrame:
-        # Numbered aliases keep users' names out of the SQL that Spark writes.
-        sent = {f"c{i}": column for i, column in enumerate(shape.columns)}
+        sent = _aliases(shape)
         aliases = {column.name: alias for alias, column in sent.items()}
         texts = surrogates.text_columns(shape) if self._needs_bytes else []
         in_bytes = {name: aliases[name] for name in texts if name in query.values}
@@ -264,17 +331,29 @@ class SourceTable:
         ]
         selected += [f"{value} AS {alias}" for alias, value in query.own.items()]
         sql = f"SELECT {', '.join(selected)} {query.rest}"
-        rows = self._connection.frame(sql, query.predicates, snapshot=self.reader.uses_snapshot)
+        rows = self._connection.frame(
+            sql, query.predicates, snapshot=self.reader.uses_snapshot, spark=self._spark
+        )
         # It is one partition anyway. Told so, Spark counts and sorts it with no shuffle.
         rows = rows if query.predicates else rows.coalesce(1)
+        return self._decoded(rows, shape, query, in_bytes)
+
+    def _decoded(
+        self, rows: DataFrame, shape: Shape, query: Query, in_bytes: Mapping[str, str]
+    ) -> DataFrame:
+        """The rows as they were sent, with the lake's types and the columns' own names."""
         arrived = dict(rows.dtypes)
         values = []
-        for alias, column in sent.items():
+        for alias, column in _aliases(shape).items():
             value = alias if alias in arrived else "CAST(NULL AS string)"
             is_key = column.name in shape.key
             if column.name in in_bytes:
                 value = surrogates.from_bytes(alias, is_key=is_key)
-            elif alias in arrived and not _is_expected(arrived[alias], column):
+            elif (
+                alias in arrived
+                and column.declared
+                and arrived[alias] not in arrives_as(column.declared)
+            ):
                 raise SchemaMoved(
                     f"{column.name} arrives as {arrived[alias]}, not as its table declares it. "
                     "Under CDC, capture has yet to reach the type change. The next run tries "
@@ -288,6 +367,8 @@ class SourceTable:
             values.append(f"{decoded} AS {quote(column.name)}")
         values += [surrogates.first_broken(in_bytes)] if self._needs_bytes else []
         rows = rows.selectExpr(*values, *(name for name in (OP, POSITION) if name in query.own))
+        if not any(column.hashed for column in shape.columns):
+            return rows
         marks = {} if self._needs_bytes else surrogates.marks(shape)
         return with_hashes(rows, shape.columns, self._settings.hash_key, marks)
 
@@ -360,7 +441,6 @@ class SourceTable:
         return f"FROM {self.entry.sql_name}{all_of(self._settings.where, condition)}"
 
 
-def _is_expected(arrived: str, column: Column) -> bool:
-    if column.declared is None or encode("", column.declared):
-        return arrived == "string"
-    return arrived in spark_types(column.declared)
+def _aliases(shape: Shape) -> dict[str, Column]:
+    """Numbers keep users' names out of the SQL that Spark writes."""
+    return {f"c{i}": column for i, column in enumerate(shape.columns)}

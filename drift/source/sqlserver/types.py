@@ -114,6 +114,11 @@ def spark_types(declared: SqlType) -> set[str]:
     return {"smallint", "int"} if declared.name == "tinyint" else {lake_type(declared)}
 
 
+def arrives_as(declared: SqlType) -> set[str]:
+    """The same for the value that `encode` sends."""
+    return {"string"} if encode("", declared) else spark_types(declared)
+
+
 def observe(believed: SqlType, field: StructField) -> SqlType:
     """The type by a result's metadata; `believed`, which tells more, if both read the same."""
     seen = field.dataType.simpleString()

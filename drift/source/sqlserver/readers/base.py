@@ -8,8 +8,9 @@ from drift.config import TableSettings
 from drift.schema.positions import Gap, Position
 from drift.source.sqlserver.catalog import Definition, SourceColumn, column_list
 from drift.source.sqlserver.connection import Connection
+from drift.source.sqlserver.database import DatabaseFacts
+from drift.source.sqlserver.questions import Question
 from drift.source.sqlserver.selection import Selection
-from drift.source.sqlserver.survey import Survey
 from drift.source.sqlserver.tsql import bracket
 
 _CHEAP_SCAN = 10_000
@@ -30,7 +31,7 @@ class Query:
 @dataclass
 class Reader:
     connection: Connection
-    survey: Survey
+    database: DatabaseFacts
     definition: Definition
     selection: Selection
     settings: TableSettings
@@ -53,12 +54,12 @@ class Reader:
     @property
     def uses_snapshot(self) -> bool:
         """A memory-optimized table refuses that level, and has versions of its rows anyway."""
-        return self.survey.traits().allows_snapshot and not self.definition.entry.is_in_memory
+        return self.database.traits().allows_snapshot and not self.definition.entry.is_in_memory
 
     @property
     def is_locking(self) -> bool:
         """Whether a query may meet a row that moves twice, or not at all."""
-        has_versions = self.survey.traits().reads_versions or self.definition.entry.is_in_memory
+        has_versions = self.database.traits().reads_versions or self.definition.entry.is_in_memory
         return not (has_versions or self.uses_snapshot)
 
     @property
@@ -104,7 +105,7 @@ class Reader:
                 "accents, whatever its own collation; another primary_key avoids that"
             )
         entry = self.definition.entry
-        for columns in self.unindexed if entry.size > _CHEAP_SCAN else ():
+        for columns in self.unindexed if self.is_scanned else ():
             kind = "UNIQUE INDEX" if columns == selection.key else "INDEX"
             name = bracket(f"{entry.name[:50]}_{columns[0].name[:50]}_lakedrift")
             caveats.append(
@@ -129,19 +130,33 @@ class Reader:
         """The oldest position after `last`, or else `label`, from which no change is missing."""
         return None
 
-    def wake_condition(self, last: Position) -> str | None:
-        """T-SQL that is false only if nothing changed. None: only a read can tell."""
-        return None
+    def position_questions(self, last: Position | None) -> list[Question]:
+        """What `next_position` asks of the table itself."""
+        return []
+
+    @property
+    def is_scanned(self) -> bool:
+        """Whether even a look at its changes takes a scan of many rows."""
+        return bool(self.unindexed) and self.definition.entry.size > _CHEAP_SCAN
+
+    def unread(self, last: Position) -> list[str]:
+        """Queries from FROM on, whose rows are about those that `changes` would send, if it can."""
+        raise NotImplementedError
+
+    def may_be_reset(self, last: Position) -> bool:
+        """Whether only `confirm` can tell that nothing has happened, even with no unread change."""
+        return False
 
     def changes(self, last: Position, now: Position) -> list[Query]:
         raise NotImplementedError
 
-    def confirm(self, last: Position) -> Gap | None:
-        """Asked after the read, since cleanup raises no error in a query that it overtakes.
-
-        Under Change Tracking or CDC, it is a gap too if the table's name has become another's.
-        """
+    def confirm(self, last: Position, after: DatabaseFacts) -> Gap | None:
+        """Asked after the read, since cleanup raises no error in a query that it overtakes."""
         return None
+
+    def confirm_questions(self) -> list[Question]:
+        """What `confirm` asks, in the form that serves all tables of a database."""
+        return []
 
     def label(self, position: Position) -> str:
         """The position as text that sorts."""

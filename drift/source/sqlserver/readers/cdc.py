@@ -12,14 +12,15 @@ from drift.schema.positions import Gap, Position
 from drift.source.sqlserver.catalog import Entry, SourceColumn, column_list
 from drift.source.sqlserver.clock import commit_time
 from drift.source.sqlserver.conditions import columns_in
-from drift.source.sqlserver.readers.base import CLEANED_UP, RESTORED, Query, Reader, was_restored
-from drift.source.sqlserver.survey import (
+from drift.source.sqlserver.database import (
     AZURE_CAPTURE_SECONDS,
     Capture,
     CaptureInstance,
-    only,
-    read_capture,
+    DatabaseFacts,
+    capture_of,
 )
+from drift.source.sqlserver.questions import Question
+from drift.source.sqlserver.readers.base import CLEANED_UP, RESTORED, Query, Reader, was_restored
 from drift.source.sqlserver.tsql import all_of, binary, bracket, text
 
 _POSITION = " + ':' + ".join(
@@ -42,7 +43,7 @@ class Cdc(Reader):
     @property
     def lag_seconds(self) -> int:
         # SQL Server's job looks at the log every five.
-        return AZURE_CAPTURE_SECONDS if self.survey.traits().is_azure_database else 6
+        return AZURE_CAPTURE_SECONDS if self.database.traits().is_azure_database else 6
 
     @property
     def is_filtered(self) -> bool:
@@ -58,9 +59,9 @@ class Cdc(Reader):
     @cached_property
     def _capture(self) -> Capture:
         entry, limit = self.definition.entry, self.settings.cdc_max_lag
-        capture, is_azure = self.survey.capture(entry), self.survey.traits().is_azure_database
+        capture, is_azure = self.database.capture(entry), self.database.traits().is_azure_database
         if capture and is_azure and _is_stale(capture, limit):
-            capture = self.survey.capture(entry, may_be_waking=True)
+            capture = self.database.capture(entry, may_be_waking=True)
         if capture is None:
             raise SchemaMoved(
                 "CDC is off for this table. Choose another read, or run drift doctor, which "
@@ -182,8 +183,8 @@ class Cdc(Reader):
             "lsn": f"{max(newest, (instance.start or 1) - 1):020X}",
             "captured": f"{newest:020X}",
             "instance": instance.identity,
-            "fork": self.survey.fork(),
-            **({"offset": self.survey.clock().offset} if self._is_dated else {}),
+            "fork": self.database.fork(),
+            **({"offset": self.database.clock().offset} if self._is_dated else {}),
         }
 
     @property
@@ -195,7 +196,7 @@ class Cdc(Reader):
 
     def resume(self, last: Position | None, label: str) -> Position | None:
         lsn = self.label(last) if last else label
-        capture = self.survey.capture(self.definition.entry)
+        capture = self.database.capture(self.definition.entry)
         if not (capture and re.fullmatch("[0-9A-F]{20}", lsn)):
             return None
         if obstacle := self.obstacle(capture):
@@ -213,9 +214,9 @@ class Cdc(Reader):
         first = max(int(lsn, 16), (instance.start or 1) - 1)
         return now | {"lsn": f"{first:020X}", "instance": instance.identity}
 
-    def wake_condition(self, last: Position) -> str:
+    def unread(self, last: Position) -> list[str]:
         spans = self._spans(last, self.next_position(last))
-        return " OR ".join(f"EXISTS (SELECT 1 FROM {rows} WHERE {span})" for _, rows, span in spans)
+        return [f"FROM {rows} WHERE {span}" for _, rows, span in spans]
 
     def changes(self, last: Position, now: Position) -> list[Query]:
         columns, where = self.columns(last), self._condition()
@@ -249,12 +250,11 @@ class Cdc(Reader):
             queries.append(Query(key, rest + all_of(outside), own | {OP: "N'delete'"}))
         return queries
 
-    def confirm(self, last: Position) -> Gap | None:
-        entry = self.definition.entry
-        return _gap(
-            last,
-            read_capture(self.connection, only("t.source_object_id", entry)).get(entry.object_id),
-        )
+    def confirm_questions(self) -> list[Question]:
+        return [capture_of()]
+
+    def confirm(self, last: Position, after: DatabaseFacts) -> Gap | None:
+        return _gap(last, after.capture(self.definition.entry))
 
     def label(self, position: Position) -> str:
         return str(position["lsn"])

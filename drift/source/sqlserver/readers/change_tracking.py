@@ -5,13 +5,16 @@ from functools import cached_property
 
 from drift.codes import Code
 from drift.errors import SchemaMoved, TableError
-from drift.schema.columns import OP, POSITION
+from drift.rows.key_forms import has_one_form
+from drift.schema.columns import OP, POSITION, Column
 from drift.schema.positions import Gap, Position
 from drift.source.sqlserver.catalog import column_list
+from drift.source.sqlserver.database import DatabaseFacts, Tracking, tracking_of
 from drift.source.sqlserver.failures import ON_A_SECONDARY, Denied
+from drift.source.sqlserver.questions import Question
 from drift.source.sqlserver.readers.base import CLEANED_UP, RESTORED, Query, Reader, was_restored
-from drift.source.sqlserver.survey import Tracking, only, read_tracking
 from drift.source.sqlserver.tsql import all_of, bracket
+from drift.source.sqlserver.types import lake_type
 
 _AUDITS = 3
 _RESET = Gap("the table was truncated, or its Change Tracking was switched off and on")
@@ -23,9 +26,9 @@ class ChangeTracking(Reader):
 
     @cached_property
     def _tracking(self) -> Tracking:
-        if self.survey.traits().is_secondary:
+        if self.database.traits().is_secondary:
             raise TableError(ON_A_SECONDARY, Code.READER_UNAVAILABLE)
-        tracking = self.survey.tracking(self.definition.entry)
+        tracking = self.database.tracking(self.definition.entry)
         if tracking is None or tracking.version is None:
             raise SchemaMoved(
                 "Change Tracking is off for this table. Choose another read, or run: ALTER "
@@ -56,7 +59,7 @@ class ChangeTracking(Reader):
             "version": tracking.version,
             "begin": tracking.begin,
             "enabled": tracking.enabled,
-            "fork": self.survey.fork(),
+            "fork": self.database.fork(),
         }
         if tracking.begin == tracking.version:
             now["size"] = tracking.size
@@ -71,10 +74,11 @@ class ChangeTracking(Reader):
     def gap(self, last: Position, now: Position) -> Gap | None:
         return RESTORED if was_restored(last, now) else _gap(last, self._tracking)
 
-    def wake_condition(self, last: Position) -> str:
-        if "rows" in last and last.get("size") != self._tracking.size:
-            return "1 = 1"
-        return f"EXISTS (SELECT 1 FROM {self._changes_since(last)})"
+    def unread(self, last: Position) -> list[str]:
+        return [f"FROM {self._changes_since(last)}"]
+
+    def may_be_reset(self, last: Position) -> bool:
+        return "rows" in last and last.get("size") != self._tracking.size
 
     def changes(self, last: Position, now: Position) -> list[Query]:
         key = [bracket(column.name) for column in self.selection.key]
@@ -85,16 +89,27 @@ class ChangeTracking(Reader):
         own = {
             OP: f"CASE WHEN t.{key[0]} IS NULL THEN N'delete' "
             "WHEN ct.SYS_CHANGE_OPERATION = N'I' THEN N'insert' ELSE N'update' END",
-            POSITION: "ct.SYS_CHANGE_VERSION",
         }
+        if self._needs_positions:
+            own[POSITION] = "ct.SYS_CHANGE_VERSION"
         rest = f"FROM {self._changes_since(last)} LEFT JOIN {self._rows} ON {self._on}"
         return [Query(values, rest, own)]
 
-    def confirm(self, last: Position) -> Gap | None:
+    @property
+    def _needs_positions(self) -> bool:
+        """A log stores them. Otherwise they only pick the newest of a key that comes twice."""
+        key = (Column(c.name, lake_type(c.declared), c.declared) for c in self.selection.key)
+        is_plain = has_one_form(list(key)) and not (
+            self.selection.masked or self.selection.overrides
+        )
+        return self.settings.keeps_changes or self.is_locking or not is_plain
+
+    def confirm_questions(self) -> list[Question]:
+        return [tracking_of()]
+
+    def confirm(self, last: Position, after: DatabaseFacts) -> Gap | None:
         for _ in range(_AUDITS):
-            entry = self.definition.entry
-            found = read_tracking(self.connection, only("t.object_id", entry))
-            if not (tracking := found.get(entry.object_id)):
+            if not (tracking := after.tracking(self.definition.entry)):
                 return _RESET
             is_as_loaded = (tracking.version, tracking.size) == (last["version"], last.get("size"))
             if (gap := _gap(last, tracking)) or "rows" not in last or is_as_loaded:
@@ -103,6 +118,7 @@ class ChangeTracking(Reader):
             # Under locks, the counts are of different moments if anything was committed meanwhile.
             if not (gap and self.is_locking) or self._version() == tracking.version:
                 return gap
+            after = self.database.later()
         return Gap("its rows could not be counted for a truncate, as writers went on", False)
 
     def _version(self) -> int:

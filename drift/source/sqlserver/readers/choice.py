@@ -10,7 +10,7 @@ from drift.source.sqlserver.readers.watermark import RisingValue, Rowversion
 
 def choose(full: Reader) -> tuple[Reader, str]:
     """A reader that the settings name is taken without a question about any other."""
-    parts = (full.connection, full.survey, full.definition, full.selection, full.settings)
+    parts = (full.connection, full.database, full.definition, full.selection, full.settings)
     entry, selection, settings = full.definition.entry, full.selection, full.settings
     if entry.is_result and settings.read != "watermark":
         if settings.read in ("change_tracking", "cdc"):
@@ -34,14 +34,14 @@ def choose(full: Reader) -> tuple[Reader, str]:
         return named[settings.read](*parts), "named in the settings"
     if not selection.key:
         return full, "the table has no primary key and no unique index"
-    tracking, is_secondary = ChangeTracking(*parts), full.survey.traits().is_secondary
-    is_tracked = full.survey.tracking(entry) is not None
+    tracking, is_secondary = ChangeTracking(*parts), full.database.traits().is_secondary
+    is_tracked = full.database.tracking(entry) is not None
     if is_tracked and tracking.has_primary_key:
         return tracking, "Change Tracking is on"
     why = "Change Tracking has another key" if is_tracked else "Change Tracking is off"
     why = "Change Tracking cannot be read on a secondary replica" if is_secondary else why
     obstacle: str | None = "CDC is off"
-    if capture := entry.has_cdc and full.survey.capture(entry):
+    if capture := entry.has_cdc and full.database.capture(entry):
         cdc = Cdc(*parts)
         if not (obstacle := cdc.obstacle(capture)):
             return cdc, f"{why}, and CDC is on"

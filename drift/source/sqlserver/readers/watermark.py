@@ -9,6 +9,7 @@ from drift.errors import TableError
 from drift.schema.declared import DATE_AND_TIME, DECIMALS, INTEGERS
 from drift.schema.positions import Gap, Position
 from drift.source.sqlserver.catalog import SourceColumn
+from drift.source.sqlserver.questions import Question
 from drift.source.sqlserver.readers.base import RESTORED, Query, Reader, was_restored
 from drift.source.sqlserver.tsql import all_of, binary, bracket, text
 from drift.source.sqlserver.types import TEMPORAL, encode
@@ -47,6 +48,10 @@ class Watermark(Reader):
             return Gap("the watermark is another column or has another type", certain=False)
         return None
 
+    def unread(self, last: Position) -> list[str]:
+        is_same = last["column"] == self._position(None)["column"]
+        return [query.rest for query in self.changes(last, last)] if is_same else []
+
     def _position(self, value: str | int | None) -> Position:
         if not (self.selection.key or self.settings.appends):
             raise TableError(
@@ -55,7 +60,7 @@ class Watermark(Reader):
                 Code.SETTINGS_DO_NOT_FIT,
             )
         signature = f"{self.column.column_id} {self.column.declared}"
-        return {"value": value, "column": signature, "fork": self.survey.fork()}
+        return {"value": value, "column": signature, "fork": self.database.fork()}
 
     def _rows(self, condition: str | None) -> list[Query]:
         values = {column.name: bracket(column.name) for column in self.selection.columns}
@@ -68,20 +73,17 @@ class Rowversion(Watermark):
     is_exact = True
 
     def next_position(self, last: Position | None) -> Position:
-        if self.survey.traits().is_secondary:
+        if self.database.traits().is_secondary:
             raise TableError(
                 "A secondary replica cannot tell which rowversions are still to be committed. "
                 "Connect to the primary, or choose another read.",
                 Code.READER_UNAVAILABLE,
             )
-        return self._position(self.survey.rowversion())
+        return self._position(self.database.rowversion())
 
     def gap(self, last: Position, now: Position) -> Gap | None:
         gap = super().gap(last, now)
         return gap or (RESTORED if int(now["value"] or 0) < int(last["value"] or 0) else None)
-
-    def wake_condition(self, last: Position) -> str:
-        return f"EXISTS (SELECT 1 FROM {self.table} WHERE {self._since(last)})"
 
     def changes(self, last: Position, now: Position) -> list[Query]:
         return self._rows(self._since(last))
@@ -122,19 +124,22 @@ class RisingValue(Watermark):
         late = f"a row that commits more than the lookback ({self._lookback}) late is missed"
         return [*super().caveats(last), late]
 
-    def next_position(self, last: Position | None) -> Position:
+    def position_questions(self, last: Position | None) -> list[Question]:
         name = bracket(self.column.name)
-        self.survey.traits()  # On a secondary, that keeps the position to one replica.
         # One row dated in the future must not carry the watermark past all others. The column's
         # zone is not known, so the earlier clock counts.
         past = self._is_time and f"{name} <= SYSDATETIME() AND {name} <= SYSUTCDATETIME()"
         value = last["value"] if last and last["column"] == self._position(None)["column"] else None
         if value and self._repeated(value):  # Once the clock is put back, it is in the future.
             past = f"({past}) OR {name} <= CONVERT({self.column.declared}, {text(str(value))}, 121)"
-        highest = self.connection.rows(
-            f"SELECT {encode(f'MAX({name})', self.column.declared)} AS highest FROM {self.table}"
-            + all_of(past or None, self.settings.where)
-        )[0].highest
+        # As text, since a decimal may have more digits than a bigint.
+        highest = f"CONVERT(varchar(50), {encode(f'MAX({name})', self.column.declared)})"
+        rest = f"FROM {self.table}{all_of(past or None, self.settings.where)}"
+        return [Question(f"SELECT {highest} AS highest {rest}", texts="highest")]
+
+    def next_position(self, last: Position | None) -> Position:
+        self.database.traits()  # On a secondary, that keeps the position to one replica.
+        highest = self.database.rows(*self.position_questions(last))[0].highest
         return self._position(highest if self._is_time or highest is None else int(highest))
 
     def gap(self, last: Position, now: Position) -> Gap | None:

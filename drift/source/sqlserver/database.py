@@ -3,46 +3,54 @@
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
-from contextlib import nullcontext, suppress
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 from typing import Any, TypeVar
 
+from drift.config import TableSettings
 from drift.errors import SchemaMoved, TableError
 from drift.source.sqlserver.catalog import Entry, among, row_count
-from drift.source.sqlserver.clock import Clock, read_clock
-from drift.source.sqlserver.connection import Connection
+from drift.source.sqlserver.clock import CLOCK, Clock, read_clock
 from drift.source.sqlserver.failures import Denied, Locked
-from drift.source.sqlserver.locks import SHARED_PATIENCE, around_locks, being_changed
+from drift.source.sqlserver.locks import SHORT_WAIT, around_locks, being_changed
+from drift.source.sqlserver.questions import Answers, Question
 from drift.source.sqlserver.tsql import all_of, binary, text
 
 _T = TypeVar("_T")
 _UNITS = {1: timedelta(minutes=1), 2: timedelta(hours=1), 3: timedelta(days=1)}
-_FORK = (
+_FORK = Question(
     "SELECT CONVERT(nvarchar(36), recovery_fork_guid) AS fork "
-    "FROM sys.database_recovery_status WHERE database_id = DB_ID()"
+    "FROM sys.database_recovery_status WHERE database_id = DB_ID()",
+    texts="fork",
 )
 # By name, since in an elastic pool DB_ID() need not be the id that this view has.
-_TRAITS = (
+TRAITS = Question(
     "SELECT snapshot_isolation_state, is_read_committed_snapshot_on, is_read_only, "
     "CONVERT(nvarchar(60), DATABASEPROPERTYEX(name, 'Updateability')) AS access, "
     "CONVERT(int, SERVERPROPERTY('EngineEdition')) AS edition, @@SERVERNAME AS server "
-    "FROM sys.databases WHERE name = DB_NAME()"
+    "FROM sys.databases WHERE name = DB_NAME()",
+    numbers="snapshot_isolation_state is_read_committed_snapshot_on is_read_only edition",
+    texts="access server",
 )
-_COMMENTS = (
+_COMMENTS = Question(
     "SELECT p.major_id, p.minor_id, c.name, CONVERT(nvarchar(max), p.value) AS comment "
     "FROM sys.extended_properties AS p LEFT JOIN sys.columns AS c ON c.object_id = p.major_id "
-    "AND c.column_id = p.minor_id WHERE p.class = 1 AND p.name = N'MS_Description'"
+    "AND c.column_id = p.minor_id WHERE p.class = 1 AND p.name = N'MS_Description'",
+    numbers="major_id minor_id",
+    texts="name comment",
 )
-_LAST_DDL = (
+_LAST_DDL = Question(
     "SELECT COUNT_BIG(*) AS objects, CONVERT(nvarchar(30), MAX(modify_date), 121) AS modified "
-    "FROM sys.objects WHERE is_ms_shipped = 0"
+    "FROM sys.objects WHERE is_ms_shipped = 0",
+    numbers="objects",
+    texts="modified",
 )
+_ROWVERSION = Question("SELECT MIN_ACTIVE_ROWVERSION() AS lowest", binaries="lowest")
 _AZURE_SQL_DATABASE = 5
 AZURE_CAPTURE_SECONDS = 25  # It looks at the log every twenty.
-_NO_TABLE = Entry("", "", 0, "", "", False, 0)
 
 
 @dataclass(frozen=True)
@@ -88,13 +96,8 @@ def number(lsn: bytes | None) -> int | None:
     return int.from_bytes(lsn or b"") or None
 
 
-def only(column: str, entry: Entry) -> str:
-    """Finds nothing once the table's name is another's."""
-    return f"{column} = {entry.object_id} AND {entry.has_its_name}"
-
-
-def _tracking_query(condition: str | None = None) -> str:
-    return (
+def tracking_of(condition: str | None = None) -> Question:
+    return Question(
         "SELECT t.object_id, CHANGE_TRACKING_CURRENT_VERSION() AS version, "
         "CHANGE_TRACKING_MIN_VALID_VERSION(t.object_id) AS oldest, t.begin_version, "
         "CONVERT(nvarchar(30), i.create_date, 121) AS enabled, "
@@ -103,25 +106,29 @@ def _tracking_query(condition: str | None = None) -> str:
         "LEFT JOIN sys.internal_tables AS i "
         "ON i.parent_object_id = t.object_id AND i.internal_type = 209 "
         "LEFT JOIN sys.change_tracking_databases AS d ON d.database_id = DB_ID()"
-        + all_of(condition)
+        + all_of(condition),
+        numbers="object_id version oldest begin_version size retention_period "
+        "retention_period_units",
+        texts="enabled",
     )
 
 
 def read_tracking(
-    connection: Connection, condition: str | None = None, patience: int | None = None
+    answers: Answers, condition: str | None = None, lock_wait: int | None = None
 ) -> dict[int, Tracking]:
     return {
         row.object_id: Tracking(
             row.version, row.oldest, row.begin_version, row.enabled, retention, row.size
         )
-        for row in connection.rows(_tracking_query(condition), patience=patience)
-        for retention in [row.retention_period and row.retention_period * _UNITS[row[-1]]]
+        for row in answers.rows(tracking_of(condition), lock_wait)
+        for period in [row.retention_period]
+        for retention in [period and period * _UNITS[row.retention_period_units]]
     }
 
 
-def _capture_query(condition: str | None = None) -> str:
+def capture_of(condition: str | None = None) -> Question:
     """A row for each captured column, and one more, so that the functions are called once."""
-    return (
+    return Question(
         "SELECT t.source_object_id, t.capture_instance, t.start_lsn AS lsn, "
         "CONVERT(nvarchar(30), t.create_date, 121) AS created, c.column_id, c.column_name, "
         "c.column_ordinal, CASE WHEN t.source_object_id IN (SELECT f.target_object_id "
@@ -132,14 +139,17 @@ def _capture_query(condition: str | None = None) -> str:
         f"{all_of(condition)} UNION ALL "
         "SELECT NULL, NULL, sys.fn_cdc_get_max_lsn(), NULL, NULL, NULL, NULL, "
         "1 - HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'VIEW DEFINITION'), "
-        "DATEDIFF(second, sys.fn_cdc_map_lsn_to_time(sys.fn_cdc_get_max_lsn()), GETDATE())"
+        "DATEDIFF(second, sys.fn_cdc_map_lsn_to_time(sys.fn_cdc_get_max_lsn()), GETDATE())",
+        numbers="source_object_id column_id column_ordinal has_policy lag_seconds",
+        texts="capture_instance created column_name",
+        binaries="lsn",
     )
 
 
 def read_capture(
-    connection: Connection, condition: str | None = None, patience: int | None = None
+    answers: Answers, condition: str | None = None, lock_wait: int | None = None
 ) -> dict[int, Capture]:
-    rows = connection.rows(_capture_query(condition), patience=patience)
+    rows = answers.rows(capture_of(condition), lock_wait)
     (job,), rows = ([r for r in rows if bool(r.created) == wanted] for wanted in (False, True))
     tables: dict[int, dict[str, CaptureInstance]] = defaultdict(dict)
     for row in sorted(rows, key=lambda row: (row.created, bytes(row.lsn or b""))):
@@ -156,28 +166,47 @@ def read_capture(
     }
 
 
-class Survey:
+class DatabaseFacts:
     """With `tables`, it answers for them all and waits for none. Without, it is for one table."""
 
     def __init__(
-        self, connection: Connection, tables: Callable[[], Iterable[Entry]] | None = None
+        self, answers: Answers, tables: Callable[[], Iterable[Entry]] | None = None
     ) -> None:
-        self._connection, self._tables = connection, tables
-        self._answers: dict[str, Any] = {}
-        self._lock = threading.RLock()
+        self.answers, self._connection, self._tables = answers, answers.connection, tables
+        self._found: dict[str, Any] = {}
+        self._locks: dict[str, threading.RLock] = {}
 
-    def foresee(self, readers: Collection[str | None]) -> dict[str, Callable[[], object]]:
-        """The queries that tables with these readers will need, each with the call that asks it."""
-        calls: dict[str, Callable[[], object]] = {_TRAITS: self.traits} if readers else {}
-        if "change_tracking" in readers or "cdc" in readers:
-            calls |= {_tracking_query(): partial(self.tracking, _NO_TABLE), _FORK: self.fork}
-        if "cdc" in readers:
-            calls[_capture_query()] = partial(self.capture, _NO_TABLE)
-        return calls
+    def later(
+        self, answers: Answers | None = None, tables: Sequence[Entry] = ()
+    ) -> "DatabaseFacts":
+        """By newer answers, or with none, for one table from now on. The traits last for a run."""
+        later = DatabaseFacts(
+            answers or Answers(self._connection), (lambda: tables) if tables else None
+        )
+        later._found["traits"] = self.traits()
+        return later
+
+    def questions_for(
+        self, entry: Entry, settings: TableSettings, last_reader: str | None
+    ) -> list[Question]:
+        """What the table's reader is likely to ask. The login may lack the grants for more."""
+        read, traits = settings.read, self.traits()
+        is_free = read == "auto" and not entry.is_result
+        may_capture = read == "cdc" or (is_free and last_reader != "change_tracking")
+        wanted = {
+            tracking_of(): (is_free or read == "change_tracking") and not traits.is_secondary,
+            capture_of(): may_capture and entry.has_cdc,
+            _FORK: read != "full" and not traits.is_azure_database,
+            _ROWVERSION: read == "watermark" or (is_free and settings.on_delete == "ignore"),
+            _LAST_DDL: read == "watermark" and entry.is_result,
+            _COMMENTS: settings.comments,
+            CLOCK: settings.write == "history",
+        }
+        return [question for question, is_wanted in wanted.items() if is_wanted]
 
     def traits(self) -> Traits:
         def ask() -> Traits:
-            (row,) = self._connection.rows(_TRAITS)
+            (row,) = self.answers.rows(TRAITS)
             # A snapshot or a standby is read-only too, but by its own setting.
             if is_secondary := row.access == "READ_ONLY" and not row.is_read_only:
                 self._connection.refuse_replica("name", f"@@SERVERNAME <> {text(row.server or '')}")
@@ -198,9 +227,11 @@ class Survey:
     def capture(self, entry: Entry, *, may_be_waking: bool = False) -> Capture | None:
         """Azure captures nothing while a database is paused, and our login may have woken it."""
 
-        def read(*arguments: Any) -> dict[int, Capture]:
+        def read(answers: Answers, *arguments: Any) -> dict[int, Capture]:
             try:
-                found = read_capture(*arguments)
+                found = read_capture(
+                    Answers(self._connection) if may_be_waking else answers, *arguments
+                )
             except SchemaMoved:  # The schema cdc exists only while the database has CDC.
                 return {}
             newest = max((each.newest or 0 for each in found.values()), default=0)
@@ -219,7 +250,7 @@ class Survey:
 
         def ask() -> dict[int, dict[str, str]]:
             found: dict[int, dict[str, str]] = defaultdict(dict)
-            for row in self._connection.rows(_COMMENTS):
+            for row in self.answers.rows(_COMMENTS):
                 if row.comment and (row.name or not row.minor_id):
                     found[row.major_id][row.name or ""] = row.comment.replace("\0", "")
             return found
@@ -229,22 +260,24 @@ class Survey:
     def last_ddl(self) -> str:
         """It moves with DDL on any object that the login can see."""
         try:
-            ask = partial(self._connection.rows, _LAST_DDL, patience=SHARED_PATIENCE)
+            ask = partial(self.answers.rows, _LAST_DDL, SHORT_WAIT)
             return " ".join(map(str, self._once("ddl", ask)[0]))
         except Locked:
             return "under way"
 
     def clock(self) -> Clock:
-        return self._once("clock", lambda: read_clock(self._connection))
+        return self._once("clock", lambda: read_clock(self.answers))
 
     def rowversion(self) -> int:
         """Every rowversion below this one is committed."""
-        sql = "SELECT MIN_ACTIVE_ROWVERSION() AS lowest"
-        return self._once("rowversion", lambda: int.from_bytes(self._connection.rows(sql)[0][0]))
+        return int.from_bytes(self.rows(_ROWVERSION)[0][0])
+
+    def rows(self, question: Question) -> list[Any]:
+        return self._once(question.sql, lambda: self.answers.rows(question))
 
     def fork(self) -> str | None:
         try:
-            rows = self._once("fork", lambda: self._connection.rows(_FORK))
+            rows = self.rows(_FORK)
         except (SchemaMoved, Denied):  # Azure SQL Database has no such view.
             return None
         return str(rows[0].fork) if rows and rows[0].fork else None
@@ -252,14 +285,16 @@ class Survey:
     def _of_table(
         self, entry: Entry, question: str, read: Callable[..., dict[int, _T]], column: str
     ) -> _T | None:
-        def of_some(some: Sequence[Entry], patience: int | None) -> list[tuple[int, _T]]:
-            return list(read(self._connection, among(column, some), patience).items())
+        def of_some(some: Sequence[Entry], lock_wait: int | None) -> list[tuple[int, _T]]:
+            return list(read(self.answers, among(column, some), lock_wait).items())
 
         def ask() -> tuple[dict[int, _T], set[int]]:
             if not self._tables:
-                return dict(of_some([entry], None)), set()
+                # It finds nothing once the table's name is another's.
+                only = f"{column} = {entry.object_id} AND {entry.has_its_name}"
+                return read(self.answers, only, None), set()
             with suppress(Locked):
-                return read(self._connection, None, SHARED_PATIENCE), set()
+                return read(self.answers, None, SHORT_WAIT), set()
             found, locked = around_locks(list(self._tables()), of_some, 0)
             return dict(found), {each.object_id for each in locked}
 
@@ -269,14 +304,14 @@ class Survey:
         return found.get(entry.object_id)
 
     def _once(self, question: str, ask: Callable[[], _T]) -> _T:
-        # Who has the lock may wait for a connection, which the asker of a known answer may hold.
-        with nullcontext() if question in self._answers else self._lock:
-            if question not in self._answers:
+        # A lock for each question, so that a slow one keeps no other waiting.
+        with self._locks.setdefault(question, threading.RLock()):
+            if question not in self._found:
                 try:
-                    self._answers[question] = ask()
+                    self._found[question] = ask()
                 except TableError as error:
-                    self._answers[question] = error
-        answer: _T | TableError = self._answers[question]
+                    self._found[question] = error
+        answer: _T | TableError = self._found[question]
         if isinstance(answer, TableError):
             raise answer
         return answer
