@@ -197,11 +197,14 @@ class Lease(Store):
         """A run that was recorded as lapsed has no claim, whatever it wrote since."""
         over = {self._run_id, *self._ended, *overview.lapses}
         return [
-            Claim(row["name"], row["holder"], keys, since + timedelta(seconds=row["term"]))
+            Claim(
+                row["name"],
+                row["holder"],
+                frozenset(json.loads(row["detail"])),
+                row["renewed"].astimezone(UTC) + timedelta(seconds=row["term"]),
+            )
             for row in overview.leases
             if row["name"] not in over
-            for since in [row["renewed"].astimezone(UTC)]
-            for keys in [frozenset(json.loads(row["detail"]))]
         ]
 
     def _is_live(self, claim: Claim) -> bool:

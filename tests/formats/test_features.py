@@ -127,7 +127,8 @@ def test_every_table_goes_on_without_a_reload(spark, each, endpoint):
     assert reloaded == ["Released"]
     queries = each["Staged"].reads()
     assert sum("_drift_range" in query for query in queries) == 2  # of the five ranges
-    assert not any("SELECT TOP 2048 " in q and "[Viewed]" in q for q in each["Staged"].queries())
+    of_view = [query for query in each["Staged"].queries() if "[Viewed]" in query]
+    assert of_view and not any("SELECT TOP 2048 " in query for query in of_view)  # no sample
 
     def amounts(name):
         return each[name].rows("Id", "Amount")

@@ -3,9 +3,11 @@
 import json
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from pathlib import Path
 
 import pytest
 
+import drift
 from drift.config import State
 from drift.schema.columns import Column, Shape
 from drift.schema.declared import SqlType
@@ -16,6 +18,7 @@ from drift.state.ledger import Ledger
 from drift.state.migration.old_digests import is_same_form
 from drift.state.model import Progress
 from drift.state.stores import LocalStore
+from tests.support.story import fine
 
 INT = {"name": "int", "length": None, "precision": None, "scale": None, "collation": None}
 N = {"name": "n", "type": "int", "declared": INT, "column_id": 2}
@@ -37,8 +40,8 @@ def store(tmp_path):
     return LocalStore(tmp_path / "_drift")
 
 
-def put(store, document, record="state", table="Db.dbo.T"):
-    row = {"format_version": 2, "sequence": 1, "recorded_at": datetime.now(UTC), "run_id": "old"}
+def put(store, document, record="state", table="Db.dbo.T", sequence=1):
+    row = {"format_version": 2, "sequence": sequence, "recorded_at": datetime.now(UTC)}
     store.append([row | {"record": record, "source_table": table, "detail": json.dumps(document)}])
 
 
@@ -127,6 +130,30 @@ def test_only_partitions_that_could_be_damaged_are_compared(
     store, values, partition_by, is_compared
 ):
     assert migrated(store, **values).has_doubtful_partitions(partition_by) is is_compared
+
+
+@pytest.mark.ci
+def test_a_lake_whose_partition_values_were_changed_is_not_green(table, monkeypatch):
+    t = table("delta", partition_by=["p"])
+    t.create("id int, p varchar(9), PRIMARY KEY (id, p)", "(1, ''), (2, 'a')")
+    with monkeypatch.context() as patch:
+        patch.setattr("drift.replication.checks.check_storable", lambda *_: None)
+        fine(t.run(drift.sync))
+    assert t.rows() == [(1, None), (2, "a")]
+    store = LocalStore(Path(t.lake.path, "_drift"))
+    found = store.overview()
+    now = json.loads(found.documents["state", t.full_name])
+    now |= json.loads(found.documents["position", t.full_name])
+    old = now | {"mark": now["revision"], "partitioning": None, "digest": "old"}
+    put(store, old, table=t.full_name, sequence=found.sequence + 1)
+
+    assert "p holds an empty value" in t.run(drift.sync).error
+    assert "p holds an empty value" in t.run(drift.verify, repair=True).error
+    t.sql("UPDATE {t} SET p = 'b' WHERE id = 1")
+    compared = fine(t.run(drift.sync))
+    assert (compared.rows_read, compared.schema_update) == (2, [])
+    assert t.rows() == [(1, "b"), (2, "a")]
+    assert fine(t.run(drift.sync)).rows_read == 0
 
 
 @pytest.mark.parametrize(

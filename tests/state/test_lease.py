@@ -17,6 +17,7 @@ from drift.state.lease import TERM, Lease, LeaseLost
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
 from drift.state.stores import LocalStore, SparkStore
+from tests.support.catalogs import CATALOGS
 
 
 class Place:
@@ -267,6 +268,26 @@ def test_a_table_has_one_writer_at_a_time_in_a_catalog(spark, tmp_path):
     with pytest.raises(StartError, match="format version 99"):
         drift.write(rows, tmp_path / "t", format="iceberg", state={"table": state.table})
     assert spark.sql(f"DESCRIBE HISTORY {state.table}").count() == 6
+
+
+@pytest.mark.parametrize("fmt", [pytest.param("delta", marks=pytest.mark.ci), "iceberg"])
+def test_a_run_in_a_catalog_reads_the_overview_once_and_takes_few_jobs(
+    spark, jdbc_catalog, monkeypatch, fmt
+):
+    state, queries, query = State(table=f"{CATALOGS[fmt]}.counted.control"), [], SparkStore.query
+    monkeypatch.setattr(SparkStore, "query", lambda *given: queries.append(1) or query(*given))
+    jobs_so_far = spark.sparkContext._jsc.sc().dagScheduler().nextJobId
+
+    for number in range(3):
+        before, queries[:] = jobs_so_far(), []
+        with open_ledger(state, spark=spark, run_id=str(number), writes=True) as ledger:
+            ledger.claim({"T": ""})
+            assert ledger.state("T") == (TableState("t", appends=number) if number else None)
+            ledger.save("T", TableState("t", appends=number + 1))
+            assert ledger.count_events() == {}
+
+    assert len(queries) == 1
+    assert jobs_so_far() - before <= 8
 
 
 def test_spark_claims_a_control_table_at_a_path_that_has_none_yet(spark, place):
