@@ -38,5 +38,5 @@ def _write_after_ddl(
     elif reload := check_sample(table, mode, source):
         return reload
     else:
-        table.store.rest(batch.progress, ())
+        table.store.advance(batch.progress, ())
     return None

@@ -117,5 +117,5 @@ def _with_new_definition(turn: _Pass, error: TableError) -> _Pass:
 
 def record_idle(table: Table, source: Source) -> None:
     facts = source.facts()
-    table.store.rest(facts.progress, facts.events)
+    table.store.advance(facts.progress, facts.events)
     table.report_caveats(source)

@@ -233,6 +233,8 @@ class SparkStore(Store):
 class IcebergStore(SparkStore):
     """For a catalog that takes no Delta table."""
 
+    _numbered: tuple[str, int | None] = ("", None)  # the last snapshot's id, and its number
+
     def _exists(self) -> bool:
         if exists := super()._exists():
             # Catalogs cache a table for half a minute, which would hide a rival's claim.
@@ -242,10 +244,15 @@ class IcebergStore(SparkStore):
     def version(self) -> int | None:
         if not self._exists():
             return None
-        entries = self._spark.table(f"{self._name}.metadata_log_entries")
-        numbers = entries.select("latest_sequence_number").collect()
-        # Format version 1 numbers no commit.
-        return max(number or 0 for (number,) in numbers) or None
+        # The snapshot's id takes no Spark job, and its number takes one.
+        shown = self._spark.sql(f"SHOW TBLPROPERTIES {self._name}").collect()
+        snapshot = next((value for key, value in shown if key == "current-snapshot-id"), "")
+        if not (snapshot.isdigit() and snapshot == self._numbered[0]):
+            entries = self._spark.table(f"{self._name}.metadata_log_entries")
+            numbers = entries.select("latest_sequence_number").collect()
+            # Iceberg's format version 1 numbers no commit.
+            self._numbered = snapshot, max(number or 0 for (number,) in numbers) or None
+        return self._numbered[1]
 
     def _create_from(self, view: str) -> None:
         # In two steps, since some catalogs refuse a staged create.

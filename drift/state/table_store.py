@@ -45,7 +45,7 @@ class TableStore:
 
     # Decisions
 
-    def rest(self, progress: Progress, events: Sequence[SchemaEvent]) -> None:
+    def advance(self, progress: Progress, events: Sequence[SchemaEvent]) -> None:
         """Nothing changed. The position moves all the same, or cleanup would overtake it."""
         self._save(self._after(Outcome(progress=progress)), events)
 

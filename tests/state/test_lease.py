@@ -287,7 +287,7 @@ def test_a_run_in_a_catalog_reads_the_overview_once_and_takes_few_jobs(
             assert ledger.count_events() == {}
 
     assert len(queries) == 1
-    assert jobs_so_far() - before <= 8
+    assert jobs_so_far() - before <= {"delta": 6, "iceberg": 5}[fmt]
 
 
 def test_spark_claims_a_control_table_at_a_path_that_has_none_yet(spark, place):
