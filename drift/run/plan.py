@@ -20,7 +20,7 @@ from drift.source.sqlserver.questions import Answers, Question, ask_together
 
 @dataclass(frozen=True)
 class RunPlan:
-    idle: Sequence[Job]
+    quiet: Sequence[Job]
     busy: Sequence[tuple[Job, Member | None]]  # in their order, each with its part in a group
     groups: Sequence[Sequence[Member]]
 
@@ -40,7 +40,7 @@ def poll(jobs: Sequence[Job]) -> list[Job]:
 
 
 def plan_run(jobs: Sequence[Job], request: Request) -> RunPlan:
-    idle, busy = [], []
+    quiet, busy = [], []
     for job in jobs:
         read, member, size = None, None, 0
         with suppress(TableError):
@@ -48,13 +48,20 @@ def plan_run(jobs: Sequence[Job], request: Request) -> RunPlan:
             size = _rows_to_load(job, read, request)
             member = _as_member(job, read)
         if read == Idle():
-            idle.append(job)
+            quiet.append(job)
         else:
             busy.append((size, job, member))
     # Long loads go last, or they would take every thread and core from the other tables.
     busy.sort(key=lambda each: each[0])
     groups = plan_groups({member: member.demand for _, _, member in busy if member})
-    return RunPlan(idle, [(job, member) for _, job, member in busy], groups)
+    return RunPlan(quiet, [(job, member) for _, job, member in busy], groups)
+
+
+def is_quiet(job: Job, request: Request) -> bool:
+    """Whether the table is idle, if its target is untouched."""
+    with suppress(TableError):
+        return job.source.is_quiet and _expected_read(job, request) == Idle()
+    return False
 
 
 def _expected_read(job: Job, request: Request) -> Choice | None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
+from itertools import compress
 
 from drift.config import Settings
 from drift.planning.facts import Request
@@ -12,7 +13,7 @@ from drift.replication.replicate import record_idle, replicate
 from drift.replication.table import Run, Table
 from drift.reporting.results import RunResult
 from drift.run.jobs import Job, discover
-from drift.run.plan import RunPlan, plan_run, poll
+from drift.run.plan import RunPlan, is_quiet, plan_run, poll
 from drift.run.record import note_table
 from drift.run.schedule import outcome_in, run_side_by_side, workers
 from drift.run.sessions import show_writes
@@ -30,14 +31,18 @@ def sync_tables(run: Run, settings: Settings, tables: Patterns, request: Request
             note_table(run.ledger, failure)
     jobs = poll(found.jobs)
 
-    # Plan: which tables are idle, which reads travel together, and in which order the rest go.
+    # Plan: which sources are quiet, which reads travel together, and in which order the rest go.
     plan = plan_run(jobs, request)
 
     # Read, and confirm that no table was altered and no change was cleaned up meanwhile.
-    busy = _read_together(plan, settings)
+    read = _read_together(plan, settings)
+
+    # Idle tables only move their positions. Of a watermark, it may take the rows to tell.
+    quiet = [*plan.quiet, *(job for job in read if job.source.fetched and is_quiet(job, request))]
+    idle = _pass_over(quiet, settings)
 
     # Write. A table that no group has read, such as a large one, reads first.
-    busy = _pass_over_idle(plan.idle, settings) + busy
+    busy = (job for job in (*plan.quiet, *read) if job.table not in idle)
     tasks = {job.table: partial(_sync, job, settings, request) for job in busy}
     try:
         # Each table's outcome is recorded as it ends, and committed every 20 seconds.
@@ -52,25 +57,25 @@ def sync_tables(run: Run, settings: Settings, tables: Patterns, request: Request
 
 
 def _read_together(plan: RunPlan, settings: Settings) -> list[Job]:
-    """The busy tables, each with what a group has read for it."""
+    """The tables that are not known to be idle, each with what a group has read for it."""
     with ThreadPoolExecutor(workers(settings)) as pool:
         statements = [each for group in pool.map(read_group, plan.groups) for each in group]
     fetched = confirm(statements)
     return [
-        Job(job.table, replace(job.source, fetched=fetched.get(member) if member else None))
+        Job(job.table, replace(job.source, fetched=fetched[member])) if member in fetched else job
         for job, member in plan.busy
     ]
 
 
-def _pass_over_idle(idle: Sequence[Job], settings: Settings) -> list[Job]:
-    """Returns those whose target someone else has changed. They need a sync after all."""
+def _pass_over(quiet: Sequence[Job], settings: Settings) -> set[Table]:
+    """Returns those that are idle. One whose target someone else has changed needs a sync."""
     with ThreadPoolExecutor(workers(settings)) as pool:  # Each look may be a call to a catalog.
-        untouched = list(pool.map(Table.is_untouched, (job.table for job in idle)))
-    for table, source in (job for job, is_so in zip(idle, untouched, strict=True) if is_so):
+        idle = list(compress(quiet, pool.map(Table.is_untouched, (job.table for job in quiet))))
+    for table, source in idle:
         with outcome_in(table.result, settings.redact):
             record_idle(table, source)
         note_table(table.run.ledger, table.result)
-    return [job for job, is_so in zip(idle, untouched, strict=True) if not is_so]
+    return {job.table for job in idle}
 
 
 def _sync(job: Job, settings: Settings, request: Request) -> None:

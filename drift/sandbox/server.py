@@ -63,6 +63,7 @@ class Sandbox:
         # Each open connection's application, once it has logged in.
         self._channels: dict[Channel, str | None] = {}
         self._peaks: Counter[str] = Counter()
+        self.logins: Counter[str] = Counter()  # by application
 
     def __enter__(self) -> Self:
         self.start()
@@ -113,6 +114,7 @@ class Sandbox:
     def _count(self, channel: Channel, application: str) -> None:
         with self._lock:
             self._channels[channel] = application
+            self.logins[application] += 1
             # A client may have hung up before its thread has noticed.
             live = sum(a == application and c.peek() != b"" for c, a in self._channels.items())
             self._peaks[application] = max(self._peaks[application], live)

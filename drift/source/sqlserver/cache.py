@@ -80,7 +80,6 @@ class SchemaCache:
         for table in (each for each in dict.fromkeys(tables) if not self._entries[each].is_result):
             stored = self._ledger.document("source_schema", self._name(table))
             cached = _DEFINITION.validate_json(stored) if stored else None
-            cached = cached if cached and cached.clustered is not None else None
             entry = self._entries[table]
             if cached and self._settings.schema_refresh_mode == "table_changed":
                 is_same = replace(cached.entry, size=entry.size, has_cdc=entry.has_cdc) == entry

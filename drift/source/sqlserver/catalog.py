@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from drift.config.names import Table
@@ -63,8 +63,7 @@ class SourceColumn:
     is_computed: bool = False
     is_masked: bool = False
     is_encrypted: bool = False
-    # Computed from more than its row. None in a cache that was written without asking.
-    is_volatile: bool | None = field(default=None, repr=False)
+    is_volatile: bool = False  # computed from more than its row
 
 
 @dataclass(frozen=True)
@@ -73,9 +72,8 @@ class Definition:
     columns: tuple[SourceColumn, ...]
     primary_key: tuple[int, ...]
     unique_indexes: tuple[tuple[int, ...], ...]
-    # Both are None in a cache that was written without asking.
-    clustered: tuple[int, ...] | None = None  # the key by which the rows are stored
-    seekable: tuple[int, ...] | None = None  # the columns that some index begins with
+    clustered: tuple[int, ...] = ()  # the key by which the rows are stored
+    seekable: tuple[int, ...] = ()  # the columns that some index begins with
     recoded: tuple[int, ...] = ()  # char and varchar in another code page than the database's
 
 

@@ -29,12 +29,14 @@ from drift.source.sqlserver.catalog import (
 )
 from drift.source.sqlserver.clock import CLOCK
 from drift.source.sqlserver.connection import Connection
+from drift.source.sqlserver.database import DatabaseFacts
 from drift.source.sqlserver.locks import in_halves
 from drift.source.sqlserver.questions import Answers, Question, ask_together
 from drift.source.sqlserver.readers.base import Query
 from drift.source.sqlserver.table import Fetched, SourceTable, TableRead
 from drift.source.sqlserver.types import TEMPORAL, arrives_as, encode
 from drift.source.sqlserver.union import Branch, Union, places
+from drift.state.digests import digest_of
 
 _LONGEST_VALUE = 16_384  # bytes
 _FIXED_SIZE = INTEGERS | DECIMALS | MONEY | TEMPORAL | {"bit", "real", "float", "uniqueidentifier"}
@@ -49,6 +51,7 @@ class Member:
     table: SourceTable
     read: TableRead
     rows: int  # as counted a moment ago
+    again: str | None  # as `Reader.read_again`
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -62,7 +65,10 @@ class Member:
         return Demand(route, self.rows, size, frozenset(places(kinds)))
 
     def values(self, query: Query) -> list[tuple[Hashable, str]]:
-        """The table's columns, then the reader's own, and last whether a value was too long."""
+        """The table's columns, then the reader's own, and then two flags.
+
+        Those tell whether a value was too long, and whether the row will be sent again.
+        """
         values, too_long = list[tuple[Hashable, str]](), list[str]()
         for column in self.columns:
             assert column.declared
@@ -73,8 +79,8 @@ class Member:
                 value = f"CASE WHEN DATALENGTH({value}) <= {_LONGEST_VALUE} THEN {value} END"
             values.append((self._kind(column.declared), value))
         values += [((self.table.reader.name, name), value) for name, value in query.own.items()]
-        flag = f"CASE WHEN {' OR '.join(too_long)} THEN 1 ELSE 0 END" if too_long else "0"
-        return [*values, ("too long", flag)]
+        flags = (" OR ".join(too_long), self.again)
+        return values + [("flag", f"CASE WHEN {f} THEN 1 ELSE 0 END" if f else "0") for f in flags]
 
     def _kind(self, declared: SqlType) -> Hashable:
         """Values of one kind meet in a UNION with no conversion, padding or clash of collations."""
@@ -132,7 +138,7 @@ def _has_its_types(member: Member, rows: pa.Table) -> bool:
 
 def _is_plain(member: Member, rows: pa.Table) -> bool:
     """False if a value is too long, may be a lone surrogate, or is a time that may be refused."""
-    doubts = [pc.equal(rows.columns[-1], 1)]
+    doubts = [pc.equal(rows.columns[-2], 1)]
     key = {column.name for column in member.table.selection.key}
     for column, values in zip(member.columns, rows.columns, strict=False):
         if column.type in ("date", "timestamp_ntz"):
@@ -181,10 +187,20 @@ def _confirmed(
         if {(replace(each.entry, size=0), each.columns) for each in before} <= now:
             for member, rows in statement.items():
                 if _is_plain(member, rows):
-                    yield (
-                        member,
-                        Fetched(member.read, rows.remove_column(len(rows.schema) - 1), after),
-                    )
+                    yield member, _fetched(member, rows, after)
+
+
+def _fetched(member: Member, rows: pa.Table, after: DatabaseFacts) -> Fetched:
+    sent = rows.select(range(len(rows.schema) - 2))
+    if not member.again:
+        return Fetched(member.read, sent, after)
+    again = sent.filter(pc.equal(rows.columns[-1], 1))
+    return Fetched(member.read, sent, after, (_digest(sent), _digest(again)))
+
+
+def _digest(rows: pa.Table) -> str:
+    """The same in whatever order they came."""
+    return digest_of(sorted(digest_of(*row.values()) for row in rows.to_pylist()))
 
 
 def _entries(statements: Sequence[Statement]) -> list[Entry]:

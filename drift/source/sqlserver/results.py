@@ -53,7 +53,7 @@ def describe(connection: Connection, entry: Entry) -> Definition:
         for row in sorted(rows, key=lambda row: row.column_ordinal)
         for type_ in [(row.system_type_name or row.user_type_name or "").partition("(")[0]]
     )
-    return Definition(entry, tuple(columns), (), (), clustered=())
+    return Definition(entry, tuple(columns), (), ())
 
 
 def may_be_masked(connection: Connection) -> bool:

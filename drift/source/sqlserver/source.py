@@ -33,6 +33,8 @@ from drift.spark.extract import FEW_ROWS, Extract
 from drift.state.model import Progress, TableState
 
 _FEW_COLUMNS = 20  # A wider row counts as several.
+# In a position, the digest of the rows that its next read will bring if nothing changes.
+_WRITTEN = "written"
 _OLD_LOBS = ("text", "ntext", "image")
 
 
@@ -86,7 +88,9 @@ class SqlServerSource:
 
     @cached_property
     def now(self) -> Position | None:
-        return self.table.reader.next_position(self.last)
+        now = self.table.reader.next_position(self.last)
+        digests = self.fetched and self.fetched.digests
+        return now | {_WRITTEN: digests[1]} if now and digests else now
 
     @cached_property
     def shape(self) -> Shape:
@@ -191,23 +195,22 @@ class SqlServerSource:
 
     @property
     def is_quiet(self) -> bool:
-        reader = self.table.reader
-        return bool(
-            self.last
-            and reader.is_exact
-            and self.unread == 0
-            and not reader.may_be_reset(self.last)
-        )
+        """Whether it is known that no row has changed since the saved position."""
+        reader, last = self.table.reader, self.last
+        if last and self.fetched and self.fetched.digests:
+            return self.fetched.digests[0] == last.get(_WRITTEN)
+        return bool(last and reader.is_exact and self.unread == 0 and not reader.may_be_reset(last))
 
     def as_member(self, *, is_whole: bool) -> Member | None:
         """Its read of all rows or of its changes, if a group can make it."""
         table, rows = self.table, self.table.entry.size if is_whole else self.unread
         if rows is None or not table.can_share:
             return None
+        again = table.reader.read_again(self.now) if self.now else None
         if is_whole:
-            return Member(table, table.all_rows(), rows)
+            return Member(table, table.all_rows(), rows, again)
         assert self.last and self.now
-        return Member(table, table.changes(self.last, self.now), rows)
+        return Member(table, table.changes(self.last, self.now), rows, again)
 
     # Its reads, and what they cannot promise
 

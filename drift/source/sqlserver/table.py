@@ -64,6 +64,8 @@ class Fetched:
     read: TableRead
     rows: pa.Table  # the table's columns as they are sent, and then the reader's own
     after: DatabaseFacts  # as they were once the rows had been read
+    # Where a reader sends rows again: digests of all these, and of those that will come again.
+    digests: tuple[str, str] | None = None
 
 
 class SourceTable:
@@ -201,7 +203,7 @@ class SourceTable:
 
         It takes a key to find a row that moves from range to range, and so is read twice.
         """
-        clustered = self.reader.definition.clustered if self.selection.is_key_indexed else None
+        clustered = self.reader.definition.clustered if self.selection.is_key_indexed else ()
         # The bounds are values, and are stored.
         usable = {
             column.column_id: column
@@ -209,7 +211,7 @@ class SourceTable:
             if not (column.is_masked and self._settings.allow_masked)
             if column.name not in self.selection.review.hashed
         }
-        columns = tuple(usable[each] for each in takewhile(usable.__contains__, clustered or ()))
+        columns = tuple(usable[each] for each in takewhile(usable.__contains__, clustered))
         # With no position, a row that moves between ranges would be missing after every run.
         return (
             columns if self.reader.name != "full" or set(columns) <= set(self.selection.key) else ()

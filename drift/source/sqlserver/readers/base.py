@@ -143,6 +143,10 @@ class Reader:
         """Queries from FROM on, whose rows are about those that `changes` would send, if it can."""
         raise NotImplementedError
 
+    def read_again(self, now: Position) -> str | None:
+        """T-SQL for the rows that the read from `now` will send even if they have not changed."""
+        return None
+
     def may_be_reset(self, last: Position) -> bool:
         """Whether only `confirm` can tell that nothing has happened, even with no unread change."""
         return False

@@ -28,8 +28,9 @@ class Watermark(Reader):
 
     @property
     def unindexed(self) -> list[tuple[SourceColumn, ...]]:
-        seekable = self.definition.seekable
-        is_scanned = seekable is not None and self.column.column_id not in seekable
+        # The indexes below a view are not known.
+        is_table = not self.definition.entry.is_result
+        is_scanned = is_table and self.column.column_id not in self.definition.seekable
         return [*super().unindexed, *[(self.column,)] * is_scanned]
 
     def caveats(self, last: Position | None) -> list[str]:
@@ -151,8 +152,14 @@ class RisingValue(Watermark):
         return None
 
     def changes(self, last: Position, now: Position) -> list[Query]:
-        bound, name = self._bound(last["value"]), bracket(self.column.name)
-        return self._rows(bound and f"{name} >= {bound} OR {name} IS NULL")
+        return self._rows(self._since(last))
+
+    def read_again(self, now: Position) -> str:
+        return self._since(now) or "1 = 1"
+
+    def _since(self, position: Position) -> str | None:
+        bound, name = self._bound(position["value"]), bracket(self.column.name)
+        return bound and f"{name} >= {bound} OR {name} IS NULL"
 
     def _repeated(self, value: str | int) -> timedelta:
         if self.column.declared.name not in DATE_AND_TIME:
