@@ -74,7 +74,8 @@ def test_the_jobs_and_logins_of_a_run_in_a_catalog(
 
     statuses, cost = sync()
 
-    assert (statuses, cost.logins) == ({"ok"}, 10)
+    # Spark 4.1 logs in three times for each of the five statements.
+    assert (statuses, cost.logins) == ({"ok"}, 15)
     assert cost.jobs <= jobs_per_table * len(names) + 20
     # The caller's session had this table in its catalog's cache.
     assert [rows(name) for name in ("t0", "t1", "t2", "t5")] == [[(1, 3), (2, 2)]] * 4
@@ -82,7 +83,7 @@ def test_the_jobs_and_logins_of_a_run_in_a_catalog(
     # Every tenth commit to a Delta table makes a checkpoint, and a run commits twice.
     for _ in range(5):
         statuses, cost = sync()
-        assert (statuses, cost.logins) == ({"unchanged"}, 10)
+        assert (statuses, cost.logins) == ({"unchanged"}, 15)
         assert cost.jobs <= 10
 
 

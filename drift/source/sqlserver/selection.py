@@ -59,7 +59,7 @@ class Selection:
         return [caveat] if computed and excluded else []
 
     def confirm(self, connection: Connection, table: str) -> None:
-        """Queries go by name, and a cached name may have passed to a column that is left out."""
+        """Queries go by name, and a name may since have passed to a column that is left out."""
         hashed = (column for column in self.review.selected if column.name in self.review.hashed)
         guarded = (*self.review.left_out, *hashed)
         if not (ids := ", ".join(str(column.column_id) for column in guarded)):

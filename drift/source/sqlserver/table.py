@@ -314,6 +314,8 @@ class SourceTable:
         shape = self.shape(columns)
         widest = max(len(query.predicates) or 1 for query in queries)
         outcome = self._connection.attempt(lambda: read(shape), connections=widest)
+        if not self.entry.is_result:
+            self.selection.confirm(self._connection, self.entry.sql_name)
         if self._observe(columns) != columns:
             raise SchemaMoved(
                 "A column changed its type while it was read. Run again.", Code.PASSING_FAILURE
