@@ -147,6 +147,9 @@ def discover(
         name, target = names[origin], targets[origin]
         if name not in chosen:
             return None
+        if refusal := places[origin].refusal:
+            found.fail(name, refusal)
+            return None
         keep_name(ledger, name, origin)
         place, own, is_plan = places[origin], wanted[origin], run.is_plan
         before, own_run = ledger.state(name), for_small if target in small else run

@@ -1,13 +1,14 @@
 """Which target each table has, and what a person should know of its name."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from drift.codes import Code
 from drift.config import Output, TableSettings
 from drift.config.locations import is_path, normalised
 from drift.config.names import Origin, unambiguous
-from drift.errors import SettingsError
+from drift.errors import SettingsError, TableError
 from drift.spark.sql import is_reserved
 from drift.state.model import TableState
 from drift.target.locate import plain_name, target_name
@@ -20,6 +21,7 @@ class Place:
     target: str
     plain: str  # what the target would be called with no template and no naming
     wanted: str  # by the settings as they are now
+    refusal: TableError | None = field(default=None, compare=False)  # if it cannot have the target
 
 
 def find_places(
@@ -51,13 +53,32 @@ def find_places(
             target = renamed[origin].target
         elif state and (state.revision or state.intent):
             target = _kept(state, plain) or wanted
-        places[origin] = Place(target, plain, wanted)
+        places[origin] = Place(target, plain, wanted, _too_long(target))
     # A new table may take the name that a renamed one has left. It then fails alone.
     followed = {o for o, s in states.items() if s.former_names and s.plain_target} | renamed.keys()
     others = {origin: place for origin, place in places.items() if origin not in followed}
-    if problems := [*_collisions(others, tables), *_too_long(places)]:
+    problems = []
+    for rivals in _collisions(others, tables):
+        names = " and ".join(sorted(map(unambiguous, rivals)))
+        problem = f"{names} would share the target {places[rivals[0]].target}."
+        # Only the settings' own mistake stops the run. A new table in the source must not.
+        is_named = not any(tables[origin].patterns for origin in rivals)
+        if is_named and len({places[origin].plain.lower() for origin in rivals}) == 1:
+            problems.append(f"{problem} Give one a destination.")
+        refusal = TableError(
+            f"{problem} Nothing was written. Give this table a destination.", Code.TARGET_TAKEN
+        )
+        holders = [o for o in rivals if _has(states.get(o), places[o].target)]
+        for origin in (o for o in rivals if o not in holders):
+            if not holders or any(_are_rivals(origin, holder, tables) for holder in holders):
+                places[origin] = replace(places[origin], refusal=refusal)
+    if problems:
         raise SettingsError(problems)
     return places
+
+
+def _has(state: TableState | None, target: str) -> bool:
+    return bool(state and (state.revision or state.intent) and state.target == target)
 
 
 def _kept(state: TableState, plain: str) -> str | None:
@@ -71,30 +92,35 @@ def _kept(state: TableState, plain: str) -> str | None:
 
 def _collisions(
     places: Mapping[Origin, Place], tables: Mapping[Origin, TableSettings]
-) -> Iterator[str]:
+) -> Iterator[Sequence[Origin]]:
+    """All the tables of each target that some of them cannot share."""
     writers: dict[str, list[Origin]] = defaultdict(list)
     for origin, place in places.items():
         writers[place.target.lower()].append(origin)
-    for origins in (each for each in writers.values() if len(each) > 1):
-        groups = {(tables[o].combine_as or o[0], *map(str.lower, o[1:])) for o in origins}
-        if len(groups) > 1 or len({origin[0] for origin in origins}) < len(origins):
-            yield (
-                f"{' and '.join(sorted(map(unambiguous, origins)))} would share the target "
-                f"{places[origins[0]].target}. Give one a destination."
-            )
+    for first, *others in writers.values():
+        has_twins = len({origin[0] for origin in (first, *others)}) <= len(others)
+        if has_twins or any(_are_rivals(first, other, tables) for other in others):
+            yield first, *others
+
+
+def _are_rivals(one: Origin, other: Origin, tables: Mapping[Origin, TableSettings]) -> bool:
+    """Only the same table of two databases that are combined can share a target."""
+    groups = {(tables[o].combine_as or o[0], *map(str.lower, o[1:])) for o in (one, other)}
+    return len(groups) > 1 or one[0] == other[0]
 
 
 def _table_of(target: str) -> str:
     return "" if is_path(target) else target.rpartition(".")[2]
 
 
-def _too_long(places: Mapping[Origin, Place]) -> Iterator[str]:
-    for origin, place in places.items():
-        if len(_table_of(place.target)) > _LONGEST:
-            yield (
-                f"The target of {unambiguous(origin)} would have a name of more than {_LONGEST} "
-                "characters, which no catalog takes. Give it a destination."
-            )
+def _too_long(target: str) -> TableError | None:
+    if len(_table_of(target)) <= _LONGEST:
+        return None
+    return TableError(
+        f"Its target would have a name of more than {_LONGEST} characters, which no catalog "
+        "takes. Give it a destination.",
+        Code.SETTINGS_DO_NOT_FIT,
+    )
 
 
 def name_warnings(

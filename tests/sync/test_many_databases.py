@@ -176,6 +176,24 @@ def test_a_kill_around_the_shared_commit_loses_and_repeats_nothing(estate, fmt, 
     e.ok(drift.verify)
 
 
+def test_a_shared_commit_that_fails_is_a_warning_and_fails_no_tenant(estate):
+    e = estate("iceberg")
+    for tenant in "ab":
+        e.add(tenant, *tracked("T", values="(1, 1)"))
+    e.ok()
+    e.sql("ab", "UPDATE T SET n = 2")
+    with patch("drift.replication.combined_batch.commit", side_effect=OSError("no space left")):
+        run = drift.sync(e.settings, spark=e.place.spark)
+
+    warning = (
+        f"{e.targets['T']}: the write that 2 databases shared has failed (OSError: no space left). "
+        "Each was synced alone instead, which is slower."
+    )
+    assert run.warnings == [warning]
+    assert [(fine(each).rows_read, each.rows_written) for each in run.tables] == [(1, 1), (1, 1)]
+    assert e.rows("T", "n") == [("a", 2), ("b", 2)]
+
+
 @pytest.mark.parametrize("fmt", ALL)
 def test_one_tenant_is_verified_repaired_approved_and_reloaded_alone(estate, fmt):
     e = estate(fmt, on_schema_drift_action_handling="require_approval", **MIGRATE)

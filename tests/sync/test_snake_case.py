@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import pytest
 
 import drift
@@ -110,10 +112,32 @@ def test_a_table_keeps_its_names_and_a_new_destination_says_what_stays(table):
     ]
 
 
-def test_tables_that_collide_are_refused_before_any_write(table):
-    one, other = table(name="OrderLine"), table(name="Order_Line")
+def test_tables_that_collide_fail_alone_before_any_write(table):
+    one, other, third = (table("iceberg", name=n) for n in ("OrderLine", "Order_Line", "Third"))
     one.lake.output |= OUTPUT
-    for each in (one, other):
-        each.create("id int PRIMARY KEY")
-    with pytest.raises(drift.SettingsError, match="would share the target"):
-        drift.plan(one.lake.settings([one, other]), spark=one.spark)
+    for each in (one, other, third):
+        each.create("id int PRIMARY KEY", "(1)")
+
+    def run(command, *tables):
+        results = command(one.lake.settings(tables), spark=one.spark).tables
+        return {each.table.rpartition(".")[2]: each for each in results}
+
+    for command in (drift.plan, drift.sync):
+        results = run(command, one, other, third)
+        assert {name: each.error_code for name, each in results.items()} == {
+            "OrderLine": "target_taken",
+            "Order_Line": "target_taken",
+            "Third": None,
+        }
+        assert "would share the target" in results["Order_Line"].error
+    assert [each.name[-5:] for each in Path(results["Third"].target).parent.glob("[!_]*")] == [
+        "third"
+    ]
+
+    # The table that has the target goes on beside a new one.
+    fine(run(drift.sync, one)["OrderLine"])
+    one.sql("INSERT INTO {t} VALUES (2)")
+    results = run(drift.sync, one, other)
+    assert results["Order_Line"].error_code == "target_taken"
+    rows = lake.read_rows("iceberg", fine(results["OrderLine"]).target)
+    assert sorted(row["id"] for row in rows) == [1, 2]

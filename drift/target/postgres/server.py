@@ -102,6 +102,7 @@ def _not_connected(error: psycopg.Error, output: Output) -> DriftError:
 
 def explain(error: psycopg.Error, output: Output, about: str) -> TableError:
     state, said = error.sqlstate or "", error.diag.message_primary or "the connection was lost"
+    code = Code.TARGET_REFUSED
     if isinstance(error, psycopg.DataError) and not state:  # psycopg itself refused to send it.
         said, remedy = "a name or a comment has the character NUL", "Correct it in the source."
     elif state == "42501":
@@ -119,13 +120,11 @@ def explain(error: psycopg.Error, output: Output, about: str) -> TableError:
     elif state.startswith("54"):
         remedy = "Leave some columns out with exclude_columns, or drop the index that is named."
     elif not state or state.startswith(("08", "40", "53", "55", "57")):
-        remedy = "The next run tries again."
+        remedy, code = "The next run tries again.", Code.PASSING_FAILURE
     else:  # Someone's trigger can put anything into its message.
         said = said if state.startswith("42") else f"error {state}"
         remedy = "The server's log has more."
-    return TableError(
-        f"PostgreSQL refused the work on {about}: {said}. {remedy}", Code.TARGET_REFUSED
-    )
+    return TableError(f"PostgreSQL refused the work on {about}: {said}. {remedy}", code)
 
 
 def check_schema(output: Output, schema: str) -> str:

@@ -162,13 +162,16 @@ def _explained() -> Iterator[None]:
         everything = full_text(error)
         if "ClassNotFoundException: org.postgresql" in everything:
             message = f"Spark lacks PostgreSQL's driver. Add the jar {POSTGRES_JDBC}."
+            code = Code.TARGET_REFUSED
         elif "row is too big" in everything:
             message = (
                 "A row has more columns with values than fit into PostgreSQL's page of 8 KB. No "
                 "row was written. Leave some out with exclude_columns."
             )
+            code = Code.VALUES_DO_NOT_FIT
         elif f"_{TASK_COLUMN}_idx" in everything:
             message = "Spark wrote a part of the rows twice, so none was kept. Run again."
+            code = Code.PASSING_FAILURE
         else:
             raise
-        raise TableError(message, Code.VALUES_DO_NOT_FIT) from None
+        raise TableError(message, code) from None
