@@ -7,7 +7,7 @@ from pyspark.sql import DataFrameWriterV2
 from drift.errors import TableError
 from drift.schema.changes import AddColumn, DropColumn, RenameColumn, RetypeColumn
 from drift.target.formats import open_target
-from drift.target.iceberg.snapshots import Snapshot, gap_in
+from drift.target.iceberg.snapshots import Snapshot, gap_in, only_one_after
 from drift.target.iceberg.table import IcebergTarget
 from drift.target.writes import Alter, Create, Drop, Rewrite
 from tests.support import lake
@@ -52,6 +52,23 @@ def test_expired_snapshots_leave_doubt():
     compaction = Snapshot("3", "2", 30, "replace", {})
     assert gap_in([compaction], current="3", since="2") is None
     assert not gap_in([compaction], current="3", since="1").certain
+
+
+@pytest.mark.parametrize(
+    ("parents", "expected"),
+    [
+        pytest.param({"1": None, "2": "1"}, "2", id="ours alone"),
+        pytest.param({"1": None}, None, id="none"),
+        pytest.param({"1": None, "2": "1", "3": "2"}, None, id="two"),
+        pytest.param({"1": None, "3": "2", "2": "1"}, None, id="two, by clocks that disagree"),
+        pytest.param({"1": None, "2": "1", "3": "1"}, None, id="one after a rollback"),
+        pytest.param({"1": None, "2": None}, None, id="a replace"),
+    ],
+)
+def test_a_merge_is_known_to_be_alone_by_its_snapshots(parents, expected):
+    listed = [Snapshot(id_, parent, 0, "overwrite", {}) for id_, parent in parents.items()]
+    only = only_one_after(listed, "1")
+    assert (only and only.id) == expected
 
 
 @pytest.mark.parametrize("left", ["1", "", None], ids=["stale", "empty", "missing"])

@@ -84,6 +84,15 @@ def _lineage(snapshots: Sequence[Snapshot], current: str, since: str) -> tuple[l
     return chain, current
 
 
+def only_one_after(snapshots: Sequence[Snapshot], since: str) -> Snapshot | None:
+    """The newest snapshot, if it is the only one that has followed `since`."""
+    if not snapshots:
+        return None
+    newest = snapshots[-1]
+    later = [each for each in snapshots if each.previous in (since, newest.id)]
+    return newest if later == [newest] else None
+
+
 def gap_in(
     snapshots: Sequence[Snapshot], *, current: str, since: str, spare: int = 0
 ) -> Gap | None:

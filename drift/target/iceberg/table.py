@@ -3,12 +3,14 @@
 import re
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 from uuid import uuid4
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, Row
+from pyspark.sql.types import StructType
 
 from drift.config.locations import is_path, local_folder
 from drift.errors import TableError
@@ -51,15 +53,21 @@ _ID = "drift.table_id"
 _NO_ID = "iceberg"
 # A sort order takes a commit of its own after a replace. Until then it is kept here.
 _PENDING_ORDER = "drift.owed_order"
+_PARTITION = "_partition"
 _DISTRIBUTION = "write.distribution-mode"
 # The properties that are read here. A rewrite keeps the others without reading them.
 _CONSULTED = ("drift.", "write.", SNAPSHOT, SORT_ORDER, "format-version")
 
 
-class IcebergTarget(SparkTable[Description]):
+@dataclass(frozen=True)
+class State(Description):
+    partition_fields: frozenset[str]  # their names, such as `ordered_day`; former ones too
+
+
+class IcebergTarget(SparkTable[State]):
     _format, _tells_counts = "iceberg", False
     _listed: Sequence[snapshots.Snapshot] = ()  # just after the last merge
-    _detailed: tuple[Description, list[Row]] | None = None
+    _detailed: tuple[State, list[Row]] | None = None
 
     @property
     def traits(self) -> Traits:
@@ -76,7 +84,7 @@ class IcebergTarget(SparkTable[Description]):
         path = f"file:{local_folder(self.name)}" if self.name.startswith("file:") else self.name
         return ".".join(iceberg_folder.add_catalog(self._spark, path))
 
-    def _describe(self) -> Description | None:
+    def _describe(self) -> State | None:
         if self._folder:
             if not iceberg_folder.metadata_files(self._folder):
                 return None
@@ -87,7 +95,19 @@ class IcebergTarget(SparkTable[Description]):
         properties = self._as_stored(shown)
         version = properties.pop(SNAPSHOT, NO_SNAPSHOT)
         revision = Revision(properties.get(_ID, _NO_ID), version)
-        return Description(revision, fields_of(self._read()), properties)
+        fields, partition_fields = self._columns()
+        return State(revision, fields, properties, partition_fields)
+
+    def _columns(self) -> tuple[tuple[Field, ...], frozenset[str]]:
+        """With the names of the partition fields, which Spark shows in a hidden column."""
+        rows = self._read()
+        fields = fields_of(rows)
+        if named(fields, _PARTITION):  # The table's own column hides Spark's.
+            rows = self._spark.table(f"{self._table}.partitions")
+            names = rows.select("partition.*").columns if "partition" in rows.columns else []
+            return fields, frozenset(names)
+        partition = rows.select(_PARTITION).schema[0].dataType
+        return fields, frozenset(partition.names if isinstance(partition, StructType) else ())
 
     def _shown_properties(self) -> dict[str, str] | None:
         try:
@@ -152,6 +172,16 @@ class IcebergTarget(SparkTable[Description]):
         known = self._listed if is_listed else self._snapshots()
         return snapshots.gap_in(known, current=now.version, since=since.version, spare=own_merges)
 
+    def _if_only_ours(self, since: Revision, commits: int) -> Revision | None:
+        """The snapshots that gave a merge's counts also show whether it followed `since`."""
+        if commits != 1 or not (only := snapshots.only_one_after(self._listed, since.version)):
+            return None
+        return Revision(since.table_id, only.id)
+
+    def _write(self, write: writes.Write) -> dict[str, int] | None:
+        self._listed = ()
+        return super()._write(write)
+
     def _last_merge(self) -> dict[str, int]:
         self._listed = self._snapshots()
         return self._listed[-1].merge_counts
@@ -161,7 +191,7 @@ class IcebergTarget(SparkTable[Description]):
             return snapshots.listed_in(metadata)
         return snapshots.read(self._spark, self._table)
 
-    def _layout(self, now: Description) -> Layout:
+    def _layout(self, now: State) -> Layout:
         for key in (SORT_ORDER, _PENDING_ORDER):
             if now.properties.get(key) == REDACTED:
                 raise self._hidden(key)
@@ -170,10 +200,10 @@ class IcebergTarget(SparkTable[Description]):
             return Layout(layout.partitions, Layout.from_json(pending).order)
         return layout
 
-    def _described(self, now: Description, *, sort_order: str) -> Layout:
+    def _described(self, now: State, *, sort_order: str) -> Layout:
         return Layout.parse(self._details_of(now), sort_order, [field.name for field in now.fields])
 
-    def _details_of(self, now: Description) -> list[Row]:
+    def _details_of(self, now: State) -> list[Row]:
         """One statement for each description, however many questions are asked about it."""
         if not (self._detailed and self._detailed[0] is now):
             self._detailed = now, self._details()
@@ -197,7 +227,7 @@ class IcebergTarget(SparkTable[Description]):
     def _as_of(self, version: str) -> DataFrame:
         return self._spark.sql(f"SELECT * FROM {self._table} VERSION AS OF {literal(version)}")
 
-    def _supports(self, now: Description | None, change: Change) -> bool:
+    def _supports(self, now: State | None, change: Change) -> bool:
         match change:
             case AddColumn() | RenameColumn():
                 return True
@@ -210,7 +240,7 @@ class IcebergTarget(SparkTable[Description]):
                     return new[0] > old[0] and new[1] == old[1]
                 return (change.stored, change.type) in (("int", "bigint"), ("float", "double"))
 
-    def _assess(self, now: Description | None, proposal: Proposal) -> Assessment:
+    def _assess(self, now: State | None, proposal: Proposal) -> Assessment:
         changes, before = proposal.changes, now.fields if now else ()
         partitions = self._partitions(now) if now else list(map(Partition, proposal.partition_by))
         partitions_after = after(partitions, before, changes)
@@ -230,25 +260,20 @@ class IcebergTarget(SparkTable[Description]):
         )
 
     def _reserved(
-        self, now: Description | None, proposal: Proposal, partitions: Sequence[Partition]
+        self, now: State | None, proposal: Proposal, partitions: Sequence[Partition]
     ) -> dict[str, str]:
         properties, merges = now.properties if now else {}, proposal.merges
         origins = trace(now.fields if now else (), proposal.changes)
         uses = {f.name: limits.reserved_for(f.name, properties, merges=merges) for f in origins}
         news = {f.name: old for f, old in origins.items() if not old or old.name != f.name}
-        for name in self._partition_fields() & set(news) if now and news else ():
+        for name in now.partition_fields & set(news) if now else ():
             # A partition column may take back the name that its field has kept.
             if not (old := news[name]) or Partition(old.name) not in partitions:
                 uses[name] = "one of the table's partition fields"
         return {name: use for name, use in uses.items() if use}
 
-    def _partition_fields(self) -> set[str]:
-        """Their names, such as `ordered_day`."""
-        listing = self._spark.table(f"{self._table}.partitions")
-        return set(listing.select("partition.*").columns if "partition" in listing.columns else ())
-
-    def _partitions(self, now: Description) -> list[Partition]:
-        terms = self._described(now, sort_order="").partitions
+    def _partitions(self, now: State) -> list[Partition]:
+        terms = self._described(now, sort_order="").partitions if now.partition_fields else ()
         return [Partition(term.column, term.transform, term.width) for term in terms]
 
     def _defaults(self, write: writes.Create) -> dict[str, str]:
@@ -329,7 +354,7 @@ class IcebergTarget(SparkTable[Description]):
         rows: DataFrame,
         layout: Layout,
         summary: Mapping[str, str],
-        now: Description,
+        now: State,
         file_number: int | None,
     ) -> None:
         if odd := [term.sql for term in layout.partitions if not term.can_partition]:
@@ -379,7 +404,7 @@ class IcebergTarget(SparkTable[Description]):
         self._spark.sql(f"ALTER TABLE {self._table} WRITE {manner} ORDERED BY {terms}")
         self._unset_property(_PENDING_ORDER)
 
-    def _cluster(self, now: Description, columns: Sequence[str]) -> None:
+    def _cluster(self, now: State, columns: Sequence[str]) -> None:
         order = f"ORDERED BY {', '.join(map(quote, columns))}" if columns else "UNORDERED"
         self._spark.sql(f"ALTER TABLE {self._table} WRITE {order}")
 
