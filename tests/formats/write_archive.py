@@ -5,6 +5,7 @@ archives are named for this format version. Never write those of a released vers
 This script imports little of lakedrift, so that it also runs on the code of an earlier release.
 """
 
+import subprocess
 import sys
 from contextlib import closing, nullcontext
 from pathlib import Path
@@ -64,14 +65,18 @@ def _leave_work_waiting(server, settings):
     drift.pause(settings, "Paused", by="bob", reason="month end")
 
 
-def main(lakes):
-    for lake in lakes or ["interrupted", *features.PORTS]:
-        with TemporaryDirectory() as parent:
-            if lake == "interrupted":
-                write_interrupted(folder_in(parent))
-            else:
-                write_features(folder_in(parent), lake)
+def write(lake):
+    with TemporaryDirectory() as parent:
+        if lake == "interrupted":
+            write_interrupted(folder_in(parent))
+        else:
+            write_features(folder_in(parent), lake)
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    if len(lakes := sys.argv[1:] or ["interrupted", *features.PORTS]) == 1:
+        write(*lakes)
+    else:
+        # A process has one Spark session, with the jars that its first lake needs.
+        for lake in lakes:
+            subprocess.run([sys.executable, "-m", __spec__.name, lake], check=True)
