@@ -42,7 +42,7 @@ def copy(source: str, table: str, format_: str, tables: Sequence[str], runs: int
     with open_ledger(State(table=table), spark=spark, run_id="aging", writes=True) as ledger:
         compact_ledger(ledger)
     # On a server in use, every run moves every table's position.
-    states = newest(source, f"record = 'state' AND source_table IN {names}")
-    spark.sql(f"{one_run} UNION ALL {states}").localCheckpoint().createOrReplaceTempView("run")
+    moved = newest(source, f"record = 'position' AND source_table IN {names}")
+    spark.sql(f"{one_run} UNION ALL {moved}").localCheckpoint().createOrReplaceTempView("run")
     for _ in range(min(runs, _SINCE_COMPACTION)):
         add("SELECT * FROM run", 0, 1, 0)

@@ -1,10 +1,10 @@
 """Two sources aimed at one target from different settings, and one control table on two servers."""
 
 import pytest
-from drift.source.sqlserver.survey import Survey
 
 import drift
 from drift.sandbox import Sandbox
+from drift.source.sqlserver.database import DatabaseFacts
 from tests.support import lake
 from tests.support.sqlserver import SqlServer
 from tests.support.story import fine, kinds
@@ -61,7 +61,7 @@ def test_another_control_table_is_held_and_once_it_adopts_the_first_is_refused(
 @pytest.mark.parametrize("shows_its_fork", [True, False])
 def test_a_position_is_not_read_on_a_copy_of_its_database(table, monkeypatch, shows_its_fork):
     if not shows_its_fork:
-        monkeypatch.setattr(Survey, "fork", lambda self: None)
+        monkeypatch.setattr(DatabaseFacts, "fork", lambda self: None)
     t = table("iceberg")
     t.create("id int PRIMARY KEY")
     t.sql("INSERT INTO {t} VALUES (1)")
