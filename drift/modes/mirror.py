@@ -14,7 +14,7 @@ from drift.rows.disputed import disputed
 from drift.rows.keys import Key, Match, narrowest_match
 from drift.schema.columns import DELETED_AT, OP, POSITION, VALID_FROM, VALID_TO, Field, Shape, named
 from drift.source.protocol import Batch
-from drift.spark.extract import FEW_ROWS, Extract
+from drift.spark.extract import FEW_ROWS, Extract, without_deletes
 from drift.target.writes import Merge
 
 
@@ -70,6 +70,8 @@ class Mirror(WriteMode):
             return None
         if not (takes_any or self._suits_a_lake(batch, reported["update"], deletes)):
             return None
+        if reported["delete"] and on_delete == "ignore":
+            rows = without_deletes(rows)
         upserts, removal = reported["insert"] + reported["update"], {str(on_delete): deletes}
         return Differences.unchecked(rows, upserts=upserts, removals=removal if deletes else {})
 

@@ -33,7 +33,7 @@ def _write_after_ddl(
     unchecked = replace(batch.progress, modified=table.state.modified)
     if reload := write_batch(table, mode, read, replace(batch, progress=unchecked)):
         return reload
-    if not table.executor.can_load:
+    if table.run.is_plan:
         table.result.steps.append("compare a sample of rows, and reload if it differs")
     elif reload := check_sample(table, mode, source):
         return reload

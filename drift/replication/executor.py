@@ -79,7 +79,7 @@ class Executor:
         # Where writes go and revisions come from. Those of a combined target are its epochs.
         self.commits: Target | SharedTarget = tenant.shared if tenant else target
         self.beside = cache(open_target)  # a table beside the target, by its name
-        self.can_load = not store.ledger.is_read_only
+        self.is_plan = store.ledger.is_read_only
         self._known: Revision | None = None  # what the run takes the target to be
         self._is_overtaken = False
 
@@ -108,14 +108,14 @@ class Executor:
             if isinstance(step, Backfill):
                 updates = self._backfill(prepared)
                 step, prepared = Apply(step.outcome(updates.written)), prepared.writing(updates)
-            if self.can_load:
+            if not self.is_plan:
                 prepared = self._write(step, prepared)
             if not isinstance(step, SetProperties):
                 self.finish(step, prepared)
 
     def _backfill(self, prepared: Prepared) -> Differences:
         assert prepared.fill
-        stored = self.read() if self.can_load else prepared.stored
+        stored = prepared.stored if self.is_plan else self.read()
         return staged(prepared.mode.backfill(prepared.fill, stored, prepared.key, prepared.batch))
 
     def _write(
@@ -215,7 +215,7 @@ class Executor:
 
     def _settled(self, *, is_new: bool = False) -> Revision | None:
         """The revision to record. Another writer's commit must stay ahead of it, to be seen."""
-        if not self.can_load:
+        if self.is_plan:
             return self._known
         now, gap = self.commits.after_writes(None if is_new else self._known)
         if gap and not self._is_overtaken:
@@ -234,7 +234,7 @@ class Executor:
 
     def quarantine(self, changes: DataFrame, *, operations: Collection[str] | None) -> None:
         """`operations` is None for a quarantine table that does not exist yet."""
-        if not self.can_load:
+        if self.is_plan:
             return
         store, target = self.store, self.beside(quarantine_name(self.store.state))
         # Noted first: a run that does not know of an entry would not supersede it.
@@ -261,7 +261,7 @@ class Executor:
         self.beside(load.target).write(write)
 
     def discard_staging(self) -> None:
-        if not (self.can_load and (load := self.store.state.load)):
+        if self.is_plan or not (load := self.store.state.load):
             return
         try:
             self._discard(load)

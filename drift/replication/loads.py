@@ -12,7 +12,7 @@ from drift.source.protocol import Batch, LargeSource, Source, StoredSource
 def load(table: Table, mode: WriteMode, read: AllRows, source: Source) -> bool:
     """Whether the table is done. If not, it needs one more read."""
     is_done = True
-    if not (table.executor.can_load or table.found) and isinstance(source, StoredSource):
+    if table.run.is_plan and not table.found and isinstance(source, StoredSource):
         _preview_load(table, mode, read, source)
     elif read.way == "plain" or not isinstance(source, LargeSource):
         write_final(table, mode, read, source.read_all(), is_last=True)

@@ -22,7 +22,7 @@ _NEVER_SKIPPED = (Code.PASSING_FAILURE, Code.IN_USE)
 def catch_up(table: Table, mode: WriteMode, facts: Facts, read: AllRows, source: Source) -> AllRows:
     """Returns what is left of the reload."""
     label = go_to_end(table)
-    if not (read.reload and table.executor.can_load and isinstance(source, StoredSource)):
+    if table.run.is_plan or not (read.reload and isinstance(source, StoredSource)):
         return read
     if isinstance(source, LargeSource) and resumable(table, source, facts.source.progress):
         return read  # It was done before that load began.

@@ -108,7 +108,7 @@ def _prepare(root: Table, table: Table, mode: WriteMode, flat: Flat, batch: Batc
         )
         if isinstance(prepared := preparation.prepare(), Reload):
             return prepared
-        if (stop := prepared.plan.stop) and stop.is_recorded and not table.executor.can_load:
+        if (stop := prepared.plan.stop) and stop.is_recorded and table.run.is_plan:
             table.result.steps += steps_after_approval(preparation, stop)
         return Part(name, table, prepared)
 

@@ -14,7 +14,7 @@ from drift.target.protocol import Description, Proposal
 def recover(executor: Executor) -> None:
     """A write that never reached the target is planned anew."""
     store, intent = executor.store, executor.store.state.intent
-    if executor.can_load:
+    if not executor.is_plan:
         executor.target.write(writes.ClearScratch())
     if not intent:
         return
@@ -57,7 +57,7 @@ def _finish_schema_change(executor: Executor, intent: Intent, found: Description
     before = store.state.revision
     has_gap = before and executor.commits.interference(before)
     if remaining := intent.changes[done:]:
-        if not executor.can_load:
+        if executor.is_plan:
             raise TableError(
                 "A schema change was interrupted. The next sync finishes it.", Code.SYNC_FIRST
             )

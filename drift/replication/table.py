@@ -289,7 +289,7 @@ class Table:
             is_free = writer in (None, state.writer_id) and self.read().isEmpty()
         elif found and state.revision and state.position and found.revision != state.revision:
             gap = self.interference(state.revision)
-        return TargetFacts(bool(found), is_free, gap, self.executor.can_load)
+        return TargetFacts(bool(found), is_free, gap, can_load=not self.run.is_plan)
 
     def compared(self, prepared: Prepared) -> Prepared:
         """Only a comparison finds a key that is stored twice, as after a change of collation."""

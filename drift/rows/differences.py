@@ -9,7 +9,6 @@ from pyspark.sql import functions as F
 from drift.rows.keys import Key
 from drift.schema.columns import DELETED_AT, OP, POSITION
 from drift.schema.types import is_plain
-from drift.spark.extract import without_deletes
 from drift.spark.sql import literal, quote
 from drift.spark.stage import stage_and_sum
 
@@ -40,7 +39,7 @@ class Differences:
     @staticmethod
     def unchecked(rows: DataFrame, *, upserts: int, removals: dict[str, int]) -> "Differences":
         """From a feed's fixed rows. `removals` counts its deletes, as a delete or as a mark."""
-        rows, removal = rows if removals else without_deletes(rows), next(iter(removals), "delete")
+        removal = next(iter(removals), "delete")
         rows = rows.withColumn(OP, F.expr(f"IF({OP} = 'delete', '{removal}', 'upsert')"))
         return Differences(rows, {"upsert": upserts} | removals)
 

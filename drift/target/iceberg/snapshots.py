@@ -42,11 +42,12 @@ class Snapshot:
         return self.operation != "replace" and self.summary.get(TAG) != SCHEMA_ONLY
 
 
-def read(spark: SparkSession, table: str) -> list[Snapshot]:
+def read(spark: SparkSession, table: str, *, newest: int | None = None) -> list[Snapshot]:
     """Oldest first."""
+    limit = f" ORDER BY committed_at DESC LIMIT {newest}" if newest else ""
     rows = spark.sql(
         "SELECT CAST(snapshot_id AS string), CAST(parent_id AS string), "
-        f"unix_millis(committed_at), operation, summary FROM {table}.snapshots"
+        f"unix_millis(committed_at), operation, summary FROM {table}.snapshots{limit}"
     )
     return sorted((Snapshot(*row) for row in rows.collect()), key=lambda s: s.millis)
 

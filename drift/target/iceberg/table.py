@@ -66,7 +66,7 @@ class State(Description):
 
 class IcebergTarget(SparkTable[State]):
     _format, _tells_counts = "iceberg", False
-    _listed: Sequence[snapshots.Snapshot] = ()  # just after the last merge
+    _listed: Sequence[snapshots.Snapshot] = ()  # the newest, just after a merge
     _detailed: tuple[State, list[Row]] | None = None
 
     @property
@@ -168,8 +168,7 @@ class IcebergTarget(SparkTable[State]):
         return self._read().count()
 
     def _gap(self, since: Revision, now: Revision, own_merges: int) -> Gap | None:
-        is_listed = any(each.id == now.version for each in self._listed)
-        known = self._listed if is_listed else self._snapshots()
+        known = self._snapshots()
         return snapshots.gap_in(known, current=now.version, since=since.version, spare=own_merges)
 
     def _if_only_ours(self, since: Revision, commits: int) -> Revision | None:
@@ -183,13 +182,13 @@ class IcebergTarget(SparkTable[State]):
         return super()._write(write)
 
     def _last_merge(self) -> dict[str, int]:
-        self._listed = self._snapshots()
+        self._listed = self._snapshots(newest=5)  # A busy table has thousands.
         return self._listed[-1].merge_counts
 
-    def _snapshots(self) -> list[snapshots.Snapshot]:
+    def _snapshots(self, *, newest: int | None = None) -> list[snapshots.Snapshot]:
         if self._folder and (metadata := iceberg_folder.newest_metadata(self._folder)):
             return snapshots.listed_in(metadata)
-        return snapshots.read(self._spark, self._table)
+        return snapshots.read(self._spark, self._table, newest=newest)
 
     def _layout(self, now: State) -> Layout:
         for key in (SORT_ORDER, _PENDING_ORDER):
