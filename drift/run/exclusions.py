@@ -27,7 +27,7 @@ class _Found:
     selected: Collection[Table]
 
 
-class Census:
+class ExclusionCheck:
     def __init__(self, states: Collection[TableState]) -> None:
         self._states: dict[tuple[str, ...], TableState] = {
             state.origin: state for state in states if len(state.origin) == 3

@@ -1,32 +1,34 @@
 """From the settings and the server's catalog to one job per table."""
 
-import json
-from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
 from drift.codes import Code
-from drift.config import Database, Resolution, Settings, TableSettings, Unmatched
+from drift.config import Settings, TableSettings
 from drift.config.names import Origin, bracketed
 from drift.errors import SettingsError, StartError, TableError
 from drift.replication.places import Reserved, taken
 from drift.replication.table import Run, Table
-from drift.reporting.table_names import unmatched_names
 from drift.reporting.table_result import TableResult
 from drift.run.databases import find_databases
-from drift.run.exclusions import Census
+from drift.run.exclusions import ExclusionCheck
+from drift.run.listing import (
+    Listed,
+    Missing,
+    admitted_tables,
+    list_databases,
+    listing_warnings,
+    missing_tables,
+    questions_for,
+)
 from drift.run.sessions import small_targets
 from drift.run.targets import Place, find_places, name_warnings
-from drift.run.vanished import Vanished, find_vanished, follow, report
-from drift.source.sqlserver.cache import SchemaCache
-from drift.source.sqlserver.catalog import listing
-from drift.source.sqlserver.connection import Connection, Server
-from drift.source.sqlserver.database import TRAITS, DatabaseFacts
+from drift.run.vanished import find_vanished, follow, report
+from drift.source.sqlserver.connection import Server
 from drift.source.sqlserver.options import unknown_options
-from drift.source.sqlserver.questions import Answers, Question, ask_together
+from drift.source.sqlserver.questions import ask_together
 from drift.source.sqlserver.source import SqlServerSource
 from drift.spark.small_session import small_session
 from drift.state.ledger import Ledger
@@ -65,18 +67,15 @@ class Discovery:
         self.failures.append(result)
 
 
-class _Listed(NamedTuple):
-    database: Database
-    connection: Connection
-    cache: SchemaCache
-    facts: DatabaseFacts
-    resolution: Resolution
+@dataclass(frozen=True)
+class _Choice:
+    """The tables of the settings and of the control table, and those that this run has claimed."""
 
-
-class _Missing(NamedTuple):
-    origin: Origin
-    message: str
-    is_pattern: bool = False
+    wanted: Mapping[Origin, TableSettings]
+    missing: Sequence[Missing]
+    names: Mapping[Origin, str]
+    places: Mapping[Origin, Place]
+    chosen: Set[str]
 
 
 def discover(
@@ -95,7 +94,47 @@ def discover(
     found.warnings += map(settings.redact, unknown_options(settings.source))
     is_whole_sync = is_sync and not patterns
     databases = find_databases(server, ledger, settings, found.fail, is_whole_sync=is_whole_sync)
-    listed = _list(server, ledger, databases, found, refresh=refresh)
+    listed = list_databases(server, ledger, databases, found.fail, refresh=refresh)
+    choice = _claim(ledger, settings, listed, patterns, found, is_sync=is_sync)
+    opened = list(_open_tables(run, for_small, listed, choice, kind, found))
+
+    # Positions are asked for only now, so that none is older than that of a rival run.
+    ask_together(
+        {each.facts.answers: questions_for(each, own, refresh=refresh) for each, own in opened}
+    )
+    exclusions = ExclusionCheck(ledger.states().values())
+    for each, tables in opened:
+        try:
+            each.cache.load()
+        except TableError as error:
+            found.fail(f"{each.database.name}.*", error)
+            continue
+        each.cache.save_listing(is_whole_run=not (patterns or ledger.rivals))
+        exclusions.add(each.database, each.cache, each.resolution, tables)
+        found.jobs += _jobs(run, each, tables, exclusions)
+        found.warnings += listing_warnings(each, ledger)
+
+    for origin, message, is_pattern in choice.missing:
+        if (name := choice.names[origin]) in choice.chosen:
+            if not is_pattern:
+                keep_name(ledger, name, origin)
+            found.fail(name, TableError(message, Code.TABLE_NOT_FOUND))
+    if patterns and not (choice.chosen or found.failures):
+        given = ", ".join(as_list(patterns))
+        raise SettingsError([f"{given} matches none of the tables that the settings select."])
+    found.warnings = list(dict.fromkeys([*found.warnings, *exclusions.take()]))
+    return found
+
+
+def _claim(
+    ledger: Ledger,
+    settings: Settings,
+    listed: Sequence[Listed],
+    patterns: Patterns,
+    found: Discovery,
+    *,
+    is_sync: bool,
+) -> _Choice:
     wanted: dict[Origin, TableSettings] = {
         (each.database.name, *table): own
         for each in listed
@@ -108,11 +147,10 @@ def discover(
             ledger, each.database, each.resolution, each.cache, each.connection
         )
     ]
-    missing = [table for each in listed for table in _missing(each, vanished)]
+    missing = [table for each in listed for table in missing_tables(each, vanished)]
     others = (*(each.origin for each in missing), *(each.state.origin for each in vanished))
     names = record_names(ledger, [*wanted, *others])
     chosen = selected(patterns, {name: origin for origin, name in names.items()})
-
     for pair in ({names[v.state.origin], names[v.successor]} for v in vanished if v.successor):
         chosen |= pair if pair & chosen else set()  # One table, under two names.
 
@@ -135,95 +173,70 @@ def discover(
         else:
             found.tell(report(ledger, names, table, records=is_sync))
     chosen -= {names[v.successor] for v in vanished if v.successor and v.blocks_successor}
-    reserved = Reserved(ledger.states(), ((names[o], targets[o], s) for o, s in wanted.items()))
+    return _Choice(wanted, missing, names, places, chosen)
 
+
+def _open_tables(
+    run: Run,
+    for_small: Run,
+    listed: Sequence[Listed],
+    choice: _Choice,
+    kind: type[TableResult],
+    found: Discovery,
+) -> Iterator[tuple[Listed, dict[tuple[str, str], Table]]]:
+    ledger, names, places = run.ledger, choice.names, choice.places
+    planned = ((names[o], places[o].target, own) for o, own in choice.wanted.items())
+    reserved = Reserved(ledger.states(), planned)
     small = small_targets(
-        (targets[each.database.name, *n], own, each.cache.size(each.resolution.source_of(n)))
+        (places[each.database.name, *n].target, own, each.cache.size(each.resolution.source_of(n)))
         for each in listed
         for n, own in each.resolution.tables.items()
     )
 
     def open_table(origin: Origin) -> Table | None:
-        name, target = names[origin], targets[origin]
-        if name not in chosen:
+        name, place, own = names[origin], places[origin], choice.wanted[origin]
+        if name not in choice.chosen:
             return None
-        if refusal := places[origin].refusal:
-            found.fail(name, refusal)
+        if place.refusal:
+            found.fail(name, place.refusal)
             return None
         keep_name(ledger, name, origin)
-        place, own, is_plan = places[origin], wanted[origin], run.is_plan
-        before, own_run = ledger.state(name), for_small if target in small else run
-        table = own_run.table(kind(name, target), origin, own, place.plain)
+        before, own_run = ledger.state(name), for_small if place.target in small else run
+        table = own_run.table(kind(name, place.target), origin, own, place.plain)
         before = table.state if table.state.revision else before
-        found.warnings += name_warnings(name, place, own, before, is_plan=is_plan)
+        found.warnings += name_warnings(name, place, own, before, is_plan=run.is_plan)
         # A table that was there first keeps its place, and the other is refused when it needs it.
-        if not (table.state.revision or table.state.intent) and (user := reserved.user_of(target)):
-            found.fail(name, TableError(taken(target, user), Code.TARGET_TAKEN))
+        is_new = not (table.state.revision or table.state.intent)
+        if is_new and (user := reserved.user_of(place.target)):
+            found.fail(name, TableError(taken(place.target, user), Code.TARGET_TAKEN))
             return None
         return table
 
-    census = Census(run.ledger.states().values())
+    for each in listed:
+        database = each.database.name
+        yield each, {n: t for n in each.resolution.tables if (t := open_table((database, *n)))}
 
-    def add_jobs(listed: _Listed, tables: Mapping[tuple[str, str], Table]) -> None:
-        database, connection, cache, facts, resolution = listed
-        cache.load()
-        cache.save_listing(is_whole_run=not (patterns or ledger.rivals))
-        census.add(database, cache, resolution, tables)
-        admitted = _admitted(ledger, database.name, resolution)
-        for name, each in tables.items():
-            found_by = each.settings.patterns
-            is_new = bool(found_by) and not any(name in admitted[pattern] for pattern in found_by)
-            source = SqlServerSource(
-                each.run.spark,
-                connection,
-                cache,
-                facts,
-                resolution.source_of(name),
-                each.settings,
-                each.state,
-                is_new,
-                hints=partial(census.hints, (database.name, *name)),
-                properties=settings.output.table_properties,
-            )
-            found.jobs.append(Job(each, source))
-        found.warnings += [
-            f"{database.name}: patterns leave out {'.'.join(entry.table)}, which is {entry.kind}. "
-            "To sync it, name it under tables. To end this warning, list it in exclude_tables."
-            for entry in cache.left_out
-        ]
-        found.warnings += [
-            f"{database.name}: exclude_tables names {entry.name}, which is no table.{_near(entry)}"
-            for entry in resolution.unmatched_exclusions
-            if not entry.is_pattern and entry.near
-            if not ledger.state(f"{database.name}.{entry.name}")  # It was a table once.
-        ]
 
-    opened = [
-        (
-            each,
-            {n: t for n in each.resolution.tables if (t := open_table((each.database.name, *n)))},
+def _jobs(
+    run: Run, listed: Listed, tables: Mapping[tuple[str, str], Table], exclusions: ExclusionCheck
+) -> Iterator[Job]:
+    database, connection, cache, facts, resolution = listed
+    admitted = admitted_tables(run.ledger, database.name, resolution)
+    for name, table in tables.items():
+        found_by = table.settings.patterns
+        source = SqlServerSource(
+            table.run.spark,
+            connection,
+            cache,
+            facts,
+            resolution.source_of(name),
+            table.settings,
+            table.state,
+            is_newcomer=bool(found_by) and not any(name in admitted[each] for each in found_by),
+            hints=partial(exclusions.hints, (database.name, *name)),
+            properties=run.output.table_properties,
         )
-        for each in listed
-    ]
-    ask_together(
-        {each.facts.answers: _questions(each, tables, refresh=refresh) for each, tables in opened}
-    )
-    for each, tables in opened:
-        try:
-            add_jobs(each, tables)
-        except TableError as error:
-            found.fail(f"{each.database.name}.*", error)
-    for origin, message, is_pattern in missing:
-        if names[origin] in chosen:
-            if not is_pattern:
-                keep_name(ledger, names[origin], origin)
-            found.fail(names[origin], TableError(message, Code.TABLE_NOT_FOUND))
-    if patterns and not (chosen or found.failures):
-        listing = ", ".join(as_list(patterns))
-        raise SettingsError([f"{listing} matches none of the tables that the settings select."])
-    found.warnings += census.take()
-    found.warnings = list(dict.fromkeys(found.warnings))
-    return found
+        yield Job(table, source)
 
 
 def job_of(run: Run, settings: Settings, name: str) -> Job:
@@ -234,83 +247,3 @@ def job_of(run: Run, settings: Settings, name: str) -> Job:
         return job
     own = (each.error for each in found.failures if each.table in (name, f"{origin[0]}.*"))
     raise TableError(next(own, None) or f"The settings do not select {name}.", Code.REQUEST_REFUSED)
-
-
-def _list(
-    server: Server,
-    ledger: Ledger,
-    databases: Sequence[Database],
-    found: Discovery,
-    *,
-    refresh: bool,
-) -> list[_Listed]:
-    sources = [
-        (database, answers, SchemaCache(answers, database, ledger))
-        for database in databases
-        for answers in [Answers(Connection(server, database.name))]
-    ]
-    ask_together(
-        {a: [TRAITS, *[listing()] * cache.must_list(relist=refresh)] for _, a, cache in sources}
-    )
-    listed = []
-    for database, answers, cache in sources:
-        try:
-            resolution = cache.resolve(relist=refresh)
-            tables = [resolution.source_of(table) for table in resolution.tables]
-            facts = DatabaseFacts(answers, partial(map, cache.entry, tables))
-            listed.append(_Listed(database, answers.connection, cache, facts, resolution))
-        except TableError as error:
-            found.fail(f"{database.name}.*", error)
-    return listed
-
-
-def _questions(
-    listed: _Listed, tables: Mapping[tuple[str, str], Table], *, refresh: bool
-) -> list[Question]:
-    """For the tables' definitions, and for what their readers need."""
-    source_of, cache = listed.resolution.source_of, listed.cache
-    forced = {source_of(n) for n, table in tables.items() if refresh or table.state.pending}
-    questions = cache.want(map(source_of, tables), force=forced)
-    with suppress(TableError):  # It comes up again for each table that it concerns.
-        for name, table in tables.items():
-            entry = cache.entry(source_of(name))
-            questions += listed.facts.questions_for(entry, table.settings, table.state.reader)
-    return questions
-
-
-def _missing(listed: _Listed, vanished: Sequence[Vanished]) -> Iterator[_Missing]:
-    """The entries of the settings that find no table, and that no record of one speaks for."""
-    database = listed.database
-    origins = (each.state.origin for each in vanished)
-    known = [(origin[1], origin[2]) for origin in origins if origin[0] == database.name]
-    for name, entry in unmatched_names(database, listed.resolution):
-        if not any(map(name.matches, known)):
-            yield _Missing((database.name, *name.spelling), _unmatched(entry), name.is_pattern)
-
-
-def _admitted(
-    ledger: Ledger, database: str, resolution: Resolution
-) -> dict[str, set[tuple[str, str]]]:
-    """The tables that each pattern found when it was first used."""
-    # A record for each pattern, since jobs side by side would overwrite a shared one.
-    known: dict[str, list[list[str]]] = {}
-    for name, detail in ledger.documents("admitted").items():
-        known |= json.loads(detail) if name.partition("\n")[0] == database else {}
-    new = defaultdict(list)
-    for table, settings in resolution.tables.items():
-        for pattern in sorted(settings.patterns - known.keys()):
-            new[pattern].append([*table])
-    for pattern, tables in new.items():
-        ledger.save_document("admitted", f"{database}\n{pattern}", json.dumps({pattern: tables}))
-    return {pattern: {(s, t) for s, t in tables} for pattern, tables in (known | new).items()}
-
-
-def _unmatched(entry: Unmatched) -> str:
-    what = "The pattern matches no table" if entry.is_pattern else "There is no such table"
-    return f"{what}: dropped or not visible to this login, which needs SELECT on it.{_near(entry)}"
-
-
-def _near(entry: Unmatched) -> str:
-    if "\xa0" in entry.name:
-        return " Its name in the settings has a no-break space."
-    return f" Near matches: {', '.join(entry.near)}." if entry.near else ""

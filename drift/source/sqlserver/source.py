@@ -19,7 +19,7 @@ from drift.source.exclusions import Hints, Review
 from drift.source.protocol import Batch, Sample
 from drift.source.sqlserver.cache import SchemaCache
 from drift.source.sqlserver.catalog import Definition, column_list
-from drift.source.sqlserver.conditions import is_volatile
+from drift.source.sqlserver.caveats import caveats_of, is_filter_volatile, volatile_columns
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.database import DatabaseFacts
 from drift.source.sqlserver.groups import Member
@@ -35,7 +35,6 @@ from drift.state.model import Progress, TableState
 _FEW_COLUMNS = 20  # A wider row counts as several.
 # In a position, the digest of the rows that its next read will bring if nothing changes.
 _WRITTEN = "written"
-_OLD_LOBS = ("text", "ntext", "image")
 
 
 @dataclass(frozen=True, eq=False)
@@ -215,59 +214,8 @@ class SqlServerSource:
     # Its reads, and what they cannot promise
 
     def caveats(self) -> list[str]:
-        settings, caveats = self.settings, self.table.reader.caveats(self.now)
-        if self.cache.may_be_stale(self.name):
-            caveats.append(
-                "the column list is cached, so DDL that no read shows waits for the next refresh"
-            )
-        if loose := Key.of(self.shape.key_columns).unfolded:
-            caveats.append(
-                f"{', '.join(loose)}: its collation ignores accents by rules that lakedrift lacks, "
-                "so a key that changes only in an accent leaves its old row"
-            )
-        if self.now:  # Otherwise every run reads all rows.
-            caveats += self._unreported()
-        caveats += self.table.selection.caveats()
-        if settings.write == "history" and not self.table.reader.keeps_history:
-            caveats.append(
-                "versions are dated by the read, and those between two runs are not seen; CDC has "
-                "each of them"
-            )
-        if settings.allow_masked and self.table.selection.masked:
-            caveats.append("masked columns may hold their masks, not their values")
-        if not (self.shape.key or settings.appends or settings.on_delete == "delete"):
-            caveats.append("without a key, all rows are replaced, whatever on_delete says")
-        elif settings.on_delete == "ignore":
-            caveats.append("rows deleted in the source stay (on_delete: ignore)")
-        return caveats
-
-    def _unreported(self) -> list[str]:
-        caveats, remedy = [], "drift verify --repair or read: full brings them"
-        if self._is_filter_volatile:
-            caveats.append(
-                "where depends on the time or on other data, so rows that enter or leave it with "
-                f"no change of their own are missed; {remedy}"
-            )
-        if self._volatile:
-            caveats.append(
-                f"{', '.join(self._volatile)}: computed from the time or from other data, so its "
-                f"new values arrive only when a row changes; {remedy}"
-            )
-        old = [c.name for c in self.table.selection.columns if c.declared.name in _OLD_LOBS]
-        if old and self.table.reader.reports_changes:
-            caveats.append(
-                f"{', '.join(old)}: values that WRITETEXT or UPDATETEXT write are not reported as "
-                f"changes; {remedy}"
-            )
-        return caveats
-
-    @property
-    def _volatile(self) -> tuple[str, ...]:
-        return tuple(column.name for column in self.table.selection.columns if column.is_volatile)
-
-    @property
-    def _is_filter_volatile(self) -> bool:
-        return is_volatile(self.settings.where, self.table.reader.definition.columns)
+        is_cached = self.cache.may_be_stale(self.name)
+        return caveats_of(self.table.reader, self.shape, self.now, is_cached=is_cached)
 
     def count(self) -> int:
         estimate, settings, state = self.table.estimate(), self.settings, self.state
@@ -302,7 +250,9 @@ class SqlServerSource:
         if not table.reader.reports_changes:  # Its target may have rows that were deleted.
             extract = replace(extract, coverage="changes")
         batch = replace(self._batch(extract, self._progress), read_columns=None)
-        return Sample(batch, has_all, self._volatile, self._is_filter_volatile)
+        return Sample(
+            batch, has_all, volatile_columns(table.reader), is_filter_volatile(table.reader)
+        )
 
     def read_missed(self, label: str) -> Batch | None:
         state = self.state

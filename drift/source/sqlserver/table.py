@@ -1,7 +1,7 @@
 """Reading one table: all rows, its changes or a few columns, staged and with checked types."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, reduce
@@ -14,30 +14,23 @@ from pyspark.sql import DataFrame, SparkSession
 from drift.codes import Code
 from drift.errors import SchemaMoved, TableError
 from drift.rows.casts import convert
-from drift.rows.hashes import fingerprint, with_hashes
+from drift.rows.hashes import fingerprint
 from drift.rows.keys import Key, surplus_rows
 from drift.schema.columns import OP, POSITION, Column, Shape
 from drift.schema.positions import Gap, Position
-from drift.source.sqlserver import surrogates
-from drift.source.sqlserver.catalog import SourceColumn, column_list, row_count
+from drift.source.sqlserver import surrogates, wire
+from drift.source.sqlserver.catalog import SourceColumn, row_count
+from drift.source.sqlserver.checks import check_key, check_masks, observe_types
 from drift.source.sqlserver.database import DatabaseFacts
-from drift.source.sqlserver.failures import Denied
 from drift.source.sqlserver.ranges import SMALLEST_RANGE, find_bounds, predicates, range_column
 from drift.source.sqlserver.readers.base import Query, Reader
 from drift.source.sqlserver.readers.choice import choose
-from drift.source.sqlserver.results import may_be_masked
 from drift.source.sqlserver.sample import SAMPLE_ROWS, sample_from
-from drift.source.sqlserver.tsql import all_of, bracket, text
+from drift.source.sqlserver.tsql import all_of, bracket
 from drift.source.sqlserver.types import (
-    OPAQUE,
     SPELT,
-    arrives_as,
-    decode,
-    encode,
     from_text,
     lake_type,
-    observe,
-    with_own_mask,
 )
 from drift.spark.arrow import from_table
 from drift.spark.extract import Coverage, Extract
@@ -268,8 +261,8 @@ class SourceTable:
 
     def _from_group(self, fetched: Fetched) -> Extract:
         shape, query = self.shape(fetched.read.columns), fetched.read.queries[0]
-        sent = fetched.rows.rename_columns([*_aliases(shape), *query.own])
-        rows = self._decoded(from_table(self._spark, sent), shape, query, {})
+        sent = fetched.rows.rename_columns([*wire.aliases(shape), *query.own])
+        rows = wire.decoded(self.reader, from_table(self._spark, sent), shape, query)
         reported = None
         if self.reader.is_exact and OP in query.own:
             reported = dict.fromkeys(_OPERATIONS, 0) | Counter(sent[OP].to_pylist())
@@ -307,144 +300,29 @@ class SourceTable:
     ) -> _T:
         if self._is_cached:
             self.selection.confirm(self._connection, self.entry.sql_name)
-        self._check_masks()
-        self._check_key()
+        check_masks(self.reader)
+        check_key(self.reader)
         self.reader.database.traits()  # Not within the attempt, which holds its connections.
-        columns = self._observe(columns)
+        columns = observe_types(self.reader, columns)
         shape = self.shape(columns)
         widest = max(len(query.predicates) or 1 for query in queries)
         outcome = self._connection.attempt(lambda: read(shape), connections=widest)
         if not self.entry.is_result:
             self.selection.confirm(self._connection, self.entry.sql_name)
-        if self._observe(columns) != columns:
+        if observe_types(self.reader, columns) != columns:
             raise SchemaMoved(
                 "A column changed its type while it was read. Run again.", Code.PASSING_FAILURE
             )
         return outcome
 
     def _frame(self, shape: Shape, query: Query) -> DataFrame:
-        sent = _aliases(shape)
-        aliases = {column.name: alias for alias, column in sent.items()}
-        texts = surrogates.text_columns(shape) if self._needs_bytes else []
-        in_bytes = {name: aliases[name] for name in texts if name in query.values}
-        selected = [
-            f"{surrogates.as_bytes(value) if column.name in in_bytes else value} AS {alias}"
-            for alias, column in sent.items()
-            if column.declared and column.name in query.values
-            for value in [encode(query.values[column.name], column.declared)]
-        ]
-        selected += [f"{value} AS {alias}" for alias, value in query.own.items()]
-        sql = f"SELECT {', '.join(selected)} {query.rest}"
+        sql = wire.select(shape, query, as_bytes=self._needs_bytes)
         rows = self._connection.frame(
             sql, query.predicates, snapshot=self.reader.uses_snapshot, spark=self._spark
         )
         # It is one partition anyway. Told so, Spark counts and sorts it with no shuffle.
         rows = rows if query.predicates else rows.coalesce(1)
-        return self._decoded(rows, shape, query, in_bytes)
-
-    def _decoded(
-        self, rows: DataFrame, shape: Shape, query: Query, in_bytes: Mapping[str, str]
-    ) -> DataFrame:
-        """The rows as they were sent, with the lake's types and the columns' own names."""
-        arrived = dict(rows.dtypes)
-        values = []
-        for alias, column in _aliases(shape).items():
-            value = alias if alias in arrived else "CAST(NULL AS string)"
-            is_key = column.name in shape.key
-            if column.name in in_bytes:
-                value = surrogates.from_bytes(alias, is_key=is_key)
-            elif (
-                alias in arrived
-                and column.declared
-                and arrived[alias] not in arrives_as(column.declared)
-            ):
-                raise SchemaMoved(
-                    f"{column.name} arrives as {arrived[alias]}, not as its table declares it. "
-                    "Under CDC, capture has yet to reach the type change. The next run tries "
-                    "again.",
-                    Code.PASSING_FAILURE,
-                )
-            if column.declared and self._settings.allow_masked and self.selection.masked:
-                value = with_own_mask(value, column.declared)
-            type_ = lake_type(column.declared) if column.hashed and column.declared else column.type
-            decoded = decode(value, name=column.name, type_=type_, is_key=is_key)
-            values.append(f"{decoded} AS {quote(column.name)}")
-        values += [surrogates.first_broken(in_bytes)] if self._needs_bytes else []
-        rows = rows.selectExpr(*values, *(name for name in (OP, POSITION) if name in query.own))
-        if not any(column.hashed for column in shape.columns):
-            return rows
-        marks = {} if self._needs_bytes else surrogates.marks(shape)
-        return with_hashes(rows, shape.columns, self._settings.hash_key, marks)
-
-    def _observe(self, columns: Sequence[SourceColumn]) -> list[SourceColumn]:
-        """The columns with the types that the server gives them now, with no catalog query."""
-        probed = [column for column in columns if column.declared.name not in OPAQUE]
-        if not probed:
-            return list(columns)
-        names = ", ".join(f"{bracket(column.name)} AS c{i}" for i, column in enumerate(probed))
-        fields = self._connection.columns(f"SELECT {names} FROM {self.entry.sql_name}")
-        found = {c: observe(c.declared, field) for c, field in zip(probed, fields, strict=True)}
-        if any(found.get(c, c.declared) != c.declared for c in self.selection.key):
-            # Only the catalog tells the collation, by which keys are matched.
-            raise SchemaMoved(
-                "A key column changed its type while it was read. Run again.", Code.PASSING_FAILURE
-            )
-        return [replace(c, declared=found.get(c, c.declared)) for c in columns]
-
-    def _check_key(self) -> None:
-        if self.selection.is_key_indexed or not self.selection.key:
-            return
-        names = column_list(self.selection.key)
-        repeated = self._connection.rows(
-            f"SELECT COUNT_BIG(*) AS n FROM (SELECT 1 AS one {self._from()} GROUP BY {names} "
-            "HAVING COUNT_BIG(*) > 1) AS repeated"
-        )[0].n
-        if repeated:
-            raise TableError(
-                f"primary_key ({names}) is not unique: {repeated:,} of its values occur more than "
-                "once. Nothing was written. Name columns that are unique, or remove the setting.",
-                Code.KEY_NOT_UNIQUE,
-            )
-
-    def _check_masks(self) -> None:
-        selection, is_allowed = self.selection, self._settings.allow_masked
-        if self.entry.is_result and not is_allowed and may_be_masked(self._connection):
-            raise Denied(
-                f"The database has masked columns, and {self.entry.kind} may read them, so the "
-                f"lake could get false values. Run in {self._connection.database}: GRANT UNMASK TO "
-                f"{bracket(self._connection.login)}; or if it reads none, set allow_masked: true."
-            )
-        needed = {column.name for column in (*selection.key, selection.watermark) if column}
-        masked = [name for name in selection.masked if name in needed or not is_allowed]
-        if masked and not self._may_unmask(masked):
-            remedy = (
-                ". allow_masked does not go for a key or a watermark"
-                if is_allowed
-                else "; or exclude it with the computed columns, or set allow_masked: true"
-            )
-            raise Denied(
-                f"This login sees {', '.join(masked)} masked, so the lake would get false values. "
-                f"Run in {self._connection.database}: GRANT UNMASK TO "
-                f"{bracket(self._connection.login)}{remedy}."
-            )
-
-    def _may_unmask(self, names: Sequence[str]) -> bool:
-        table = text(self.entry.sql_name)
-        # From SQL Server 2022 the grant may be for single columns. Older servers answer NULL.
-        each = " AND ".join(
-            f"HAS_PERMS_BY_NAME({table}, 'OBJECT', 'UNMASK', {text(name)}, 'COLUMN') = 1"
-            for name in names
-        )
-        rows = self._connection.rows(
-            "SELECT CASE WHEN HAS_PERMS_BY_NAME(QUOTENAME(DB_NAME()), 'DATABASE', 'UNMASK') = 1 "
-            f"OR ({each}) THEN 1 ELSE 0 END AS allowed"
-        )
-        return bool(rows[0].allowed)
+        return wire.decoded(self.reader, rows, shape, query, as_bytes=self._needs_bytes)
 
     def _from(self, condition: str = "") -> str:
         return f"FROM {self.entry.sql_name}{all_of(self._settings.where, condition)}"
-
-
-def _aliases(shape: Shape) -> dict[str, Column]:
-    """Numbers keep users' names out of the SQL that Spark writes."""
-    return {f"c{i}": column for i, column in enumerate(shape.columns)}
