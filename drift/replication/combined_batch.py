@@ -10,9 +10,9 @@ from functools import reduce
 
 from pyspark.sql import DataFrame
 
-from drift.replication.combining.shared import SharedTarget
-from drift.replication.combining.tenant import Tenant, for_tenants
 from drift.replication.executor import Pending, commit
+from drift.replication.tenants.shared import SharedTarget
+from drift.replication.tenants.tenant import Tenant, for_tenants
 from drift.reporting.table_result import TableResult
 from drift.rows.differences import Differences
 from drift.rows.keys import among

@@ -20,9 +20,9 @@ from drift.errors import DriftError, TableError
 from drift.modes.base import staged
 from drift.planning.narration import describe_change, describe_step
 from drift.planning.steps import Alter, Apply, Backfill, Create, Rewrite, SetProperties, Step
-from drift.replication.combining.shared import SharedTarget
-from drift.replication.combining.tenant import Tenant
 from drift.replication.prepared import Prepared
+from drift.replication.tenants.shared import SharedTarget
+from drift.replication.tenants.tenant import Tenant
 from drift.reporting.table_result import TableResult
 from drift.rows.casts import align
 from drift.rows.differences import Differences

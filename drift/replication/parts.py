@@ -9,11 +9,11 @@ from drift.errors import TableError
 from drift.modes.base import WriteMode
 from drift.planning.facts import Reload
 from drift.replication.after_approval import steps_after_approval
-from drift.replication.combining.checks import require_alike
 from drift.replication.places import require_role
 from drift.replication.preparation import Preparation, prepare_new, require_unique
 from drift.replication.prepared import Prepared
 from drift.replication.table import Table
+from drift.replication.tenants.checks import require_alike
 from drift.rows.discards import Offence, enforce, with_originals, without_columns, without_spared
 from drift.rows.keys import Key, latest_per_key
 from drift.rows.model import conform

@@ -21,14 +21,14 @@ from drift.errors import TableError, TableHeld
 from drift.planning.facts import TargetFacts
 from drift.planning.steps import Alter, Apply, Rewrite, Step
 from drift.replication.combined_batch import CombinedBatch
-from drift.replication.combining.shared import SharedTarget
-from drift.replication.combining.tenant import Tenant
 from drift.replication.exclusions import remains
 from drift.replication.executor import Executor, Pending
 from drift.replication.partitions import compare, mismatch
 from drift.replication.places import require_role
 from drift.replication.prepared import Prepared
 from drift.replication.recovery import recover
+from drift.replication.tenants.shared import SharedTarget
+from drift.replication.tenants.tenant import Tenant
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult
 from drift.schema.columns import DATABASE

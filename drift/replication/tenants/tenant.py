@@ -8,7 +8,7 @@ from pyspark.sql import DataFrame
 
 from drift.codes import Code
 from drift.errors import TableError
-from drift.replication.combining.shared import SOURCE, SharedTarget
+from drift.replication.tenants.shared import SOURCE, SharedTarget
 from drift.rows.keys import Key, Match
 from drift.rows.reshape import as_fields, reshape
 from drift.schema.columns import DATABASE, OP, Column, Field, Shape
