@@ -49,7 +49,10 @@ def list_databases(
         for answers in [Answers(Connection(server, database.name))]
     ]
     ask_together(
-        {a: [TRAITS, *[listing()] * cache.must_list(relist=refresh)] for _, a, cache in sources}
+        {
+            answers: [TRAITS, listing()] if cache.must_list(relist=refresh) else [TRAITS]
+            for _, answers, cache in sources
+        }
     )
     listed = []
     for database, answers, cache in sources:

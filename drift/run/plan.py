@@ -1,36 +1,54 @@
 """What each table of a run is expected to need, going by the source and the control table.
 
 A target is taken to be as it was left. Where it is not, its table finds out before it writes, and
-chooses its read again.
+chooses its read again. Likewise, whatever goes wrong with a table here is passed over: it comes up
+again in that table's own turn, and fails no other.
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from drift.errors import TableError
 from drift.planning.facts import Facts, Request, TargetFacts
-from drift.planning.groups import plan_groups
+from drift.planning.groups import Demand, plan_groups
 from drift.planning.reads import AllRows, Changes, Choice, Idle, choose_read
+from drift.replication.table import Table
 from drift.run.jobs import Job
 from drift.source.sqlserver.groups import Member
 from drift.source.sqlserver.questions import Answers, Question, ask_together
+from drift.source.sqlserver.table import Fetched
 
 
 @dataclass(frozen=True)
 class RunPlan:
-    quiet: Sequence[Job]
-    busy: Sequence[tuple[Job, Member | None]]  # in their order, each with its part in a group
+    request: Request
+    jobs: Sequence[Job]  # in the order of their turns
+    reads: Mapping[Table, Choice | None]
+    members: Mapping[Table, Member]  # of the groups
     groups: Sequence[Sequence[Member]]
+
+    def with_rows(self, fetched: Mapping[Member, Fetched]) -> list[Job]:
+        """The jobs, each with what its group has read for it."""
+        rows = {table: fetched.get(member) for table, member in self.members.items()}
+        return [
+            Job(job.table, replace(job.source, fetched=own)) if own else job
+            for job in self.jobs
+            for own in [rows.get(job.table)]
+        ]
+
+    def is_quiet(self, job: Job) -> bool:
+        """A watermark's ties come with every read, so only those rows can show that it is."""
+        if job.source.fetched and job.source.fetched.digests:
+            return _expected_read(job, self.request) == Idle()
+        return self.reads[job.table] == Idle()
 
 
 def poll(jobs: Sequence[Job]) -> list[Job]:
     """Count the unread changes of all tables at once. Returns the jobs at their positions."""
     polled, asked = [], defaultdict[Answers, list[Question]](list)
     for table, source in jobs:
-        # Whatever is wrong with a table comes up again when it is synced, and is reported there.
-        with suppress(TableError):
+        with suppress(Exception):
             source = table.look_at(source)
             table.require_unpaused()
             asked[source.database.answers] += source.questions()
@@ -40,39 +58,30 @@ def poll(jobs: Sequence[Job]) -> list[Job]:
 
 
 def plan_run(jobs: Sequence[Job], request: Request) -> RunPlan:
-    quiet, busy = [], []
+    reads = {job.table: _expected_read(job, request) for job in jobs}
+    sizes = dict.fromkeys(reads, 0)
+    members: dict[Table, Member] = {}
+    demands: dict[Member, Demand] = {}
     for job in jobs:
-        read, member, size = None, None, 0
-        with suppress(TableError):
-            read = _expected_read(job, request)
-            size = _rows_to_load(job, read, request)
-            member = _as_member(job, read)
-        if read == Idle():
-            quiet.append(job)
-        else:
-            busy.append((size, job, member))
+        with suppress(Exception):
+            sizes[job.table] = _rows_to_load(job, reads[job.table], request)
+            if member := _as_member(job, reads[job.table]):
+                members[job.table], demands[member] = member, member.demand
     # Long loads go last, or they would take every thread and core from the other tables.
-    busy.sort(key=lambda each: each[0])
-    groups = plan_groups({member: member.demand for _, _, member in busy if member})
-    return RunPlan(quiet, [(job, member) for _, job, member in busy], groups)
-
-
-def is_quiet(job: Job, request: Request) -> bool:
-    """Whether the table is idle, if its target is untouched."""
-    with suppress(TableError):
-        return job.source.is_quiet and _expected_read(job, request) == Idle()
-    return False
+    ordered = sorted(jobs, key=lambda job: sizes[job.table])
+    return RunPlan(request, ordered, reads, members, plan_groups(demands))
 
 
 def _expected_read(job: Job, request: Request) -> Choice | None:
     """None where the table must first ask for itself, or must not be read at all."""
     table, source = job
-    table.require_unpaused()
-    if table.state.intent or source.review().held or not source.is_answered:
-        return None
-    facts = replace(source.facts(), is_quiet=source.is_quiet)
-    target = TargetFacts(exists=bool(table.state.revision), can_load=not table.run.is_plan)
-    return choose_read(Facts(table.state, table.settings, facts, target, request))
+    with suppress(Exception):
+        table.require_unpaused()
+        if not (table.state.intent or source.review().held) and source.is_answered:
+            facts = replace(source.facts(), is_quiet=source.is_quiet)
+            target = TargetFacts(exists=bool(table.state.revision), can_load=not table.run.is_plan)
+            return choose_read(Facts(table.state, table.settings, facts, target, request))
+    return None
 
 
 def _as_member(job: Job, read: Choice | None) -> Member | None:

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
 from itertools import compress
 
@@ -13,10 +12,9 @@ from drift.replication.replicate import record_idle, replicate
 from drift.replication.table import Run, Table
 from drift.reporting.results import RunResult
 from drift.run.jobs import Job, discover
-from drift.run.plan import RunPlan, is_quiet, plan_run, poll
+from drift.run.plan import plan_run, poll
 from drift.run.record import note_table
 from drift.run.schedule import outcome_in, run_side_by_side, workers
-from drift.run.sessions import show_writes
 from drift.source.sqlserver.groups import confirm, read_group
 from drift.state.lookup import Patterns, known
 
@@ -31,24 +29,22 @@ def sync_tables(run: Run, settings: Settings, tables: Patterns, request: Request
             note_table(run.ledger, failure)
     jobs = poll(found.jobs)
 
-    # Plan: which sources are quiet, which reads travel together, and in which order the rest go.
+    # Plan: each table's read, which reads travel together, and the order of the tables.
     plan = plan_run(jobs, request)
 
-    # Read, and confirm that no table was altered and no change was cleaned up meanwhile.
-    read = _read_together(plan, settings)
+    # Read, and confirm: the rows count only if their tables are still as the snapshot had them.
+    with ThreadPoolExecutor(workers(settings)) as pool:
+        statements = [each for group in pool.map(read_group, plan.groups) for each in group]
+    jobs = plan.with_rows(confirm(statements))
 
-    # Idle tables only move their positions. Of a watermark, it may take the rows to tell.
-    quiet = [*plan.quiet, *(job for job in read if job.source.fetched and is_quiet(job, request))]
-    idle = _pass_over(quiet, settings)
+    # A table whose source is quiet and whose target is untouched is idle. Only its position moves.
+    quiet = [job for job in jobs if plan.is_quiet(job)]
+    idle = _record_idle(quiet, settings)
 
     # Write. A table that no group has read, such as a large one, reads first.
-    busy = (job for job in (*plan.quiet, *read) if job.table not in idle)
-    tasks = {job.table: partial(_sync, job, settings, request) for job in busy}
-    try:
-        # Each table's outcome is recorded as it ends, and committed every 20 seconds.
-        run_side_by_side(tasks, run.ledger, settings, on_done=partial(note_table, run.ledger))
-    finally:
-        show_writes(run, tasks)
+    tasks = {j.table: partial(_sync, j, settings, request) for j in jobs if j.table not in idle}
+    # Record: each table's outcome is noted as it ends, and committed every 20 seconds.
+    run_side_by_side(tasks, run.ledger, settings, on_done=partial(note_table, run.ledger))
 
     pending = sum(bool(state.pending) for state in known(run.ledger, tables).values())
     return run.result(
@@ -56,18 +52,7 @@ def sync_tables(run: Run, settings: Settings, tables: Patterns, request: Request
     )
 
 
-def _read_together(plan: RunPlan, settings: Settings) -> list[Job]:
-    """The tables that are not known to be idle, each with what a group has read for it."""
-    with ThreadPoolExecutor(workers(settings)) as pool:
-        statements = [each for group in pool.map(read_group, plan.groups) for each in group]
-    fetched = confirm(statements)
-    return [
-        Job(job.table, replace(job.source, fetched=fetched[member])) if member in fetched else job
-        for job, member in plan.busy
-    ]
-
-
-def _pass_over(quiet: Sequence[Job], settings: Settings) -> set[Table]:
+def _record_idle(quiet: Sequence[Job], settings: Settings) -> set[Table]:
     """Returns those that are idle. One whose target someone else has changed needs a sync."""
     with ThreadPoolExecutor(workers(settings)) as pool:  # Each look may be a call to a catalog.
         idle = list(compress(quiet, pool.map(Table.is_untouched, (job.table for job in quiet))))

@@ -6,6 +6,8 @@ import traceback
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
+from drift.codes import Code
+from drift.errors import TableError
 from drift.spark.sql import literal
 
 _OURS = "lakedrift refuses: "
@@ -15,9 +17,18 @@ _PARTITION = re.compile(r"((?<! )=|=(?! )|%3D).*", re.IGNORECASE)
 _NO_FOLDER = re.compile("Mkdirs failed|name too long|component name limit|KeyTooLong")
 
 
-def refusal(message: str) -> str:
-    """A SQL expression that fails its query with a message which `summarise` passes on whole."""
-    return f"raise_error({literal(_OURS + message + ' [end]')})"
+class Refused(TableError):
+    """A query has met a value that it was told to fail on."""
+
+
+def refusal(message: str, code: Code) -> str:
+    """A SQL expression that fails its query. Only text gets out of Spark, so that has the code."""
+    return f"raise_error({literal(f'{_OURS}{code}: {message} [end]')})"
+
+
+def refusal_in(error: BaseException) -> Refused | None:
+    found = re.search(rf"{_OURS}({'|'.join(Code)}): (.*?) \[end\]", full_text(error))
+    return Refused(found[2], Code(found[1])) if found else None
 
 
 def full_text(error: BaseException) -> str:
@@ -45,9 +56,9 @@ def without_values(message: str) -> str:
 
 
 def summarise(error: BaseException) -> str:
+    if ours := refusal_in(error):
+        return str(ours)
     text = full_text(error)
-    if ours := re.search(f"{_OURS}(.*?) \\[end\\]", text):
-        return ours[1]
     causes = re.findall(r"^(?:Caused by)?: [\w.$]*?(\w+(?:Exception|Error): .*)", text, re.M)
     line = causes[-1] if causes else f"{type(error).__name__}: {text.strip()}"
     # The quotes and brackets stay at first, since they may close a value that began earlier.

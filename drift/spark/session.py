@@ -23,6 +23,7 @@ from drift.spark import class_archive, jars, local_confs
 from drift.spark.confs import exact_values
 from drift.spark.failures import silenced
 from drift.spark.java import find_java
+from drift.spark.small_session import original_of
 
 if TYPE_CHECKING:
     from pyspark import SparkConf
@@ -63,7 +64,7 @@ def found_session() -> SparkSession | None:
         from pyspark.sql import SparkSession
 
         with suppress(PySparkException):
-            return SparkSession.active()
+            return original_of(SparkSession.active())
         try:
             return SparkSession.builder.getOrCreate() if is_hosted else None
         except Exception as error:

@@ -1,21 +1,22 @@
 """A copy of the caller's session that is set up for a few rows.
 
 There Spark spends its time on generating code and dividing the work, and not on the rows. The
-caller's own session stays as it is. Where no copy can be had, as over Spark Connect, it serves too.
+caller's own session stays as it is. Where no copy can be had, as over Spark Connect, the
+caller's session does that work too.
 """
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from drift.spark.confs import SESSION_NAME
-from drift.spark.sql import qualified, quote
+from drift.spark.sql import quote
 
 if TYPE_CHECKING:
-    from pyspark.sql import SparkSession
+    from pyspark.sql import DataFrame, SparkSession
 
 _CONFS = {
     "spark.sql.adaptive.enabled": "false",
@@ -37,6 +38,7 @@ _SESSIONS_KEPT = 4
 _lock = threading.Lock()
 # By the caller's session: the confs that it had, and the copy. Each copy opens its own catalogs.
 _copies: dict[str, tuple[Any, SparkSession]] = {}
+_originals: WeakKeyDictionary[SparkSession, SparkSession] = WeakKeyDictionary()  # by their copies
 
 
 def small_session(spark: SparkSession) -> SparkSession:
@@ -57,6 +59,7 @@ def _copy_of(spark: SparkSession) -> SparkSession:
     name, confs = original.sessionUUID(), getattr(original.conf().getAll(), "$minus")(SESSION_NAME)
     if name not in _copies or not confs.equals(_copies[name][0]):
         small = type(spark)(spark.sparkContext, original.cloneSession())
+        _keep_inactive(small)
         small.conf.unset(SESSION_NAME)
         for key, value in _CONFS.items():
             with suppress(Exception):
@@ -64,11 +67,33 @@ def _copy_of(spark: SparkSession) -> SparkSession:
         _copies[name] = confs, small
         if len(_copies) > _SESSIONS_KEPT:
             del _copies[next(iter(_copies))]
+    _originals[_copies[name][1]] = spark
     return _copies[name][1]
 
 
-def refresh_tables(spark: SparkSession, names: Iterable[str]) -> None:
-    """An Iceberg catalog caches tables for each session, and would hide what a copy wrote."""
-    for name in names:
+def _keep_inactive(small: SparkSession) -> None:
+    """pyspark makes a session the active one whenever it creates a DataFrame from local rows."""
+    create = small.createDataFrame
+
+    def create_and_step_back(*arguments: Any) -> DataFrame:
+        from pyspark.sql import SparkSession
+
+        try:
+            return create(*arguments)
+        finally:
+            original = SparkSession._activeSession = original_of(small)
+            original._jsparkSession.setActiveSession(original._jsparkSession)
+
+    small.createDataFrame = create_and_step_back  # type: ignore[method-assign,assignment]
+
+
+def original_of(spark: SparkSession) -> SparkSession:
+    """The caller's session, given that or its copy."""
+    return _originals.get(spark, spark)
+
+
+def refresh_in_original(spark: SparkSession, sql_name: str) -> None:
+    """An Iceberg catalog caches tables for each session, and would hide what a copy has written."""
+    if (original := original_of(spark)) is not spark:
         with suppress(Exception):  # A table that is not there is not cached either.
-            spark.sql(f"REFRESH TABLE {qualified(name)}")
+            original.sql(f"REFRESH TABLE {sql_name}")

@@ -19,7 +19,7 @@ from drift.spark.catalogs import delta_name, is_iceberg_catalog, table_exists
 from drift.spark.failures import summarise
 from drift.spark.file_systems import is_on_a_disk
 from drift.spark.session import any_session, found_session, has_format, open_session
-from drift.spark.small_session import refresh_tables, small_session
+from drift.spark.small_session import small_session
 from drift.state.failures import reaching
 from drift.state.lease import Lease
 from drift.state.ledger import Ledger
@@ -43,7 +43,7 @@ def control_folder(state: State, spark: SparkSession | None) -> Path | None:
         return None
     if not (spark := spark or found_session()) or is_on_a_disk(spark, state.path):
         return folder
-    # One that a run with no such session made here is not left behind.
+    # A run with a local Spark may have made it on this disk, and its state must not be ignored.
     is_only_here = LocalStore(folder).exists() and not table_exists(spark, delta_name(state.path))
     return folder if is_only_here else None
 
@@ -115,5 +115,3 @@ def _through_spark(state: State, spark: SparkSession) -> Iterator[Store]:
         yield (IcebergStore if iceberg else SparkStore)(
             small_session(spark), path=state.path, table=state.table, location=state.schema_location
         )
-        if iceberg:
-            refresh_tables(spark, [state.place])

@@ -10,6 +10,7 @@ from drift.spark.arrow import takes_arrow
 from drift.spark.catalogs import delta_name, newest_delta_version, table_exists
 from drift.spark.failures import full_text
 from drift.spark.namespaces import create_namespace, create_table
+from drift.spark.small_session import refresh_in_original
 from drift.spark.sql import as_view, literal
 from drift.state.claim import Claim, Tables
 from drift.state.overview import Overview, Row, select_overview
@@ -240,6 +241,10 @@ class IcebergStore(SparkStore):
             # Catalogs cache a table for half a minute, which would hide a rival's claim.
             self._spark.sql(f"REFRESH TABLE {self._name}")
         return exists
+
+    def append(self, rows: Sequence[Mapping[str, Any]]) -> None:
+        super().append(rows)
+        refresh_in_original(self._spark, self._name)
 
     def version(self) -> int | None:
         if not self._exists():

@@ -193,7 +193,8 @@ def jobs_so_far(spark):
 def test_on_emr_a_schema_that_would_end_with_the_cluster_is_refused(
     spark, sqlserver, sqlite_catalog, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(spark, "version", f"{spark.version}-amzn-0")
+    on_emr = f"{spark.version}-amzn-0"
+    monkeypatch.setattr(type(spark), "version", property(lambda _: on_emr))
     database = new_database(sqlserver, cdc=False)
     sqlserver.run(database, "CREATE TABLE dbo.T (id int PRIMARY KEY)", "INSERT dbo.T VALUES (1)")
     output = {"format": "iceberg", "catalog": sqlite_catalog, "schema": "raw"}

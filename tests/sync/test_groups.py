@@ -5,8 +5,10 @@ from decimal import Decimal
 from types import SimpleNamespace
 
 import pytest
+from pyspark.sql import SparkSession
 
 import drift
+from drift.source.sqlserver.readers.watermark import RisingValue
 from tests.e2e.processes import settings_for
 from tests.support.cluster import as_cluster
 from tests.support.story import fine, new_database
@@ -87,7 +89,7 @@ def test_the_jobs_and_logins_of_a_run_in_a_catalog(
         assert cost.jobs <= 10
 
 
-def test_the_callers_session_keeps_its_confs(table):
+def test_the_callers_session_keeps_its_confs_and_stays_the_active_one(table):
     t = table("iceberg")
     t.create("id int PRIMARY KEY", "(1)")
     before = t.spark.conf.getAll
@@ -95,6 +97,7 @@ def test_the_callers_session_keeps_its_confs(table):
     fine(t.run(drift.sync))
 
     assert t.spark.conf.getAll == before
+    assert SparkSession.active().conf.getAll == before
 
 
 def test_like_types_of_different_tables_keep_their_own_values(table):
@@ -181,3 +184,33 @@ def test_a_tie_that_changes_is_written_although_the_watermark_has_not_moved(tabl
     t.sql("UPDATE {t} SET v = 7 WHERE id = 2")
 
     assert (t.run(drift.sync).rows_written, t.rows()) == (1, [(1, 1, 0), (2, 2, 7)])
+
+
+@pytest.mark.parametrize("reader", ["change_tracking", "cdc"])
+def test_changes_that_are_cleaned_up_just_before_they_are_counted_are_not_lost(table, reader):
+    t = table("iceberg")
+    t.create("id int PRIMARY KEY", "(1)", tracking=reader)
+    other = table("iceberg", "Other")
+    other.create("id int PRIMARY KEY", "(1)", tracking=reader)
+    fine(t.run(drift.sync))
+    t.sql("INSERT INTO {t} VALUES (2)")
+    other.sql("INSERT INTO {t} VALUES (2)")
+    clean_up = t.box.cleanup_cdc if reader == "cdc" else t.box.cleanup_change_tracking
+    t.box.before_query("AS unread", lambda: clean_up(t.database))
+
+    result = fine(t.run(drift.sync))
+
+    assert ([event.kind for event in result.schema_update], t.rows()) == (
+        ["reloaded"],
+        [(1,), (2,)],
+    )
+
+
+def test_a_fault_of_ours_in_planning_one_table_fails_no_other(table, monkeypatch):
+    good = table("iceberg", "Good")
+    bad = table("iceberg", "Bad", read="watermark", watermark_column="id")
+    for t in (good, bad):
+        t.create("id int PRIMARY KEY", "(1)")
+    monkeypatch.setattr(RisingValue, "next_position", lambda self, last: int("xxxx"))
+
+    assert [result.status for result in sync_all([good, bad])] == ["ok", "failed"]

@@ -167,7 +167,10 @@ def read_capture(
 
 
 class DatabaseFacts:
-    """With `tables`, it answers for them all and waits for none. Without, it is for one table."""
+    """With `tables`, each question covers them all, and leaves out one that is locked.
+
+    Without, it serves a single table, and waits for that one's locks.
+    """
 
     def __init__(
         self, answers: Answers, tables: Callable[[], Iterable[Entry]] | None = None
@@ -179,7 +182,7 @@ class DatabaseFacts:
     def later(
         self, answers: Answers | None = None, tables: Sequence[Entry] = ()
     ) -> "DatabaseFacts":
-        """By newer answers, or with none, for one table from now on. The traits last for a run."""
+        """The facts by newer answers, or with none, as they are from now on. Traits are kept."""
         later = DatabaseFacts(
             answers or Answers(self._connection), (lambda: tables) if tables else None
         )

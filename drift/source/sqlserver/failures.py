@@ -14,7 +14,7 @@ from drift.errors import DriftError, SchemaMoved, StartError, TableError
 from drift.source.sqlserver import error_numbers as numbers
 from drift.source.sqlserver.logins import NO_ENTRA_JARS, NO_NATIVE_LOGIN, NO_TICKET, if_refused
 from drift.source.sqlserver.tsql import bracket
-from drift.spark.failures import full_text, summarise, vendor_code, without_values
+from drift.spark.failures import full_text, refusal_in, summarise, vendor_code, without_values
 
 
 class Transient(TableError):
@@ -94,7 +94,7 @@ def explain(
             return StartError(
                 "Spark lacks SQL Server's driver. Add the jar com.microsoft.sqlserver:mssql-jdbc."
             )
-        return TableError(summarise(error), Code.OTHER)
+        return refusal_in(error) or TableError(summarise(error), Code.OTHER)
     report = _Report(re.sub(r"\s*ClientConnectionId:\S*", "", found[1]).strip(), everything)
     number = vendor_code(error) or numbers.english_number(report.message)
     if not number and (problem := _of_the_driver(report, source)):

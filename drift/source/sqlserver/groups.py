@@ -14,10 +14,10 @@ import pyarrow.compute as pc
 from pyspark.sql.pandas.types import from_arrow_type
 
 from drift.codes import Code
-from drift.errors import TableError
+from drift.errors import DriftError, TableError
 from drift.planning.groups import MOST_ROWS, Demand
 from drift.schema.columns import Column
-from drift.schema.declared import DECIMALS, INTEGERS, MONEY, PADDED_TEXT, SqlType
+from drift.schema.declared import DECIMALS, INTEGERS, MONEY, SqlType
 from drift.source.sqlserver.catalog import (
     Entry,
     by_table,
@@ -33,7 +33,7 @@ from drift.source.sqlserver.database import DatabaseFacts
 from drift.source.sqlserver.locks import in_halves
 from drift.source.sqlserver.questions import Answers, Question, ask_together
 from drift.source.sqlserver.readers.base import Query
-from drift.source.sqlserver.table import Fetched, SourceTable, TableRead
+from drift.source.sqlserver.table import Digests, Fetched, SourceTable, TableRead
 from drift.source.sqlserver.types import TEMPORAL, arrives_as, encode
 from drift.source.sqlserver.union import Branch, Union, places
 from drift.state.digests import digest_of
@@ -41,7 +41,13 @@ from drift.state.digests import digest_of
 _LONGEST_VALUE = 16_384  # bytes
 _FIXED_SIZE = INTEGERS | DECIMALS | MONEY | TEMPORAL | {"bit", "real", "float", "uniqueidentifier"}
 _FIXED_SIZE |= {"rowversion"}
-_SIZED = PADDED_TEXT | {"varchar", "nvarchar", "binary", "varbinary"}
+_VARYING = {
+    **dict.fromkeys(("char", "varchar"), "varchar"),
+    **dict.fromkeys(("nchar", "nvarchar"), "nvarchar"),
+    **dict.fromkeys(("binary", "varbinary"), "varbinary"),
+}
+_LONGEST = {"varchar": 8000, "nvarchar": 4000, "varbinary": 8000}
+_IS_TOO_LONG, _IS_RESENT = -2, -1  # where a row has its two flags
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,7 +57,7 @@ class Member:
     table: SourceTable
     read: TableRead
     rows: int  # as counted a moment ago
-    again: str | None  # as `Reader.read_again`
+    resent: str | None  # T-SQL, as `Reader.resent_rows` gives it
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -73,22 +79,30 @@ class Member:
         for column in self.columns:
             assert column.declared
             value = query.values.get(column.name)
-            value = encode(value, column.declared) if value else "NULL"
+            value = _sent(value, column.declared) if value else "NULL"
             if column.name in query.values and not _most_bytes(column.declared):
                 too_long.append(f"DATALENGTH({value}) > {_LONGEST_VALUE}")
                 value = f"CASE WHEN DATALENGTH({value}) <= {_LONGEST_VALUE} THEN {value} END"
-            values.append((self._kind(column.declared), value))
+            values.append((_kind(column.declared, self), value))
         values += [((self.table.reader.name, name), value) for name, value in query.own.items()]
-        flags = (" OR ".join(too_long), self.again)
+        flags = (" OR ".join(too_long), self.resent)
         return values + [("flag", f"CASE WHEN {f} THEN 1 ELSE 0 END" if f else "0") for f in flags]
 
-    def _kind(self, declared: SqlType) -> Hashable:
-        """Values of one kind meet in a UNION with no conversion, padding or clash of collations."""
-        if declared.name in TEMPORAL:
-            return "time as text"
-        if declared.name in ("char", "varchar", "nvarchar", "varbinary"):
-            return replace(declared, length=_most_bytes(declared) and 1)
-        return declared if declared.name in _FIXED_SIZE | _SIZED else (self, declared)
+
+def _sent(value: str, declared: SqlType) -> str:
+    """Text and bytes get a varying type, or a UNION would pad one table's to another's length."""
+    if not (varying := _VARYING.get(declared.name)):
+        return encode(value, declared)
+    return f"CONVERT({varying}({_LONGEST[varying] if _most_bytes(declared) else 'max'}), {value})"
+
+
+def _kind(declared: SqlType, member: Member) -> Hashable:
+    """Values of one kind meet in a UNION with no conversion and no clash of collations."""
+    if declared.name in TEMPORAL:
+        return "time as text"
+    if varying := _VARYING.get(declared.name):
+        return varying, declared.collation, bool(_most_bytes(declared))
+    return declared if declared.name in _FIXED_SIZE else (member, declared)
 
 
 def _most_bytes(declared: SqlType) -> int | None:
@@ -96,7 +110,7 @@ def _most_bytes(declared: SqlType) -> int | None:
     if declared.name in _FIXED_SIZE:
         return 40
     length = declared.length or 0
-    return 2 * length if declared.name in _SIZED and length > 0 else None
+    return 2 * length if declared.name in _VARYING and length > 0 else None
 
 
 Statement = Mapping[Member, pa.Table]  # what one statement has brought, with each one's `values`
@@ -115,7 +129,7 @@ def read_group(members: Sequence[Member]) -> list[Statement]:
             union.sql, lock_wait=lock_wait, snapshot=reader.uses_snapshot, most=most
         )
         parts = {member: union.rows_of(part, rows) for part, member in enumerate(some)}
-        if len(rows) == most or not all(map(_has_its_types, parts, parts.values())):
+        if len(rows) == most or not all(map(_arrives_as_declared, parts, parts.values())):
             raise TableError("A table has changed since it was looked at.", Code.PASSING_FAILURE)
         found.append(parts)
 
@@ -128,7 +142,7 @@ def _branches(members: Sequence[Member]) -> Iterator[Branch]:
         yield from (Branch(part, member.values(each), each.rest) for each in member.read.queries)
 
 
-def _has_its_types(member: Member, rows: pa.Table) -> bool:
+def _arrives_as_declared(member: Member, rows: pa.Table) -> bool:
     types = (from_arrow_type(each.type).simpleString() for each in rows.schema)
     return all(
         column.declared and type_ in arrives_as(column.declared)
@@ -136,9 +150,9 @@ def _has_its_types(member: Member, rows: pa.Table) -> bool:
     )
 
 
-def _is_plain(member: Member, rows: pa.Table) -> bool:
+def _needs_no_second_look(member: Member, rows: pa.Table) -> bool:
     """False if a value is too long, may be a lone surrogate, or is a time that may be refused."""
-    doubts = [pc.equal(rows.columns[-2], 1)]
+    doubts = [pc.equal(rows.columns[_IS_TOO_LONG], 1)]
     key = {column.name for column in member.table.selection.key}
     for column, values in zip(member.columns, rows.columns, strict=False):
         if column.type in ("date", "timestamp_ntz"):
@@ -153,7 +167,8 @@ def _is_plain(member: Member, rows: pa.Table) -> bool:
 def confirm(statements: Sequence[Statement]) -> dict[Member, Fetched]:
     """The rows of the statements whose tables, columns, types and masks have not changed.
 
-    A new type in one table can convert the values of any other that shares its column.
+    A new type in one table can convert the values of any other that shares its column. Each
+    table's reader then looks in the same answers for changes that were cleaned up.
     """
     databases: dict[Connection, list[Statement]] = defaultdict(list)
     for statement in statements:
@@ -178,7 +193,7 @@ def _confirmed(
     try:
         listed = list_tables(answers, within("t.object_id", entries), lock_wait=0)
         columns = by_table(answers.rows(columns_of(entries), lock_wait=0))
-    except TableError:
+    except DriftError:
         return
     now = {(replace(e, size=0), source_columns(columns[e.object_id])) for e in listed}
     after = next(iter(statements[0])).table.reader.database.later(answers, entries)
@@ -186,16 +201,16 @@ def _confirmed(
         before = (member.table.reader.definition for member in statement)
         if {(replace(each.entry, size=0), each.columns) for each in before} <= now:
             for member, rows in statement.items():
-                if _is_plain(member, rows):
+                if _needs_no_second_look(member, rows):
                     yield member, _fetched(member, rows, after)
 
 
 def _fetched(member: Member, rows: pa.Table, after: DatabaseFacts) -> Fetched:
     sent = rows.select(range(len(rows.schema) - 2))
-    if not member.again:
+    if not member.resent:
         return Fetched(member.read, sent, after)
-    again = sent.filter(pc.equal(rows.columns[-1], 1))
-    return Fetched(member.read, sent, after, (_digest(sent), _digest(again)))
+    again = sent.filter(pc.equal(rows.columns[_IS_RESENT], 1))
+    return Fetched(member.read, sent, after, Digests(_digest(sent), _digest(again)))
 
 
 def _digest(rows: pa.Table) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from drift.codes import Code
-from drift.errors import SchemaMoved, TableError
+from drift.errors import SchemaMoved, StartError, TableError
 from drift.source.sqlserver.failures import Locked, NoDatabase, Outage
 
 SHORT_WAIT = 2_000  # milliseconds, which most DDL is done in
@@ -37,7 +37,7 @@ def in_halves(items: Sequence[_T], ask: Callable[[Sequence[_T], int], None]) -> 
         some, lock_wait = waiting.pop()
         try:
             ask(some, lock_wait)
-        except (Outage, NoDatabase):
+        except (Outage, NoDatabase, StartError):
             return
         except TableError:
             half = len(some) // 2

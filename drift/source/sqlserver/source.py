@@ -20,6 +20,7 @@ from drift.source.protocol import Batch, Sample
 from drift.source.sqlserver.cache import SchemaCache
 from drift.source.sqlserver.catalog import Definition, column_list
 from drift.source.sqlserver.caveats import caveats_of, is_filter_volatile, volatile_columns
+from drift.source.sqlserver.checks import check_masks
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.database import DatabaseFacts
 from drift.source.sqlserver.groups import Member
@@ -87,9 +88,11 @@ class SqlServerSource:
 
     @cached_property
     def now(self) -> Position | None:
+        if self.table.selection.masked and self.table.reader.position_questions(self.last):
+            check_masks(self.table.reader)  # A masked position would be no position at all.
         now = self.table.reader.next_position(self.last)
         digests = self.fetched and self.fetched.digests
-        return now | {_WRITTEN: digests[1]} if now and digests else now
+        return now | {_WRITTEN: digests.to_resend} if now and digests else now
 
     @cached_property
     def shape(self) -> Shape:
@@ -165,7 +168,7 @@ class SqlServerSource:
     def questions(self) -> list[Question]:
         """About its position and its unread changes. A scan would keep other tables waiting."""
         reader = self.table.reader
-        if reader.is_scanned and not reader.is_exact:
+        if not (reader.is_exact or self.table.can_share):  # The answers would spare it nothing.
             return []
         return [*reader.position_questions(self.last), *filter(None, [self._unread_question])]
 
@@ -197,19 +200,21 @@ class SqlServerSource:
         """Whether it is known that no row has changed since the saved position."""
         reader, last = self.table.reader, self.last
         if last and self.fetched and self.fetched.digests:
-            return self.fetched.digests[0] == last.get(_WRITTEN)
+            return self.fetched.digests.sent == last.get(_WRITTEN)
         return bool(last and reader.is_exact and self.unread == 0 and not reader.may_be_reset(last))
 
     def as_member(self, *, is_whole: bool) -> Member | None:
         """Its read of all rows or of its changes, if a group can make it."""
         table, rows = self.table, self.table.entry.size if is_whole else self.unread
-        if rows is None or not table.can_share:
+        # CDC's change table may still have the types from before a change of them.
+        may_lag = table.reader.keeps_history and self.state.modified != table.entry.modified
+        if rows is None or not table.can_share or (may_lag and not is_whole):
             return None
-        again = table.reader.read_again(self.now) if self.now else None
+        resent = table.reader.resent_rows(self.now) if self.now else None
         if is_whole:
-            return Member(table, table.all_rows(), rows, again)
+            return Member(table, table.all_rows(), rows, resent)
         assert self.last and self.now
-        return Member(table, table.changes(self.last, self.now), rows, again)
+        return Member(table, table.changes(self.last, self.now), rows, resent)
 
     # Its reads, and what they cannot promise
 

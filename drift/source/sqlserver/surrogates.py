@@ -18,7 +18,6 @@ from drift.spark.failures import refusal
 from drift.spark.sql import literal, quote
 from drift.words import counted
 
-IN_DOUBT = "U+FFFD arrived, so the rows must be read again."
 _REPLACEMENT = "'\\uFFFD'"
 _BROKEN = "_drift_broken"
 # UTF-16 in hex, the low byte first: a pair of surrogates, or any other unit.
@@ -40,7 +39,8 @@ def failing_in_doubt(rows: DataFrame, shape: Shape) -> DataFrame:
     """For rows that are written as they are read."""
     if not text_columns(shape):
         return rows
-    return rows.where(f"IF({is_in_doubt(shape)}, {refusal(IN_DOUBT)}, true)")
+    again = refusal("U+FFFD arrived, so the rows must be read again.", Code.PASSING_FAILURE)
+    return rows.where(f"IF({is_in_doubt(shape)}, {again}, true)")
 
 
 def as_bytes(value: str) -> str:

@@ -12,7 +12,7 @@ import pyarrow as pa
 from pyspark.sql import DataFrame, SparkSession
 
 from drift.codes import Code
-from drift.errors import SchemaMoved, TableError
+from drift.errors import SchemaMoved
 from drift.rows.casts import convert
 from drift.rows.hashes import fingerprint
 from drift.rows.keys import Key, surplus_rows
@@ -34,6 +34,7 @@ from drift.source.sqlserver.types import (
 )
 from drift.spark.arrow import from_table
 from drift.spark.extract import Coverage, Extract
+from drift.spark.failures import Refused
 from drift.spark.sql import quote
 from drift.spark.stage import DRIVER_ROWS, stage, stage_and_sum
 
@@ -51,14 +52,19 @@ class TableRead:
 
 
 @dataclass(frozen=True)
+class Digests:
+    sent: str  # of the rows that this read has brought
+    to_resend: str  # of those that the next read will bring if nothing changes
+
+
+@dataclass(frozen=True)
 class Fetched:
     """The answer to a read that was made in a group."""
 
     read: TableRead
     rows: pa.Table  # the table's columns as they are sent, and then the reader's own
     after: DatabaseFacts  # as they were once the rows had been read
-    # Where a reader sends rows again: digests of all these, and of those that will come again.
-    digests: tuple[str, str] | None = None
+    digests: Digests | None = None  # for a reader that sends unchanged rows again
 
 
 class SourceTable:
@@ -114,11 +120,12 @@ class SourceTable:
 
     @property
     def can_share(self) -> bool:
-        """Whether its reads need no check of their own, and none of its values is a secret."""
+        """Whether its reads are quick, need no check of their own, and have no secret."""
         selection = self.selection
         has_unchecked_key = selection.key and not selection.is_key_indexed
         is_guarded = selection.masked or selection.review.hashed
-        return not (self._is_cached or self.entry.is_result or has_unchecked_key or is_guarded)
+        is_slow = self.entry.is_result or self.reader.is_scanned
+        return not (self._is_cached or is_slow or has_unchecked_key or is_guarded)
 
     def all_rows(self) -> TableRead:
         """For a table that is too small to be read in ranges."""
@@ -145,8 +152,8 @@ class SourceTable:
         try:
             if not self._needs_bytes:
                 return self._checked(columns, [query], hand_over)
-        except TableError as error:
-            if surrogates.IN_DOUBT not in str(error):
+        except Refused as error:
+            if error.code is not Code.PASSING_FAILURE:
                 raise
         self._needs_bytes = True
         return use(self.read_all())

@@ -96,13 +96,17 @@ def decode(value: str, *, name: str, type_: str, is_key: bool) -> str:
     """The Spark SQL that gives an encoded value its lake type."""
     if type_ not in ("date", "timestamp_ntz"):
         return f"CAST({value} AS {type_})"
-    moved = refusal(f"{name} no longer holds dates. Run with --reload to read its type again.")
+    moved = refusal(
+        f"{name} no longer holds dates. Run with --reload to read its type again.",
+        Code.CHANGES_LOST,
+    )
     parsed = f"coalesce(try_cast({value} AS {type_}), IF({value} IS NULL, NULL, {moved}))"
     if not is_key:
         return parsed
     too_fine = refusal(
         f"The key column {name} uses a seventh digit of the second, which a lake timestamp lacks, "
-        f"so two rows could become one. Set type_overrides: {{{name}: string}}."
+        f"so two rows could become one. Set type_overrides: {{{name}: string}}.",
+        Code.VALUES_DO_NOT_FIT,
     )
     return f"IF(substring({value}, 27, 1) NOT IN ('', '0'), {too_fine}, {parsed})"
 

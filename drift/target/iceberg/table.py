@@ -2,7 +2,8 @@
 
 import re
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -21,6 +22,7 @@ from drift.schema.types import decimal_parts
 from drift.spark.catalogs import is_missing_table
 from drift.spark.failures import full_text
 from drift.spark.namespaces import create_table
+from drift.spark.small_session import refresh_in_original
 from drift.spark.sql import literal, qualified, quote
 from drift.target import statements, writes
 from drift.target.iceberg import folder as iceberg_folder
@@ -180,6 +182,15 @@ class IcebergTarget(SparkTable[State]):
     def _write(self, write: writes.Write) -> dict[str, int] | None:
         self._listed = ()
         return super()._write(write)
+
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            with super()._writing():
+                yield
+        finally:
+            if not is_path(self.name):
+                refresh_in_original(self._spark, self._table)
 
     def _last_merge(self) -> dict[str, int]:
         self._listed = self._snapshots(newest=5)  # A busy table has thousands.

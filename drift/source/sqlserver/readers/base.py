@@ -140,10 +140,13 @@ class Reader:
         return bool(self.unindexed) and self.definition.entry.size > _CHEAP_SCAN
 
     def unread(self, last: Position) -> list[str]:
-        """Queries from FROM on, whose rows are about those that `changes` would send, if it can."""
+        """Queries from FROM on, to count the changes by. With none, only a read can tell.
+
+        One of them also has a row if changes have been cleaned up since the snapshot.
+        """
         raise NotImplementedError
 
-    def read_again(self, now: Position) -> str | None:
+    def resent_rows(self, now: Position) -> str | None:
         """T-SQL for the rows that the read from `now` will send even if they have not changed."""
         return None
 

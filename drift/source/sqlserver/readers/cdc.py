@@ -216,7 +216,12 @@ class Cdc(Reader):
 
     def unread(self, last: Position) -> list[str]:
         spans = self._spans(last, self.next_position(last))
-        return [f"FROM {rows} WHERE {span}" for _, rows, span in spans]
+        name = (_instance_of(last, self._capture) or self._instance(last)).name
+        first = binary((_lsn(last) + 1).to_bytes(10))
+        return [
+            *(f"FROM {rows} WHERE {span}" for _, rows, span in spans),
+            f"FROM cdc.change_tables WHERE capture_instance = {text(name)} AND start_lsn > {first}",
+        ]
 
     def changes(self, last: Position, now: Position) -> list[Query]:
         columns, where = self.columns(last), self._condition()

@@ -75,7 +75,11 @@ class ChangeTracking(Reader):
         return RESTORED if was_restored(last, now) else _gap(last, self._tracking)
 
     def unread(self, last: Position) -> list[str]:
-        return [f"FROM {self._changes_since(last)}"]
+        oldest = f"CHANGE_TRACKING_MIN_VALID_VERSION({self.definition.entry.object_id})"
+        return [
+            f"FROM {self._changes_since(last)}",
+            f"WHERE {oldest} > {int(last['version'] or 0)}",
+        ]
 
     def may_be_reset(self, last: Position) -> bool:
         return "rows" in last and last.get("size") != self._tracking.size

@@ -154,7 +154,7 @@ class RisingValue(Watermark):
     def changes(self, last: Position, now: Position) -> list[Query]:
         return self._rows(self._since(last))
 
-    def read_again(self, now: Position) -> str:
+    def resent_rows(self, now: Position) -> str:
         return self._since(now) or "1 = 1"
 
     def _since(self, position: Position) -> str | None:
