@@ -44,7 +44,8 @@ def read(
         if column.type in _DATE_TYPES:
             value = _date_as_text(value, has_zone=column.type == "timestamp")
             out_of_range = refusal(
-                f"The target has a {column.name} outside the years 1 to 9999. Correct it."
+                f"The target has a {column.name} outside the years 1 to 9999. Correct it.",
+                Code.VALUES_DO_NOT_FIT,
             )
             arrived = f"IF({alias} = '', {out_of_range}, {arrived})"
         selected.append(SQL("{} AS {}").format(value, Identifier(alias)))
@@ -142,7 +143,7 @@ def _exact(value: str, name: str, type_: str, *, is_spark_3: bool) -> str:
             f"{name} has {what}, which PostgreSQL cannot store. No row was written. Correct the "
             "value, leave the row out with where, or list the column in exclude_columns."
         )
-        return f"IF({condition}, {refusal(message)}, {otherwise})"
+        return f"IF({condition}, {refusal(message, Code.VALUES_DO_NOT_FIT)}, {otherwise})"
 
     if type_ == "string":
         is_broken = not_utf8(value).condition if is_spark_3 else f"NOT is_valid_utf8({value})"
