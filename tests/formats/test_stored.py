@@ -59,15 +59,16 @@ def test_every_table_goes_on_without_a_reload(spark, archive, folder, server, fm
     drift.rollback(settings_of(lake), "Migrated", spark=spark)
     assert lake["Migrated"].rows() == [(1, 10, 100), (2, 20, 200)]
     lake["Steady"].sql("DELETE FROM {t} WHERE id = 2")
-    # A wait holds no drift from a release that had no wait.
+    # A wait changes no digest, and holds no drift from a release that had no wait.
     for name in ("Steady", "Pending") if archive.name == "v1.tar.xz" else ("Steady",):
         lake[name].settings["fail_once_wait"] = "1d"
 
-    def scope():
+    def digests():
         state = Ledger(LocalStore(folder / fmt / "_drift"), run_id="").state("Stored.dbo.Steady")
-        return state.scope
+        # The digests of earlier format versions are replaced at the first look.
+        return state.scope, archive.name == f"v{FORMAT_VERSION}.tar.xz" and state.digest
 
-    stored = scope()
+    stored = digests()
 
     run = drift.sync(settings_of(lake), spark=spark)
 
@@ -80,7 +81,7 @@ def test_every_table_goes_on_without_a_reload(spark, archive, folder, server, fm
         "Swapped": (1, [("protocol", None)] * (fmt == "delta") + swapped),
         "Logged": (0, []),
     }
-    assert scope() == stored
+    assert digests() == stored
     assert lake["Steady"].rows() == [(1, 11, 100)]
     assert lake["Pending"].rows() == lake["Migrated"].rows() == [(1, 11, "100"), (2, 20, "200")]
     assert lake["Swapped"].rows("id", "b", "a") == [(1, 11, 100), (2, 20, 200)]
