@@ -84,7 +84,9 @@ def _form(source: LargeSource, now: Progress) -> str:
 def _begin(table: Table, source: LargeSource, now: Progress) -> Load:
     width = source.range_form()[1]
     bounds = source.bounds(ROUNDS * width)
-    place, form = beside(table.state, "staging_load"), _form(source, now)
+    form = _form(source, now)
+    # At a remote path a staging table is only emptied, so other columns need another name.
+    place = beside(table.state, f"staging_{form[:8]}")
     load = Load(
         uuid4().hex, place, datetime.now(UTC), now.position, bounds, width, form, now.modified
     )

@@ -55,6 +55,24 @@ def test_a_resumed_load_sees_ddl_that_ran_between_its_parts(table, monkeypatch):
     assert set(t.rows("amt")) == {(12,)}
 
 
+def test_a_load_with_other_columns_starts_anew_in_another_staging_table(table):
+    t = table("iceberg", "Long", stage_above_rows=3)
+    t.create("id int PRIMARY KEY", "(1), (2), (3), (4)")
+    settings, places = t.all_settings(), set()
+    settings["source"] |= {"max_connections": 1, "retries": 0}
+    for column in "ab":
+        t.sql(f"ALTER TABLE {{t}} ADD {column} int NOT NULL DEFAULT 7")
+        t.box.cut_connection(r"\[Long\].*_drift_range >= 3")
+        assert not drift.sync(settings, spark=t.spark).ok
+        ledger = Ledger(LocalStore(Path(t.lake.path, "_drift")), run_id="")
+        places.add(ledger.state(t.full_name).load.target)
+
+    fine(drift.sync(settings, spark=t.spark).tables[0])
+
+    assert len(places) == 2
+    assert t.rows() == [(n, 7, 7) for n in (1, 2, 3, 4)]
+
+
 def test_a_load_warns_when_its_pace_outlasts_the_retention(table, monkeypatch, caplog):
     monkeypatch.setattr(staged_load, "ROUNDS", 2)
     warning = "at this pace the load outlasts the source's retention of 2 days"
