@@ -64,7 +64,7 @@ def _maintain(table: Table, *, keep_hours: int) -> None:
             result.steps.append(child.executor.maintain(keep_hours=keep_hours))
     result.steps.append(table.executor.maintain(keep_hours=keep_hours))
     if table.state.batches:
-        quarantine = table.executor.beside(quarantine_name(table.state))
+        quarantine = table.executor.side_table(quarantine_name(table.state))
         if not (found := quarantine.describe()):
             result.steps.append(f"{quarantine.name} is gone")
         elif not is_anothers(quarantine.name, found):

@@ -83,7 +83,7 @@ def _in_table(table: Table, shape: Shape, keys: DataFrame) -> Remains | None:
 
 
 def _in_quarantine(root: Table, shape: Shape, keys: DataFrame) -> Remains | None:
-    target = root.executor.beside(quarantine_name(root.state))
+    target = root.executor.side_table(quarantine_name(root.state))
     if not (root.state.batches and (found := target.describe())):
         return None
     require_role(found, target.name, "quarantine table")

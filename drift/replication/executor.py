@@ -78,7 +78,7 @@ class Executor:
         self.store, self.result, self.target, self.tenant = store, result, target, tenant
         # Where writes go and revisions come from. Those of a combined target are its epochs.
         self.commits: Target | SharedTarget = tenant.shared if tenant else target
-        self.beside = cache(open_target)  # a table beside the target, by its name
+        self.side_table = cache(open_target)  # a child, quarantine or staging table, by its name
         self.is_plan = store.ledger.is_read_only
         self._known: Revision | None = None  # what the run takes the target to be
         self._is_overtaken = False
@@ -227,16 +227,13 @@ class Executor:
         self._known = self._known if self._is_overtaken else now
         return self._known
 
-    def count_created(self) -> int:
-        return self.target.count_created()
-
     # The tables beside the target
 
     def quarantine(self, changes: DataFrame, *, operations: Collection[str] | None) -> None:
         """`operations` is None for a quarantine table that does not exist yet."""
         if self.is_plan:
             return
-        store, target = self.store, self.beside(quarantine_name(self.store.state))
+        store, target = self.store, self.side_table(quarantine_name(self.store.state))
         # Noted first: a run that does not know of an entry would not supersede it.
         store.count_quarantined(max(1, store.state.quarantined))
         store.ledger.flush()
@@ -258,7 +255,7 @@ class Executor:
     def stage(self, load: Load, rows: DataFrame, *, tag: str, is_first: bool) -> None:
         properties = {SOURCE_PROPERTY: f"staging of {self.result.table}"}
         write = writes.Create(rows, properties, tag=tag) if is_first else writes.Append(rows, tag)
-        self.beside(load.target).write(write)
+        self.side_table(load.target).write(write)
 
     def discard_staging(self) -> None:
         if self.is_plan or not (load := self.store.state.load):
@@ -276,7 +273,7 @@ class Executor:
         self.store.end_staging()
 
     def _discard(self, load: Load) -> None:
-        staging = self.beside(load.target)
+        staging = self.side_table(load.target)
         if not (found := staging.describe()):
             return
         names = (self.result.table, *self.store.state.former_names)
@@ -307,7 +304,7 @@ class Executor:
             self.store.finish(Outcome(), self._settled())
 
     def erase_quarantined(self, erasure: writes.Merge | None) -> None:
-        target = self.beside(quarantine_name(self.store.state))
+        target = self.side_table(quarantine_name(self.store.state))
         self.store.ledger.require_sole_use()
         if erasure:
             target.write(erasure)

@@ -37,7 +37,7 @@ def _load_directly(table: Table, mode: WriteMode, read: AllRows, source: LargeSo
         table.open()  # An earlier attempt has left its intent.
         write_final(table, mode, read, batch)
         result.rows_written = 0
-        return table.executor.count_created()
+        return table.executor.target.count_created()
 
     progress, count = source.read_directly(write)
     result.rows_read = result.rows_written = count

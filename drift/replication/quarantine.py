@@ -129,7 +129,7 @@ def discarded_rows(table: Table) -> Iterator[tuple[DataFrame, str]]:
 
 
 def _waiting(table: Table) -> DataFrame | None:
-    target = table.executor.beside(quarantine_name(table.state))
+    target = table.executor.side_table(quarantine_name(table.state))
     require_role(found := target.describe(), target.name, "quarantine table")
     return target.read().where(WAITING) if found else None
 

@@ -30,7 +30,7 @@ def read_staged(table: Table, source: LargeSource, now: Progress) -> tuple[Batch
     """All rows, and whether an earlier run read some of them."""
     load = resumable(table, source, now) or _begin(table, source, now)
     shape = source.range_form()[0]
-    staging = table.executor.beside(load.target)
+    staging = table.executor.side_table(load.target)
     # Numbered, so that no name calls for column mapping.
     stored = [
         F.expr(f"CAST({quote(column.name)} AS {staging.stored_type(column.type)})").alias(

@@ -172,8 +172,8 @@ class Table:
         shared = self.combined.shared if self.combined else None
         tenant = Tenant(shared, store, is_partitioned=not settings.cluster_by) if shared else None
         target = shared.target if shared else run.target(store.state)
-        beside = partial(open_target, run.spark, run.output)
-        self.executor = Executor(store, result, target, beside, tenant)
+        open_by_name = partial(open_target, run.spark, run.output)
+        self.executor = Executor(store, result, target, open_by_name, tenant)
         self.target: Format = target  # Its rows come through `read`, which knows whose they are.
         self.found: Description | None = None  # the target, as `open` saw it
         self._assessed: tuple[Proposal, Assessment] | None = None
@@ -230,7 +230,7 @@ class Table:
     def is_untouched(self) -> bool:
         """Whether the target and its children are as they were left. This takes no Spark job."""
         state, executor = self.state, self.executor
-        children = ((executor.beside(each.target), each) for each in state.children.values())
+        children = ((executor.side_table(each.target), each) for each in state.children.values())
         return not any(
             target.has_moved(each.revision, each.writer_id)
             for target, each in ((executor.commits, state), *children)
@@ -375,5 +375,7 @@ class Table:
         """The target, or a table beside it."""
         executor = self.executor
         return (
-            executor.describe() if name == self.state.target else executor.beside(name).describe()
+            executor.describe()
+            if name == self.state.target
+            else executor.side_table(name).describe()
         )

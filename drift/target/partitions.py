@@ -39,7 +39,7 @@ class Limit:
         return self.test(quote(self.column))
 
 
-def after(
+def renamed_by(
     partitions: Sequence[Partition], fields: Sequence[Field], changes: Sequence[Change]
 ) -> tuple[Partition, ...]:
     """The partitions, under the names that the changes give their columns."""

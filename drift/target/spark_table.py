@@ -268,9 +268,10 @@ class SparkTable(BaseTarget[Described]):
         )
 
     def _written_meanwhile(self) -> TableError:
-        return self._refusal(
-            "someone else wrote to it while its rewrite was prepared",
-            "Stop the other writer and run again.",
+        return TableError(
+            f"Nothing was written to {self.name}: someone else wrote to it while its rewrite was "
+            "prepared. Stop the other writer and run again.",
+            Code.OTHER_WRITER,
         )
 
     def _overwritten(self) -> TableError:

@@ -19,7 +19,7 @@ from drift.target.delta.features import Feature, lacking, switches, widens
 from drift.target.delta.history import OURS, SparkLog, gap_in, writes_rows
 from drift.target.delta.log import FileLog, State
 from drift.target.delta.upkeep import maintain
-from drift.target.partitions import Partition, after, with_fields
+from drift.target.partitions import Partition, renamed_by, with_fields
 from drift.target.protocol import WRITER_PROPERTY, Assessment, Proposal, Traits
 from drift.target.spark_table import SparkTable, as_stored, fields_of, spark_release, successors
 
@@ -126,7 +126,7 @@ class DeltaTarget(SparkTable[State]):
             f.name: limits.reserved_for(f.name, properties, merges=proposal.merges) for f in fields
         }
         names = state.partition_by if state else proposal.partition_by
-        partitions = after(list(map(Partition, names)), before, changes)
+        partitions = renamed_by(list(map(Partition, names)), before, changes)
         location = self.name if is_path(self.name) else state.location if state else None
         return Assessment(
             is_in_place,

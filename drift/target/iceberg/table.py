@@ -38,7 +38,7 @@ from drift.target.iceberg.properties import (
 )
 from drift.target.iceberg.snapshots import FOLLOWS, LAYOUT, NO_SNAPSHOT, SCHEMA_ONLY, TAG
 from drift.target.iceberg.upkeep import EXPIRED_TAG, PIN_PREFIX, maintain, purge
-from drift.target.partitions import Partition, after, with_fields
+from drift.target.partitions import Partition, renamed_by, with_fields
 from drift.target.protocol import SOURCE_PROPERTY, Assessment, Description, Proposal, Traits
 from drift.target.spark_table import (
     SparkTable,
@@ -253,7 +253,7 @@ class IcebergTarget(SparkTable[State]):
     def _assess(self, now: State | None, proposal: Proposal) -> Assessment:
         changes, before = proposal.changes, now.fields if now else ()
         partitions = self._partitions(now) if now else list(map(Partition, proposal.partition_by))
-        partitions_after = after(partitions, before, changes)
+        partitions_after = renamed_by(partitions, before, changes)
         properties = now.properties if now else {}
         location = self.name if is_path(self.name) else None
         if now and partitions and not location:

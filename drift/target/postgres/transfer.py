@@ -146,7 +146,7 @@ def _exact(value: str, name: str, type_: str, *, is_spark_3: bool) -> str:
         return f"IF({condition}, {refusal(message, Code.VALUES_DO_NOT_FIT)}, {otherwise})"
 
     if type_ == "string":
-        is_broken = not_utf8(value).condition if is_spark_3 else f"NOT is_valid_utf8({value})"
+        is_broken = not_utf8(name).test(value) if is_spark_3 else f"NOT is_valid_utf8({value})"
         whole = refusing(is_broken, "text that is not UTF-8", value)
         return refusing(f"contains({value}, chr(0))", "text with the character NUL", whole)
     if type_ not in _DATE_TYPES:
