@@ -54,3 +54,7 @@ class Code(StrEnum):
     REQUEST_REFUSED = auto()
     NOT_STARTED = auto()
     OTHER = auto()
+
+
+# Each of these stands for failures that have nothing else in common.
+CATCH_ALL = (Code.NOT_STARTED, Code.OTHER)

@@ -100,6 +100,7 @@ classes:
     - error_code
     - exception
     - has_reloaded
+    - signature
     - tells_expiry
     - ok
     - read
@@ -145,6 +146,7 @@ classes:
     - fail_query(matching, number, times=...)
     - set_offset(minutes)
     - host
+    - logins
     - password
     - pause_capture(db)
     - peak_connections(application)

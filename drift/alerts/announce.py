@@ -24,7 +24,7 @@ from drift.reporting.results import RunResult
 from drift.reporting.table_names import THE_RUN, configured, covered, is_group, origin_of
 from drift.reporting.table_result import TableResult
 from drift.schema.events import SchemaEvent
-from drift.spark.failures import stack_of, summarise
+from drift.spark.failures import signature_of, stack_of, summarise
 from drift.state.access import new_run_id, open_ledger
 from drift.state.claim import InUse
 from drift.state.ledger import Ledger
@@ -74,6 +74,7 @@ def announcing_failure(
             code = Code.IN_USE if isinstance(error, InUse) else Code.NOT_STARTED
             failure = TableResult(THE_RUN, status="failed", error=settings.redact(message))
             failure.error_code, failure.advice = code, advise(THE_RUN, code, settings.file)
+            failure.signature = signature_of(error)
             result = RunResult(new_run_id(), [failure])
             with suppress(Exception):
                 # What is on record of tables in use is for their holder to say.

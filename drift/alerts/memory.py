@@ -8,11 +8,12 @@ from uuid import uuid4
 from pydantic import TypeAdapter
 
 from drift.alerts.alert import Alert, AlertKind
-from drift.codes import Code
+from drift.codes import CATCH_ALL, Code
 from drift.reporting.last_runs import Expiry
 from drift.reporting.table_names import THE_RUN
 from drift.reporting.table_result import TableResult
 from drift.schema.events import Drift, SchemaEvent
+from drift.state.digests import digest_of
 from drift.state.ledger import Ledger
 
 _TRIED_FOR, _MOST_KEPT = timedelta(days=14), 20
@@ -26,10 +27,11 @@ class Unsent:
 
 @dataclass(frozen=True)
 class Cause:
-    """A stop is news if either part is. Its message has counts and times, which move."""
+    """A stop is news if any part is. Its message has counts and times, which move."""
 
     code: Code
     drifts: tuple[Drift, ...] = ()  # that are pending, in the order of their text
+    digest: str | None = None  # of the error's signature or its message, under a catch-all code
 
 
 @dataclass(frozen=True)
@@ -79,16 +81,15 @@ def take_in(
         memory = replace(memory, causes=(), reminders=0)
     else:
         message = table.error or table.status
-        drifts = tuple(sorted(pending, key=str))
-        cause = Cause(table.error_code or Code.OTHER, drifts)
+        cause, *others = _causes(table, pending)
         due = expiry.reminders_due(now) if expiry else 0
-        if cause not in memory.causes:
+        if {cause, *others}.isdisjoint(memory.causes):
             stopped: AlertKind = "held" if table.status == "held" else "failed"
             kind = "not_started" if table.table == THE_RUN else stopped
-            memory = replace(memory, causes=(*memory.causes, cause)[-_MOST_KEPT:])
         elif due > memory.reminders:
             kind = "expiring"
-        memory = replace(memory, reminders=max(due, memory.reminders))
+        causes = tuple(dict.fromkeys((*memory.causes, cause)))[-_MOST_KEPT:]
+        memory = replace(memory, causes=causes, reminders=max(due, memory.reminders))
         message += f"\n{expiry.sentence(now)}" if expiry and not table.tells_expiry else ""
     if kind is None:
         return memory
@@ -96,3 +97,12 @@ def take_in(
     alert = Alert(uuid4().hex, kind, run_id, now, *about, expires_at=expiry.at if expiry else None)
     alert = replace(alert, advice=table.advice, error_code=table.error_code)
     return replace(memory, unsent=(*memory.unsent, Unsent(alert))[-_MOST_KEPT:])
+
+
+def _causes(table: TableResult, pending: Sequence[Drift]) -> list[Cause]:
+    """Each form in which this stop may be on record. The first is the one to keep."""
+    cause = Cause(table.error_code or Code.OTHER, tuple(sorted(pending, key=str)))
+    if cause.code not in CATCH_ALL:
+        return [cause]
+    forms = filter(None, (table.signature, table.error or table.status))
+    return [replace(cause, digest=digest_of(form)) for form in forms]

@@ -19,7 +19,8 @@ from drift.errors import SettingsError, StartError, TableError
 from drift.source.sqlserver.catalog import Entry, list_tables
 from drift.source.sqlserver.connection import Connection, Server
 from drift.source.sqlserver.database import DatabaseFacts, read_tracking
-from drift.source.sqlserver.failures import Denied
+from drift.source.sqlserver.failures import Denied, OptionNeeded
+from drift.source.sqlserver.options import unknown_options
 from drift.source.sqlserver.questions import Answers
 from drift.source.sqlserver.tsql import bracket
 from drift.spark.jars import packages_for
@@ -83,7 +84,7 @@ def init(
         try:
             found = dict(_look(Server(session, source), names, tables))
         except StartError as error:
-            if "source.options" not in str(error):
+            if not (isinstance(error, OptionNeeded) or unknown_options(source)):
                 raise
             raise StartError(f"{error} For init, that is --option KEY=VALUE.") from error
     if not found:

@@ -81,6 +81,7 @@ def choose_read(facts: Facts) -> Choice:
             f"The target {state.target} has rows or another writer, and the control table has no "
             "record of it. Nothing was written. If it is this table's, run sync --adopt to "
             "compare, repair and go on from there; if not, set another destination.",
+            Permit(target=state.target),
         )
     reload = facts.setback or _why_reload(facts)
     if not reload and request.replay and state.quarantined:
@@ -102,6 +103,7 @@ def _take_given(facts: Facts) -> Choice:
             Code.TARGET_UNKNOWN,
             "It has rows or another writer, and the control table has no record of it. "
             "Nothing was written. To take it over, pass adopt=True.",
+            Permit(target=state.target),
         )
     if source.is_quiet and facts.target.exists:
         return Idle()
@@ -125,6 +127,7 @@ def _is_idle(facts: Facts) -> bool:
         or state.pending
         or state.held
         or state.reload_due
+        or state.doubtful_columns
         or (state.to_backfill and facts.settings.backfill)
         or any(each.intent for each in (state, *state.children.values()))
     )
@@ -155,8 +158,6 @@ def _why_reload(facts: Facts) -> Reload | None:
     if state.scope != now.scope:
         reason = "where, a column that where names, on_delete, a query, a view or a JSON column"
         return Reload(f"{reason} changed", "changed")
-    if state.has_doubtful_partitions(facts.settings.partition_by):
-        return Reload("the format may have changed partition values", "doubt")
     return None
 
 

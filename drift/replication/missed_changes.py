@@ -53,7 +53,7 @@ def _missed(facts: Facts, source: StoredSource, label: str) -> Batch | None:
 def _skip(table: Table, error: TableError) -> SchemaEvent:
     """An approval covers the kind of error that was shown. Its counts may differ by now."""
     permit = table.state.permit
-    if permit.skip not in (error.code, Code.OTHER):
+    if permit.skip != error.code:
         raise ReloadHeld(
             Code.SKIP_WAITS,
             "Before its reload, the log must take the changes that CDC still has, and that fails: "

@@ -1,9 +1,12 @@
 """What a table's result says of its target's partitions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+from pyspark.sql import DataFrame
+
+from drift.spark.sql import quote
 from drift.state.model import Partitioning
-from drift.target.partitions import Partition
+from drift.target.partitions import Limit, Partition
 
 
 def compare(asked: Sequence[str], found: Sequence[Partition]) -> Partitioning:
@@ -23,3 +26,22 @@ def mismatch(partitioning: Partitioning | None) -> str | None:
         f"partition_by is not applied: it asks for {asked or 'no partitions'}, but the target "
         f"{layout}. Make the setting agree with the target, or load into a new one"
     )
+
+
+def with_signs(
+    columns: Sequence[str], limits: Sequence[Limit], read: Callable[[], DataFrame]
+) -> tuple[str, ...]:
+    """Those of the columns that partition the target, and hold what a changed value becomes."""
+    names = {name.lower() for name in columns}
+    found = (
+        each.column
+        for each in limits
+        if each.sign
+        and each.column.lower() in names
+        and not read().where(each.sign(quote(each.column))).isEmpty()
+    )
+    return tuple(dict.fromkeys(found))
+
+
+def doubt(columns: Sequence[str]) -> str:
+    return f"the format may have changed partition values of {', '.join(columns)}"

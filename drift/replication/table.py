@@ -23,7 +23,7 @@ from drift.planning.steps import Alter, Apply, Rewrite, Step
 from drift.replication.combined_batch import CombinedBatch
 from drift.replication.exclusions import remains
 from drift.replication.executor import Executor, Pending
-from drift.replication.partitions import compare, mismatch
+from drift.replication.partitions import compare, doubt, mismatch, with_signs
 from drift.replication.places import require_role
 from drift.replication.prepared import Prepared
 from drift.replication.recovery import recover
@@ -289,6 +289,11 @@ class Table:
             is_free = writer in (None, state.writer_id) and self.read().isEmpty()
         elif found and state.revision and state.position and found.revision != state.revision:
             gap = self.interference(state.revision)
+        if found and state.doubtful_columns:
+            limits = self.executor.target.assess(Proposal()).limits
+            self.store.narrow_doubt(with_signs(state.doubtful_columns, limits, self.read))
+            if names := self.state.doubtful_columns:
+                gap = gap or Gap(doubt(names), certain=False)
         return TargetFacts(bool(found), is_free, gap, can_load=not self.run.is_plan)
 
     def compared(self, prepared: Prepared) -> Prepared:
@@ -322,7 +327,8 @@ class Table:
         asked = prepared.batch.partition_by
         found = assessment.partitions if self.found else map(Partition, asked)
         partitioning = compare(asked, [each for each in found if each.column != DATABASE])
-        outcome = replace(outcome, partitioning=partitioning)
+        is_complete = prepared.batch.extract.is_complete
+        outcome = replace(outcome, partitioning=partitioning, is_complete=is_complete)
         return prepared.steps(self.state, self.target.traits, assessment, outcome, properties)
 
     def execute(self, steps: Sequence[Step], prepared: Prepared, *, may_wait: bool = False) -> None:
@@ -357,6 +363,9 @@ class Table:
             caveats.append(
                 f"{', '.join(state.to_backfill)}: older rows may differ (backfill: false)"
             )
+        if state.doubtful_columns and source.facts().given:
+            remedy = "Write all rows again with complete=True"
+            caveats.append(f"{doubt(state.doubtful_columns)}, such as empty text to NULL. {remedy}")
         name, ignored = self.result.table, mismatch(state.partitioning)
         self.run.warn((name, "partition_by"), ignored and f"{name}: {ignored}.")
         for name, each in {"": state, **state.children}.items():

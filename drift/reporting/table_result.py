@@ -36,6 +36,7 @@ class TableResult:
     def __post_init__(self) -> None:
         # These are no fields, so that they stay out of the JSON.
         self.exception: Exception | None = None
+        self.signature: tuple[object, ...] = ()  # what tells an unexpected error from another
         self.has_reloaded = False
         self.tells_expiry = False  # the error ends by saying how long unread changes are kept
 

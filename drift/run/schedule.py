@@ -14,7 +14,7 @@ from drift.errors import DriftError, TableError, TableHeld
 from drift.replication.table import Table
 from drift.reporting.summary import table_line
 from drift.reporting.table_result import TableResult
-from drift.spark.failures import full_text, stack_of, summarise
+from drift.spark.failures import full_text, signature_of, stack_of, summarise
 from drift.state.ledger import Ledger
 from drift.words import counted
 
@@ -55,7 +55,7 @@ def outcome_in(
         result.error_code = held.code
     except Exception as error:
         stop = error if isinstance(error, DriftError) else _unexpected(error)
-        result.error_code = stop.code
+        result.error_code, result.signature = stop.code, signature_of(error)
         result.exception = error if isinstance(error, DriftError) else None
         result.status, result.error = "failed", redact(f"Error {doing} {result.table}: {stop}")
         log.debug("%s: %s", result.table, redact(stack_of(error)))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from drift.codes import Code
-from drift.errors import TableError
+from drift.errors import DriftError, TableError
 from drift.spark.sql import literal
 
 _OURS = "lakedrift refuses: "
@@ -59,8 +59,7 @@ def summarise(error: BaseException) -> str:
     if ours := refusal_in(error):
         return str(ours)
     text = full_text(error)
-    causes = re.findall(r"^(?:Caused by)?: [\w.$]*?(\w+(?:Exception|Error): .*)", text, re.M)
-    line = causes[-1] if causes else f"{type(error).__name__}: {text.strip()}"
+    line = _java_cause(text) or f"{type(error).__name__}: {text.strip()}"
     # The quotes and brackets stay at first, since they may close a value that began earlier.
     line = _PARTITION.sub(lambda rest: "=" + re.sub("[^'\"()]", "", rest[0]), line.splitlines()[0])
     line, is_cut = _PARTITION.subn("=<hidden>", without_values(line))
@@ -68,6 +67,21 @@ def summarise(error: BaseException) -> str:
     if is_cut and _NO_FOLDER.search(text):
         line += ". If a value is too long for a folder's name, take its column out of partition_by"
     return line
+
+
+def signature_of(error: BaseException) -> tuple[object, ...]:
+    """The classes, number and place of an error that is not ours, whose words may move."""
+    if isinstance(error, DriftError):
+        return ()
+    place = [frame.name for frame in traceback.extract_tb(error.__traceback__)]
+    java_class = _java_cause(full_text(error)).partition(":")[0]
+    return type(error).__name__, java_class, getattr(error, "errno", None), place
+
+
+def _java_cause(text: str) -> str:
+    """The class and the message of the innermost one, if there is any."""
+    causes = re.findall(r"^(?:Caused by)?: [\w.$]*?(\w+(?:Exception|Error): .*)", text, re.M)
+    return causes[-1] if causes else ""
 
 
 def stack_of(error: BaseException) -> str:

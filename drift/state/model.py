@@ -5,7 +5,6 @@ A new field needs a default. Any other change needs a new format version, and a 
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime, timedelta
 
@@ -80,9 +79,10 @@ class Permit:
     removal: int = 0  # of so many rows
     key: tuple[str, ...] | None = None  # to go on by, whatever becomes of rows that lack it
     repeat: tuple[str, ...] = ()  # columns for whose new values rows are appended again
-    skip: str | None = None  # the error of the changes that a log is to go without
+    skip: str | None = None  # the code of the error of the changes that a log is to go without
     ends_history: bool = False  # all but the current versions are discarded
     retires: bool = False  # the table is gone from the source, and nobody is told of it again
+    target: str | None = None  # to take over, though the control table has no record of it
     # As they were when it was held, so that the next run need not count or read the rows again.
     digest: str | None = field(default=None, compare=False)
     counted: int | None = field(default=None, compare=False)
@@ -109,7 +109,7 @@ class Waiting:
     asked: Permit = Permit()  # what an approval of that hold grants
     permit: Permit = Permit()  # granted, until the reload is done
     reload_due: str | None = None  # why one was begun or approved
-    # If one of these partitions the target, all rows are compared once.
+    # If one of these partitions the target, the format may have changed its values.
     doubtful_columns: tuple[str, ...] = ()
     intent: Intent | None = None
     load: Load | None = None
@@ -161,10 +161,6 @@ class TableState(Waiting, Columns, Progress, Identity):
     def recent_reloads(self) -> tuple[datetime, ...]:
         return tuple(each for each in self.reloads if datetime.now(UTC) - each < RELOAD_WINDOW)
 
-    def has_doubtful_partitions(self, partition_by: Iterable[str]) -> bool:
-        partitions = {name.lower() for name in (*partition_by, *self.partitioning.found)}
-        return any(name.lower() in partitions for name in self.doubtful_columns)
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -176,6 +172,7 @@ class Outcome:
     reload_due: str | None = None  # counts only together with `columns`
     lost_changes: bool = False
     has_discards: bool = False
+    is_complete: bool = False  # all rows were written, or found to be right
     partitioning: Partitioning | None = None
 
 

@@ -77,6 +77,10 @@ class TableStore:
     def require_reload(self, reason: str, events: Sequence[SchemaEvent] = ()) -> None:
         self._change(events, intent=None, reload_due=reason)
 
+    def narrow_doubt(self, columns: tuple[str, ...]) -> None:
+        """A look at the target has cleared all doubtful columns but these."""
+        self._change(doubtful_columns=columns)
+
     def forget(self) -> None:
         """Nothing that is known holds for the target that is there now."""
         self._save(replace(self.state.unwritten(), names=self.state.names))
@@ -168,8 +172,9 @@ class TableStore:
         if outcome.columns:
             state = replace(state, **vars(outcome.columns), reload_due=outcome.reload_due)
             permit = state.permit if outcome.reload_due else Permit()
-            state = replace(state, doubtful_columns=())
             state = replace(_settled(state), held=None, asked=Permit(), permit=permit)
+        if outcome.is_complete:
+            state = replace(state, doubtful_columns=())
         if outcome.partitioning:
             state = replace(state, partitioning=outcome.partitioning)
         if outcome.lost_changes:

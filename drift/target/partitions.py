@@ -33,6 +33,7 @@ class Limit:
     what: str  # the kind, and what would happen to it
     remedy: str = _OTHER_COLUMN
     may_be_stored: bool = False  # another session can write it exactly
+    sign: Callable[[str], str] | None = None  # like `test`, for what such a value turns into
 
     @property
     def condition(self) -> str:

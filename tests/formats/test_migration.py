@@ -96,15 +96,21 @@ def test_drift_with_no_time_has_done_its_waiting(store):
     assert state.still_waiting(timedelta(days=30), datetime.now(UTC)) == ()
 
 
-def test_a_permit_to_skip_fits_any_error(store):
-    skip, held = {"skip": "Some error."}, "Before its reload, the log must take"
-    put(
-        store,
-        {"id": "a", "drifts": [], "held": held, "permit": skip},
-        "approval",
-    )
+@pytest.mark.parametrize(
+    ("error", "code"), [("Cannot migrate x.", "values_do_not_fit"), ("Some error.", "other")]
+)
+def test_a_permit_to_skip_gets_the_code_of_its_error(store, error, code):
+    skip, held = {"skip": error}, "Before its reload, the log must take"
+    put(store, {"id": "a", "drifts": [], "held": held, "permit": skip}, "approval")
     state = migrated(store, held=held, asked=skip)
-    assert (state.held, state.permit.skip) == (None, "other")
+    assert (state.held, state.permit.skip) == (None, code)
+
+
+def test_an_approval_of_an_unknown_target_names_it_and_still_ends_the_hold(store):
+    held = "The target lake/t has rows, and the control table has no record of it."
+    put(store, {"id": "a", "drifts": [], "held": held, "permit": {}}, "approval")
+    state = migrated(store, held=held, mark=None)
+    assert (state.held, state.permit.target) == (None, "lake/t")
 
 
 def test_a_reload_that_was_approved_inside_the_state_stays_approved(store):
@@ -115,21 +121,17 @@ TEXT = {"shape": {"columns": [N, N | {"name": "P", "type": "string"}], "key": []
 
 
 @pytest.mark.parametrize(
-    ("values", "partition_by", "is_compared"),
+    ("values", "doubtful"),
     [
-        (TEXT, ["p"], True),
-        (TEXT, ["n"], False),
-        (TEXT, [], False),
-        (TEXT | {"mark": {"table_id": "id", "version": "5317261790321854327"}}, ["p"], False),
-        (TEXT | {"partitioning": {"found": ["P"], "doubtful": []}}, ["p"], False),
-        (TEXT | {"partitioning": {"found": ["P"], "doubtful": ["P"]}}, [], True),
+        (TEXT, ("P",)),
+        (TEXT | {"mark": {"table_id": "id", "version": "5317261790321854327"}}, ()),
+        (TEXT | {"partitioning": {"found": ["P"], "doubtful": []}}, ()),
+        (TEXT | {"partitioning": {"found": ["P"], "doubtful": ["P"]}}, ("P",)),
     ],
-    ids=["text", "a number", "no partitions", "Iceberg", "checked", "found damaged"],
+    ids=["text and a number", "Iceberg", "checked", "found damaged"],
 )
-def test_only_partitions_that_could_be_damaged_are_compared(
-    store, values, partition_by, is_compared
-):
-    assert migrated(store, **values).has_doubtful_partitions(partition_by) is is_compared
+def test_only_columns_that_could_be_damaged_are_doubtful(store, values, doubtful):
+    assert migrated(store, **values).doubtful_columns == doubtful
 
 
 @pytest.mark.ci
@@ -146,6 +148,7 @@ def test_a_lake_whose_partition_values_were_changed_is_not_green(table, monkeypa
     now |= json.loads(found.documents["position", t.full_name])
     old = now | {"mark": now["revision"], "partitioning": None, "digest": "old"}
     put(store, old, table=t.full_name, sequence=found.sequence + 1)
+    del t.settings["partition_by"]  # The target's own partitions count.
 
     assert "p holds an empty value" in t.run(drift.sync).error
     assert "p holds an empty value" in t.run(drift.verify, repair=True).error

@@ -189,6 +189,20 @@ def test_a_standing_alert_is_not_sent_again(causes, code, sent):
     assert [each.alert.kind for each in memory.unsent] == sent
 
 
+@pytest.mark.parametrize("name", [TABLE, ""])
+@pytest.mark.parametrize(("then", "sent"), [("Odd: 1 file", 0), ("Something else", 1)])
+def test_a_standing_alert_with_a_catch_all_code_is_known_by_its_message(name, then, sent):
+    last = {"source_table": name or None, "message": f"{then}\nUnread changes expire soon."}
+    memory = TypeAdapter(Memory).validate_python(texts.alerts({"causes": ["5d0c"]}, last, None))
+    table = TableResult(name, status="failed", error_code="other" if name else "not_started")
+    table.signature = ("OSError",)
+
+    for table.error in ("Odd: 1 file", "Odd: 2 files"):
+        memory = take_in(memory, table, changes=(), pending=(), expiry=None, run_id="r", now=NOW)
+
+    assert len(memory.unsent) == sent
+
+
 def test_an_unsent_alert_gets_its_code_and_its_events_details():
     alert = {"id": "a", "kind": "failed", "run_id": "r", "at": NOW.isoformat(), "table": TABLE}
     alert["message"] = f"Error extracting {TABLE}: {MESSAGES['drift_fails_once']}"

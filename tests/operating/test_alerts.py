@@ -9,10 +9,11 @@ from drift.alerts import routes
 from drift.alerts.announce import announce, announcing_failure
 from drift.codes import Code
 from drift.config import State, TableSettings, load_settings
-from drift.errors import SettingsError, StartError
+from drift.errors import SettingsError, StartError, TableError
 from drift.reporting.results import RunResult
 from drift.reporting.table_result import TableResult
 from drift.run.record import note_run, note_table
+from drift.run.schedule import outcome_in
 from drift.schema.events import SchemaEvent
 from drift.state.access import open_ledger
 from drift.state.ledger import Ledger
@@ -34,7 +35,7 @@ def fail_to_start(job, message="SQL Server refused hunter2."):
 def test_a_drift_and_its_failure_are_one_alert_however_many_runs_see_it(job, endpoint):
     job.run(ok("dbo.A"))
     for count in (3, 1200):
-        job.run(failed("dbo.A", f"{count:,} values do not fit", STOPPED))
+        job.run(failed("dbo.A", f"{count:,} values do not fit", STOPPED, code=Code.DRIFT_WAITS))
 
     [(_, document)] = endpoint.received
     [alert] = document["events"]
@@ -62,6 +63,55 @@ def test_other_words_for_the_same_cause_are_no_news(job, endpoint):
 
     [(_, document)] = endpoint.received
     assert document["events"][0]["error_code"] == "passing_failure"
+
+
+def test_each_reason_why_a_run_cannot_start_is_announced_once(job, endpoint):
+    for message in ("Cannot reach it.", "Cannot reach it.", "Login refused.", "Cannot reach it."):
+        fail_to_start(job, message)
+
+    sent = [document["events"][0]["message"] for _, document in endpoint.received]
+    assert sent == ["Cannot reach it.", "Login refused."]
+
+
+def in_java(cause):
+    return RuntimeError(f"An error occurred.\n: org.SparkException: Failed\nCaused by: {cause}")
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "alerts"),
+    [
+        (TableError("It says: no (error 8134)"), TableError("It says: no (error 8134)"), 1),
+        (TableError("It says: no (error 8134)"), TableError("It says: full (error 9002)"), 2),
+        (ValueError("12 rows at 02:00"), ValueError("130 rows at 02:05"), 1),
+        (ValueError("no"), KeyError("no"), 2),
+        (OSError(28, "No space for part-1"), OSError(28, "No space for part-2"), 1),
+        (OSError(28, "No space"), OSError(30, "Read-only"), 2),
+        (in_java("java.io.IOException: task 4"), in_java("java.io.IOException: task 71"), 1),
+        (in_java("java.io.IOException: no"), in_java("java.lang.OutOfMemoryError: no"), 2),
+    ],
+)
+def test_an_error_with_no_code_of_its_own_is_news_only_if_it_is_another(
+    job, endpoint, first, second, alerts
+):
+    for error in (first, second):
+        with outcome_in(result := TableResult("Sales.dbo.A"), str):
+            raise error
+        assert result.error_code == "other"
+        job.run(result)
+
+    assert len(endpoint.received) == alerts
+
+
+def test_a_run_that_breaks_off_in_the_same_way_is_announced_once(job, endpoint):
+    settings = load_settings(job.settings)
+    for count in (1, 20):
+        with (
+            pytest.raises(OSError, match="No space"),
+            announcing_failure(settings, spark=None, on_event=None, dry_run=False),
+        ):
+            raise OSError(28, f"No space for {count} files")
+
+    assert endpoint.take() == [("/all", "not_started None")]
 
 
 def test_a_held_table_s_alert_tells_the_time_left_once(job):

@@ -189,12 +189,12 @@ CASES = {
         {"source": QUIET, "setback": Reload("a sample differs", "changed")},
         "plain reload, changed: a sample differs",
     ),
-    "a partition column whose values are in doubt": (
-        {"state": {"doubtful_columns": ("P",)}, "settings": {"partition_by": ["p"]}},
-        "plain reload, doubt: the format may have changed partition values",
+    "a doubtful partition column, with no sign of damage in the target": (
+        {"state": {"doubtful_columns": ("p",)}, "settings": {"partition_by": ["p"]}},
+        "changes",
     ),
-    "another column whose values are in doubt": (
-        {"state": {"doubtful_columns": ("q",)}, "settings": {"partition_by": ["p"]}},
+    "quiet, with a doubtful column that the target must be asked about": (
+        {"source": QUIET, "state": {"doubtful_columns": ("p",)}},
         "changes",
     ),
     "quiet, after DDL": (
@@ -278,6 +278,7 @@ GIVEN = {
             Code.TARGET_UNKNOWN,
             "It has rows or another writer, and the control table has no record of it. "
             "Nothing was written. To take it over, pass adopt=True.",
+            Permit(target="lake/t"),
         ),
     ),
 }

@@ -1,7 +1,10 @@
 """The texts are SQL Server's and mssql-jdbc's, in the wrapping that Py4J gives them."""
 
+from contextlib import nullcontext
+
 import pytest
 
+import drift
 from drift.config import Source
 from drift.errors import SchemaMoved, StartError, TableError
 from drift.reporting.table_result import TableResult
@@ -11,6 +14,7 @@ from drift.source.sqlserver.failures import (
     Denied,
     Locked,
     NoDatabase,
+    OptionNeeded,
     Outage,
     Transient,
     Unreachable,
@@ -47,11 +51,11 @@ CASES = {
         'Cannot open database "Shop" requested by the login. The login failed.',
         *(NoDatabase, "CREATE USER [reader]"),
     ),
-    "certificate": (f'{NO_TLS} Error: "PKIX path building failed".', StartError, "trustStore"),
+    "certificate": (f'{NO_TLS} Error: "PKIX path building failed".', OptionNeeded, "trustStore"),
     "no TLS": (
         f"{NO_TLS} The application requested encryption but the server is not configured to "
         "support SSL.",
-        *(StartError, "refused TLS"),
+        *(OptionNeeded, "refused TLS"),
     ),
     "closed port": (
         "The TCP/IP connection to the host sql.example.com, port 1433 has failed. Error: "
@@ -102,7 +106,7 @@ CASES = {
             'Failed to validate the server name "sql"in a certificate during Secure Sockets Layer '
             '(SSL) initialization. Name in certificate "other"'
         ),
-        *(StartError, "hostNameInCertificate"),
+        *(OptionNeeded, "hostNameInCertificate"),
     ),
     "expired": (
         TLS_FAILED.format(
@@ -194,6 +198,31 @@ def test_a_failure_to_start_hides_secrets_and_names_unknown_options():
 
     with pytest.raises(StartError, match=r"refused the login \*\*\*\..* Did you mean encrypt\?"):
         Connection(Server(None, source), "Shop").attempt(log_in)
+
+
+@pytest.mark.parametrize(
+    ("said", "options", "has_hint"),
+    [
+        (f'{NO_TLS} Error: "PKIX path building failed".', {}, True),
+        ("Failed to load MSAL4J", {}, True),
+        ("Login failed for user 'source.options'.", {}, False),
+        ("Login failed for user 'source.options'.", {"encript": "false"}, True),
+    ],
+)
+def test_init_names_its_flag_where_an_option_may_help(
+    tmp_path, monkeypatch, said, options, has_hint
+):
+    def log_in(*_):
+        raise RuntimeError(f"SQLServerException: {said}")
+
+    monkeypatch.setattr(Connection, "rows", lambda self, sql: self.attempt(log_in))
+    monkeypatch.setitem(drift.init.__globals__, "open_session", lambda *_, **__: nullcontext())
+    login = {"host": "sql", "user": "source.options", "password": "pw", "options": options}
+
+    with pytest.raises(StartError) as raised:
+        drift.init(tmp_path / "drift.yaml", **login)
+
+    assert str(raised.value).endswith("For init, that is --option KEY=VALUE.") is has_hint
 
 
 def test_a_missing_driver_is_named():

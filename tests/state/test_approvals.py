@@ -5,9 +5,13 @@ from dataclasses import replace
 import pytest
 
 from drift.codes import Code
+from drift.config import TableSettings
+from drift.planning.facts import Facts, Request, SourceFacts, TargetFacts
+from drift.planning.reads import choose_read
+from drift.schema.columns import Shape
 from drift.schema.events import Drift
 from drift.state.ledger import Ledger
-from drift.state.model import Permit, TableState
+from drift.state.model import Permit, Progress, TableState
 from drift.state.stores import LocalStore
 
 SHOWN, OTHER = Drift("n", "string", "int"), Drift("m", "string", "int")
@@ -83,3 +87,21 @@ def test_a_second_one_does_not_take_back_the_first(opened):
     state = opened().state("t")
 
     assert (state.approved, state.held, state.permit) == ((SHOWN,), None, Permit(12_000))
+
+
+@pytest.mark.parametrize(("target", "is_held"), [("lake/a", False), ("lake/b", True)])
+def test_one_of_an_unknown_target_covers_no_other_target(opened, target, is_held):
+    def unknown(name):
+        source = SourceFacts(Progress(), Shape(()))
+        facts = Facts(TableState(name), TableSettings(), source, TargetFacts(), Request())
+        hold = choose_read(facts)
+        return TableState(name, held=hold.reason, held_code=hold.code, asked=hold.permit)
+
+    save(opened(), unknown("lake/a"))
+    running = opened()
+    approve(opened())
+    save(running, unknown(target))
+
+    state = opened().state("t")
+
+    assert (bool(state.held), bool(state.reload_due)) == (is_held, not is_held)

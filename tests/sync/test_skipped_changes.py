@@ -1,12 +1,17 @@
 """What an approval to skip a log's changes covers."""
 
-from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
 
 import drift
 from drift.codes import Code
 from drift.errors import TableError
+from drift.planning.holds import ReloadHeld
+from drift.replication.missed_changes import _skip
 from drift.source.sqlserver.source import SqlServerSource
-from tests.support.keeping import ledger_of, log
+from drift.state.model import Permit, TableState
+from tests.support.keeping import log
 from tests.support.story import fine
 
 
@@ -46,9 +51,7 @@ def test_an_approval_covers_no_other_error_and_never_a_passing_one(table, monkey
     failing_with(monkeypatch, Code.GRANT_MISSING)
     assert t.run(drift.sync).error_code == "skip_waits"
 
-    with ledger_of(t) as ledger:  # An earlier release's approval names no code.
-        state = ledger.state(t.full_name)
-        ledger.save(t.full_name, replace(state, permit=replace(state.permit, skip="other")))
+    drift.approve(t.all_settings(), t.full_name)
     failing_with(monkeypatch, Code.PASSING_FAILURE)
     result = t.run(drift.sync)
     assert (result.status, result.error_code) == ("failed", "passing_failure")
@@ -57,3 +60,12 @@ def test_an_approval_covers_no_other_error_and_never_a_passing_one(table, monkey
     failing_with(monkeypatch, Code.GRANT_MISSING)
     fine(t.run(drift.sync))
     assert log(t, "n") == [("insert", 0), ("update", 1)]
+
+
+def test_an_approval_of_an_error_with_no_code_of_its_own_covers_none_that_has_one():
+    table = SimpleNamespace(state=TableState("t", permit=Permit(skip="other")))
+
+    assert _skip(table, TableError("It failed.")).action == "skip"
+    with pytest.raises(ReloadHeld) as held:
+        _skip(table, TableError("It failed.", Code.GRANT_MISSING))
+    assert held.value.permit.skip == "grant_missing"

@@ -1,17 +1,23 @@
 """Names and partition values that a format cannot keep, and properties that Spark redacts."""
 
 from contextlib import contextmanager
+from dataclasses import replace
 
 import pytest
 
 import drift
+from drift.config import State
 from drift.errors import TableError
+from drift.replication.partitions import with_signs
 from drift.schema.changes import AddColumn, RenameColumn
+from drift.schema.columns import Field
 from drift.spark.failures import summarise
+from drift.state.access import open_ledger
 from drift.target.delta import limits as delta
 from drift.target.iceberg import limits as iceberg
 from drift.target.iceberg import table as iceberg_table
 from drift.target.writes import Alter, Rewrite
+from tests.support.keeping import ledger_of
 from tests.support.story import fine, stories, story, table
 
 __all__ = ["stories", "table"]
@@ -176,6 +182,65 @@ def unchecked(monkeypatch):
             yield
 
     return block
+
+
+def doubt(place, *columns):
+    """Marks the columns of the one table that this control table knows."""
+    with open_ledger(State(path=str(place)), run_id="doubt", writes=True) as ledger:
+        [(name, state)] = ledger.states().items()
+        ledger.claim({name: ""})
+        ledger.save(name, replace(state, doubtful_columns=columns))
+
+
+@pytest.mark.slow
+def test_doubtful_columns_with_no_sign_of_damage_cost_no_reload(table):
+    t = table("delta", partition_by=["p"], hold_above_rows=1)
+    t.create("id int PRIMARY KEY, p varchar(9), q varchar(9)", "(1, 'a', NULL), (2, 'b', '')")
+    fine(t.run(drift.sync))
+    doubt(f"{t.lake.path}/_drift", "p", "q")
+
+    assert fine(t.run(drift.sync)).rows_read == 0
+    with ledger_of(t) as ledger:
+        assert ledger.state(t.full_name).doubtful_columns == ()
+
+
+@pytest.mark.slow
+def test_a_write_to_a_table_that_may_have_changed_values_has_a_caveat(make, tmp_path, unchecked):
+    t = make("delta")
+
+    def write(*rows, **more):
+        settings = {"primary_key": ["id"], "partition_by": ["p"], "state": tmp_path / "state"}
+        run = drift.write(t.frame("id int, p string", *rows), t.name, **settings, **more)
+        return fine(run.tables[0]).caveats
+
+    with unchecked():
+        write("1, ''")
+    doubt(tmp_path / "state", "P")
+    for _ in range(2):
+        assert "complete=True" in write("2, 'a'")[0]
+    assert write("1, NULL", "2, 'a'", complete=True) == write("3, 'a'") == []
+
+
+@pytest.mark.parametrize(
+    ("type_", "value", "is_sign"),
+    [
+        ("string", "NULL", True),
+        ("string", "'a'", False),
+        ("binary", "X'61EFBFBD'", True),
+        ("binary", "X'61'", False),
+        ("timestamp", "'2025-10-26 00:30:00Z'", True),  # the first half past two in Berlin
+        ("timestamp", "'2025-10-26 02:30:00Z'", False),
+        ("int", "NULL", False),
+    ],
+)
+def test_what_a_changed_value_becomes_is_a_sign_of_damage(spark, type_, value, is_sign):
+    session = spark.newSession()
+    session.conf.set("spark.sql.session.timeZone", "Europe/Berlin")
+    rows = session.sql(f"SELECT CAST({value} AS {type_}) AS p")
+    limits = list(delta.value_limits(Field("p", type_), {}, None))
+
+    assert with_signs(["P"], limits, lambda: rows) == (("p",) if is_sign else ())
+    assert with_signs(["q"], limits, lambda: rows) == ()
 
 
 @pytest.mark.slow

@@ -47,6 +47,10 @@ class NoDatabase(Denied):
     """The database cannot be opened. A failover gives this answer too."""
 
 
+class OptionNeeded(StartError):
+    """The remedy is one of the driver's options."""
+
+
 ON_A_SECONDARY = (
     "Change Tracking cannot be read on a secondary replica. Connect to the primary, or choose "
     "another read."
@@ -89,7 +93,7 @@ def explain(
                 "A column has a type that Spark cannot read. Exclude it.", Code.COLUMN_UNSUPPORTED
             )
         if re.search("NoClassDefFoundError: com/(azure|microsoft/aad)/", everything):
-            return StartError(NO_ENTRA_JARS)
+            return OptionNeeded(NO_ENTRA_JARS)
         if "ClassNotFoundException" in everything and "SQLServerDriver" in everything:
             return StartError(
                 "Spark lacks SQL Server's driver. Add the jar com.microsoft.sqlserver:mssql-jdbc."
@@ -171,9 +175,9 @@ def _denied_object(message: str, database: str) -> str:
 
 def _of_the_driver(report: _Report, source: Source) -> DriftError | None:
     if "MSAL4J" in report.message:
-        return StartError(NO_ENTRA_JARS)
+        return OptionNeeded(NO_ENTRA_JARS)
     if report.passed("AuthenticationJNI"):
-        return StartError(NO_NATIVE_LOGIN)
+        return OptionNeeded(NO_NATIVE_LOGIN)
     if report.passed("KerbAuthentication"):
         return StartError(NO_TICKET)
     is_tls = re.match('"encrypt" property|The driver could not establish a secure', report.message)
@@ -212,24 +216,24 @@ def _of_tls(report: _Report, place: str, *, is_refused: bool) -> DriftError:
 
     certificate = f"The TLS certificate of {place}"
     if report.passed("validateServerNameInCertificate") or has("validate the server name"):
-        return StartError(
+        return OptionNeeded(
             f"{certificate} is for another name. Put a name that it has in source.host, or in "
             "hostNameInCertificate under source.options."
         )
     if has("validity check failed|NotAfter|NotBefore"):
         return StartError(f"{certificate} has expired, or is not valid yet. Have it renewed.")
     if has("[Kk]eystore|trustAnchors"):
-        return StartError(
+        return OptionNeeded(
             "The trustStore under source.options cannot be read. Check trustStorePassword, and "
             "that the file is there on the driver and on every executor."
         )
     if has("PKIX"):
-        return StartError(
+        return OptionNeeded(
             f"{certificate} is not trusted. Name a trustStore under source.options, or for a "
             "server that you know, set trustServerCertificate: true."
         )
     if is_refused or has("not configured to support SSL"):
-        return StartError(
+        return OptionNeeded(
             f"SQL Server at {place} refused TLS. Give it a certificate, or on a trusted network "
             "set encrypt: false under source.options."
         )

@@ -31,7 +31,8 @@ def upgrade_state(old: Json, definitions: Mapping[str, Json]) -> Json:
     state["failures"] = _failures(state)
     state["partitioning"] = state.get("partitioning") or {}
     state["doubtful_columns"] = _doubtful_columns(old)
-    state |= {name: upgrade_permit(state[name]) for name in ("asked", "permit") if name in state}
+    state["asked"] = upgrade_permit(state.get("asked", {}), state.get("held"), state["target"])
+    state["permit"] = upgrade_permit(state.get("permit", {}))
     if load := state.get("load"):
         state["load"] = load | {"form": load_form(load)}
     children = state.get("children", {})
@@ -42,9 +43,11 @@ def upgrade_state(old: Json, definitions: Mapping[str, Json]) -> Json:
     return texts.state(state)
 
 
-def upgrade_permit(permit: Json) -> Json:
-    """`skip` held the text of an error, and now holds its code."""
-    return permit | {"skip": Code.OTHER.value} if permit.get("skip") else permit
+def upgrade_permit(permit: Json, held: str | None = None, target: str | None = None) -> Json:
+    """`skip` held an error's text, and now its code. A permit to take a target over names it."""
+    if held and texts.code_of(held) is Code.TARGET_UNKNOWN:
+        permit = permit | {"target": target}
+    return permit | {"skip": texts.code_of(skip).value} if (skip := permit.get("skip")) else permit
 
 
 def renamed(document: Json, names: Mapping[str, str]) -> Json:

@@ -8,8 +8,9 @@ import json
 import re
 from typing import Any
 
-from drift.codes import Code
+from drift.codes import CATCH_ALL, Code
 from drift.schema.events import Drift
+from drift.state.digests import digest_of
 
 Document = dict[str, Any]
 
@@ -151,7 +152,9 @@ def alerts(document: Document, last: Document | None, table_state: Document | No
     causes = []
     if document.get("causes") and last and last.get("message"):
         drifts = sorted((table_state or {}).get("pending", ()), key=lambda d: str(Drift(**d)))
-        causes.append({"code": _code_of_row(last), "drifts": drifts})
+        code, message = _code_of_row(last), last["message"].partition(_EXPIRY)[0]
+        digest = digest_of(message) if code in CATCH_ALL else None
+        causes.append({"code": code, "drifts": drifts, "digest": digest})
     unsent = [each | {"alert": _alert(each["alert"])} for each in document.get("unsent", ())]
     return document | {"causes": causes, "unsent": unsent}
 

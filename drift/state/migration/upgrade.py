@@ -24,6 +24,10 @@ def upgrade_documents(found: Overview, query: Query) -> dict[Key, str]:
         keys = (key for key in found.outdated if key[0] == record)
         return {key[1]: json.loads(documents[key]) for key in keys}
 
+    def state_of(name: str) -> Json:
+        state: Json = json.loads(documents.get(("state", name)) or "{}")
+        return state
+
     definitions = outdated("source_schema")
     for name, definition in definitions.items():
         if _is_incomplete(definition):
@@ -33,7 +37,8 @@ def upgrade_documents(found: Overview, query: Query) -> dict[Key, str]:
         parts = to_documents(_STATE.validate_python(state))
         documents |= {(record, name): detail for record, detail in parts.items()}
     for name, approval in outdated("approval").items():
-        approval["permit"] = upgrade_permit(approval["permit"])
+        target = state_of(name).get("target")
+        approval["permit"] = upgrade_permit(approval["permit"], approval.get("held"), target)
         documents["approval", name] = json.dumps(texts.approval(approval))
     for name, pause in outdated("pause").items():
         documents["pause", name] = json.dumps(texts.pause(pause))
@@ -43,9 +48,8 @@ def upgrade_documents(found: Overview, query: Query) -> dict[Key, str]:
     is_standing = any(memory.get("causes") for memory in memories.values())
     last = {row["source_table"] or "": row for row in query(_last_runs)} if is_standing else {}
     for name, memory in memories.items():
-        stored = documents.get(("state", name))
         memory = renamed(memory, {"owed": "unsent"})
-        memory = texts.alerts(memory, last.get(name), json.loads(stored) if stored else None)
+        memory = texts.alerts(memory, last.get(name), state_of(name))
         documents["alerts", name] = json.dumps(memory)
     return documents
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from drift.schema.columns import Field
 from drift.spark.sql import literal
@@ -31,8 +32,10 @@ def value_limits(
         column,
         lambda value: f"CAST({value} AS binary) IN (X'', CAST('{_HIVE_NULL}' AS binary))",
         "an empty value or Hive's name for a NULL partition, which Delta would turn into NULL",
+        sign=lambda value: f"{value} IS NULL",
     )
-    yield not_utf8(column)
+    replaced = "contains({}, X'EFBFBD')".format if field.type == "binary" else None
+    yield replace(not_utf8(column), sign=replaced)
     if _is_mapped(properties) or _is_on(properties, "delta.randomizeFilePrefixes"):
         return  # The folders have random names.
     yield Limit(
@@ -50,13 +53,17 @@ def value_limits(
 
 
 def ambiguous_time(column: str) -> Limit:
+    def moves(value: str) -> str:
+        return f"try_cast(CAST({value} AS string) AS timestamp) <> {value}"
+
     return Limit(
         column,
-        lambda value: f"try_cast(CAST({value} AS string) AS timestamp) <> {value}",
+        moves,
         "a time in the hour that the session's time zone repeats when its clocks go back, which "
         "Delta would move to an earlier instant",
         "Set spark.sql.session.timeZone to UTC.",
         may_be_stored=True,
+        sign=lambda value: " OR ".join(moves(f"({value} + INTERVAL {n} MINUTE)") for n in (30, 60)),
     )
 
 
