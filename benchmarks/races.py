@@ -11,11 +11,13 @@ class Timing:
     jobs: int | None  # Spark's, where the session can be asked
     server_share: float  # the server's CPU time, of that wall time
     megabytes: float | None = None  # that the driver holds afterwards
+    logins: int | None = None  # to the server
 
     def __str__(self) -> str:
         jobs = "" if self.jobs is None else f", {self.jobs} jobs"
         memory = "" if self.megabytes is None else f", {self.megabytes:.0f} MB"
-        return f"{self.seconds:.1f} s, {self.cpu_seconds:.1f} CPU s{jobs}{memory}"
+        logins = "" if self.logins is None else f", {self.logins} logins"
+        return f"{self.seconds:.1f} s, {self.cpu_seconds:.1f} CPU s{jobs}{logins}{memory}"
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from typing import Any
 from benchmarks import driver
 from benchmarks.races import Timing
 from benchmarks.server import RememberingSandbox
+from drift.sandbox.client import Client
 from drift.spark import jars
 from drift.spark.session import DELTA_CATALOG, DELTA_EXTENSION, ICEBERG_EXTENSION
 
@@ -84,10 +85,16 @@ class Session:
         return self.process.submit(work, *arguments).result()
 
     def timed(self, work: Callable[..., Any], *arguments: Any) -> Timing:
-        server = time.process_time()
+        server, logins = time.process_time(), self.box.logins.total()
         cost = self.call(driver.timed, work, *arguments)
         share = (time.process_time() - server) / cost.seconds
-        return Timing(cost.seconds, cost.cpu_seconds, cost.jobs, share)
+        return Timing(
+            cost.seconds,
+            cost.cpu_seconds,
+            cost.jobs,
+            share,
+            logins=self.box.logins.total() - logins,
+        )
 
     def ours(
         self,
@@ -103,6 +110,14 @@ class Session:
         for entry in settings["data_retrieval"]["databases"]:
             entry |= options
         return self.timed(driver.ours, settings)
+
+    def hand_to_loop(self, lake: str, database: str, tables: Sequence[str]) -> None:
+        """Let the loop go on with a lake of ours, from the server's present version."""
+        client = Client(self.box.host, self.box.port, "sa", self.box.password)
+        ((version,),) = client.rows(database, "SELECT CHANGE_TRACKING_CURRENT_VERSION()")
+        (folder := self.home / "positions" / lake / database).mkdir(parents=True, exist_ok=True)
+        for table in tables:
+            (folder / f"{table}.position").write_text(str(version))
 
     def loop(self, lake: str, database: str, tables: Sequence[str]) -> Timing:
         self.call(driver.sql, f"CREATE SCHEMA IF NOT EXISTS {self.catalog}.{lake}")

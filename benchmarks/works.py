@@ -1,7 +1,7 @@
 """The works that are compared. All but `laptop` run on the users' set-up."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
@@ -106,29 +106,42 @@ def tenants(bench: Bench) -> Iterator[Race]:
         yield Race(work, "one database", *bench.medians(changed, warm_ups=1))
 
 
-def many(bench: Bench) -> Iterator[Race]:
-    """Its lake takes long to load, and is kept with the database for the next time."""
+@contextmanager
+def _many_tables(bench: Bench) -> Iterator[tuple[Session, list[str]]]:
+    """Their lake takes long to load, and is kept with the database for the next time."""
     tables = provide(bench.box, "Many", tables=bench.scaled(1000), rows=1)
-    some, runs = tables[: bench.scaled(400)], bench.scaled(10_000)
     with bench.session(bench.box.fixtures["Many"] / f"{bench.format}-catalog") as session:
+        session.ours("ours", "Many")
+        yield session, tables
+
+
+def many(bench: Bench) -> Iterator[Race]:
+    with _many_tables(bench) as (session, tables):
 
         def idle() -> Sequence[Timing]:
             return session.ours("ours", "Many"), session.ours("ours", "Many", tables=tables[:12])
 
         work = f"{len(tables):,} tables, nothing changed"
-        yield Race(work, "12 of them", *bench.medians(idle, warm_ups=2))
+        ours, few = bench.medians(idle, warm_ups=1)
+        yield Race(work, "12 of them", ours, few)
+        session.hand_to_loop("ours", "Many", tables)
+        yield Race(work, _LOOP, ours, session.loop("ours", "Many", tables))
 
+
+def aged(bench: Bench) -> Iterator[Race]:
+    with _many_tables(bench) as (session, tables):
+        some, runs = tables[: bench.scaled(400)], bench.scaled(10_000)
         schema = f"{session.catalog}.ours"
         for name, age in (("old", runs), ("fresh", 0)):
             session.call(
                 aging.copy, f"{schema}.control", f"{schema}.{name}", bench.format, some, age
             )
 
-        def aged() -> Sequence[Timing]:
+        def idle() -> Sequence[Timing]:
             return [session.ours("ours", "Many", tables=some, control=c) for c in ("old", "fresh")]
 
         work = f"{len(some)} idle tables, after {runs:,} runs"
-        yield Race(work, "a fresh control table", *bench.medians(aged, warm_ups=1))
+        yield Race(work, "a fresh control table", *bench.medians(idle, warm_ups=1))
 
 
 def wide(bench: Bench) -> Iterator[Race]:
@@ -241,5 +254,5 @@ def laptop(bench: Bench) -> Iterator[Race]:
     yield replace(idle, work=f"{idle.work}, with no class archive", ours=bare)
 
 
-_ALL = (small, databases, tenants, many, wide, large, history, postgres, long, laptop)
+_ALL = (small, databases, tenants, many, aged, wide, large, history, postgres, long, laptop)
 WORKS = {work.__name__: work for work in _ALL}

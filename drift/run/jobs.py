@@ -14,7 +14,8 @@ from drift.replication.table import Run, Table
 from drift.reporting.table_result import TableResult
 from drift.run.databases import find_databases
 from drift.run.exclusions import ExclusionCheck
-from drift.run.listing import (
+from drift.run.sessions import small_targets
+from drift.run.source_tables import (
     Listed,
     Missing,
     admitted_tables,
@@ -23,7 +24,6 @@ from drift.run.listing import (
     missing_tables,
     questions_for,
 )
-from drift.run.sessions import small_targets
 from drift.run.targets import Place, find_places, name_warnings
 from drift.run.vanished import find_vanished, follow, report
 from drift.source.sqlserver.connection import Server
