@@ -211,12 +211,17 @@ class IcebergTarget(SparkTable[State]):
         return layout
 
     def _described(self, now: State, *, sort_order: str) -> Layout:
-        return Layout.parse(self._details_of(now), sort_order, [field.name for field in now.fields])
+        return Layout.parse(
+            self._layout_rows(now), sort_order, [field.name for field in now.fields]
+        )
 
-    def _details_of(self, now: State) -> list[Row]:
-        """One statement for each description, however many questions are asked about it."""
+    def _layout_rows(self, now: State) -> list[Row]:
+        """One statement for each description, however many questions are asked about it.
+
+        The extended form would plan a scan, which a column with a reserved name fails.
+        """
         if not (self._detailed and self._detailed[0] is now):
-            self._detailed = now, self._details()
+            self._detailed = now, self._spark.sql(f"DESCRIBE TABLE {self._table}").collect()
         return self._detailed[1]
 
     def stored_type(self, type_: str) -> str:
@@ -257,7 +262,7 @@ class IcebergTarget(SparkTable[State]):
         properties = now.properties if now else {}
         location = self.name if is_path(self.name) else None
         if now and partitions and not location:
-            location = detail_named(self._details_of(now), now.fields, "Location")
+            location = detail_named(self._details(), now.fields, "Location")
         return Assessment(
             is_in_place=all(self._supports(now, change) for change in changes),
             reserved=self._reserved(now, proposal, partitions),
