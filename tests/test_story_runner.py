@@ -1,13 +1,10 @@
 """The runner of the stories, with a stand-in for the sync so that no Spark starts."""
 
-import re
-from fnmatch import filter as matching
 from pathlib import Path
 from types import SimpleNamespace
 
 import drift
-from tests.support.story import Lake, Script, play
-from tests.support.story_matrix import AS_ON_A_LAPTOP, IN_CI
+from tests.support.story import AS_ON_A_LAPTOP, Lake, Script, play
 
 
 def test_a_sync_that_raises_fails_only_the_stories_still_playing(sqlserver, tmp_path, monkeypatch):
@@ -49,14 +46,8 @@ def test_an_error_before_the_first_sync_is_the_outcome_of_every_story(sqlserver,
     assert [type(outcomes[key]) for key in "ab"] == [ZeroDivisionError] * 2
 
 
-def test_each_pattern_of_the_matrix_names_a_test():
-    """Otherwise a rename would take stories out of CI unnoticed."""
-    names = [
-        f"{file.stem}::{name}"
-        for file in Path(__file__).parent.rglob("test_*.py")
-        if "@story(" in (text := file.read_text())
-        for name in re.findall(r"^def (test_\w+)", text, re.MULTILINE)
-    ]
-    patterns = [*IN_CI["delta"], *IN_CI["postgres"], *(f"{each}::*" for each in AS_ON_A_LAPTOP)]
+def test_the_modules_that_stage_as_a_laptop_does_have_stories():
+    """Otherwise a rename would take that way of staging out of the stories unnoticed."""
+    files = Path(__file__).parent.rglob("test_*.py")
 
-    assert [pattern for pattern in patterns if not matching(names, pattern)] == []
+    assert set(AS_ON_A_LAPTOP) <= {file.stem for file in files if "@story(" in file.read_text()}

@@ -26,9 +26,11 @@ from drift.target.formats import open_target
 from drift.target.locate import related_name, target_name
 from tests.support import lake
 from tests.support.cluster import as_cluster
-from tests.support.story_matrix import marks_for, stages_as_cluster
 
 BOTH = ("delta", "iceberg")
+# Stories stage their batches as a cluster does, since that is what users run. On Iceberg, these
+# modules use a laptop's local checkpoints instead.
+AS_ON_A_LAPTOP = ("test_drift", "test_silent_changes")
 _numbers = count()
 _FAILURES = (Exception, pytest.skip.Exception, pytest.fail.Exception)
 
@@ -43,15 +45,14 @@ class Script:
 def story(*, delta_only=False, lakes_only=False, database=None, cases=None, **settings):
     """`database`, with its settings, gives the story one of its own. `cases` maps ids to arguments.
 
-    story_matrix.py says when a story is played on Delta and on PostgreSQL.
+    Plain `pytest` plays a story on Iceberg. CI plays it on Delta and on PostgreSQL too.
     """
 
     def decorate(steps):
         names = ["delta"] if delta_only else [*BOTH]
         if not (delta_only or lakes_only or "partition_by" in settings):
             names.append("postgres")
-        story_name = f"{steps.__module__.rpartition('.')[2]}::{steps.__name__}"
-        formats = [pytest.param(fmt, marks=marks_for(fmt, story_name)) for fmt in names]
+        formats = [f if f == "iceberg" else pytest.param(f, marks=pytest.mark.ci) for f in names]
 
         def test(stories, fmt, case):
             if error := stories(fmt)[steps.__name__, case]:
@@ -257,7 +258,8 @@ def stories(request, spark, sqlserver, tmp_path_factory):
         path = str(tmp_path_factory.mktemp("lake"))
         output = getattr(request.module, "OUTPUT", {})
         output = {k: v for k, v in output.items() if fmt != "postgres" or k == "naming"}
-        with as_cluster() if stages_as_cluster(fmt, request.path.stem) else nullcontext():
+        is_laptop = fmt == "iceberg" and request.path.stem in AS_ON_A_LAPTOP
+        with nullcontext() if is_laptop else as_cluster():
             return play(Lake(spark, sqlserver, fmt, path, output), scripts)
 
     return outcomes

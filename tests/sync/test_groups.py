@@ -82,11 +82,17 @@ def test_the_jobs_and_logins_of_a_run_in_a_catalog(
     # The caller's session had this table in its catalog's cache.
     assert [rows(name) for name in ("t0", "t1", "t2", "t5")] == [[(1, 3), (2, 2)]] * 4
 
-    # Every tenth commit to a Delta table makes a checkpoint, and a run commits twice.
-    for _ in range(5):
-        statuses, cost = sync()
-        assert (statuses, cost.logins) == ({"unchanged"}, 15)
-        assert cost.jobs <= 10
+    def idle_jobs(logins):
+        """Every tenth commit to a Delta table makes a checkpoint, and a run commits twice."""
+        runs = [sync() for _ in range(5)]
+        assert [(statuses, cost.logins) for statuses, cost in runs] == [({"unchanged"}, logins)] * 5
+        return sorted(cost.jobs for _, cost in runs)
+
+    # Only a read shows that an integer watermark is idle. That takes two statements more.
+    *usual, most = idle_jobs(logins=15)
+    assert (max(usual) <= 10, most <= {"delta": 12, "iceberg": 10}[fmt]) == (True, True)
+    del settings["data_retrieval"]["databases"][0]["tables"][1]
+    assert max(idle_jobs(logins=9)) <= 10
 
 
 def test_the_callers_session_keeps_its_confs_and_stays_the_active_one(table):

@@ -151,7 +151,7 @@ def test_tenants_that_are_compared_together_keep_their_own_rows_and_counts(estat
     assert fmt == "postgres" or e.version("T") == before
 
 
-@pytest.mark.parametrize("fmt", ALL[:2])
+@pytest.mark.parametrize("fmt", ["iceberg", "delta"])
 @pytest.mark.parametrize(
     "dies_in",
     [(Ledger, "require_sole_use"), (Executor, "finish")],

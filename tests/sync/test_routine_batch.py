@@ -33,7 +33,14 @@ def test_preparing_makes_no_dataframe(table, monkeypatch):
 
 STATEMENTS = {
     "delta": ["table", "SELECT *", "DESCRIBE DETAIL", "MERGE INTO", "SELECT *"],
-    "iceberg": ["REFRESH TABLE", "SHOW TBLPROPERTIES", "table", "MERGE INTO", "SELECT CAST"],
+    "iceberg": [
+        "REFRESH TABLE",
+        "SHOW TBLPROPERTIES",
+        "table",
+        "MERGE INTO",
+        "SELECT CAST",
+        "REFRESH TABLE",
+    ],
 }
 
 
