@@ -38,7 +38,7 @@ def check_without_spark(programs, folder):
     found = found.document()
     assert found.pop("home").startswith(str(programs.parent))
     assert {"drift.api.sync", "drift.target.delta.table"} <= set(found.pop("modules"))
-    left = [["compaction", "second"], ["state", "second"]]
+    left = [["compaction", "second"], ["position", "first"], ["state", "second"]]
     assert found == {"state": "second", "inspected": left, "pandas": [1, 2]}
 
     assert "--tables" in run(programs / "drift", "sync", "--help").out

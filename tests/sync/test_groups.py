@@ -9,11 +9,14 @@ from pyspark.sql import SparkSession
 
 import drift
 from drift.source.sqlserver.readers.watermark import RisingValue
+from drift.spark.confs import temporary_conf
 from tests.e2e.processes import settings_for
 from tests.support.cluster import as_cluster
 from tests.support.story import fine, new_database
 
 A_GROUPS_READ = r"AS part, .* AS c0"
+# In any other zone, as that of the tests, Delta checks each commit with a job of its own.
+AS_IN_UTC = {"spark.databricks.delta.allFilesInCrc.verificationMode.forceOnNonUTC.enabled": "false"}
 
 
 def sync_all(tables):
@@ -62,7 +65,11 @@ def test_the_jobs_and_logins_of_a_run_in_a_catalog(
         )
 
     def sync():
-        with as_cluster(), counting(spark, sqlserver.sandbox) as cost:
+        with (
+            as_cluster(),
+            temporary_conf(spark, AS_IN_UTC),
+            counting(spark, sqlserver.sandbox) as cost,
+        ):
             run = drift.sync(settings, spark=spark, on_event=lambda alert: None)
         return {table.status for table in run.tables}, cost
 
@@ -90,7 +97,8 @@ def test_the_jobs_and_logins_of_a_run_in_a_catalog(
 
     # Only a read shows that an integer watermark is idle. That takes two statements more.
     *usual, most = idle_jobs(logins=15)
-    assert (max(usual) <= 10, most <= {"delta": 12, "iceberg": 10}[fmt]) == (True, True)
+    assert max(usual) <= 10
+    assert most <= {"delta": 12, "iceberg": 10}[fmt]
     del settings["data_retrieval"]["databases"][0]["tables"][1]
     assert max(idle_jobs(logins=9)) <= 10
 
