@@ -152,10 +152,10 @@ def test_spark_reads_the_same_history_as_a_local_store(spark, job):
     written = [each.sequence for each in ledgers[0].read(lambda name: f"SELECT * FROM {name}")]
 
     for select, places in (
-        (records.latest, [5, 6, 9, 10]),
-        (records.last_finished, [3, 5]),
-        (records.since_last_finished, [7]),
-        (lambda name: records.recent_runs(name, 1), [9, 10]),
+        (records.latest, [7, 8, 11, 12]),
+        (records.last_finished, [4, 7]),
+        (records.since_last_finished, [9]),
+        (lambda name: records.recent_runs(name, 1), [11, 12]),
     ):
         local, through_spark = (ledger.read(select) for ledger in ledgers)
         assert [written.index(each.sequence) + 1 for each in local] == places
