@@ -6,9 +6,6 @@ Most of the time of either is the same for any number of databases.
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import reduce
-
-from pyspark.sql import DataFrame
 
 from drift.replication.executor import Pending, commit
 from drift.replication.tenants.shared import SharedTarget
@@ -18,6 +15,7 @@ from drift.rows.differences import Differences
 from drift.rows.keys import among
 from drift.schema.columns import DATABASE, OP
 from drift.spark.extract import FEW_ROWS
+from drift.spark.frames import union_by_name
 from drift.target.writes import Merge
 
 # Labelled differences, and the batches that they come from.
@@ -88,7 +86,7 @@ class CombinedBatch:
         extracts = [(_tenant(each), each.prepared.batch.extract) for each in batches]
         extract = replace(
             first.batch.extract,
-            rows=_union(tenant.labelled(each.rows) for tenant, each in extracts),
+            rows=union_by_name([tenant.labelled(each.rows) for tenant, each in extracts]),
             count=sum(each.count for _, each in extracts),
         )
         stored = self.shared.target.read().where(among(DATABASE, databases))
@@ -110,7 +108,7 @@ def _commit(found: Sequence[_Found]) -> None:
         for differences, owners in found
     ]
     size = sum(sum(differences.counts.values()) for differences, _ in found)
-    rows = _union(each.rows for each in writes).coalesce(max(1, size // FEW_ROWS))
+    rows = union_by_name([each.rows for each in writes]).coalesce(max(1, size // FEW_ROWS))
     write = replace(writes[0], rows=rows)
     if isinstance(write, Merge):
         write = replace(write, operations={op for each, _ in found for op in each.counts})
@@ -140,7 +138,3 @@ def _grouped(batches: Iterable[Pending], by: Callable[[Pending], Hashable]) -> l
 def _tenant(batch: Pending) -> Tenant:
     assert batch.executor.tenant
     return batch.executor.tenant
-
-
-def _union(frames: Iterable[DataFrame]) -> DataFrame:
-    return reduce(lambda one, other: one.unionByName(other, allowMissingColumns=True), frames)

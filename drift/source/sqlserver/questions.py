@@ -22,6 +22,7 @@ from drift.source.sqlserver.locks import SHORT_WAIT, in_halves
 from drift.source.sqlserver.tsql import bracket
 from drift.source.sqlserver.union import Branch, Union
 from drift.spark.arrow import to_table
+from drift.spark.frames import union_by_name
 
 _PER_STATEMENT = 200
 # The catalog's texts have several collations, of which a UNION could not choose one.
@@ -82,7 +83,7 @@ def ask_together(asked: Mapping[Answers, Sequence[Question]]) -> None:
         opened = {s: f for s, f in zip(statements, frames, strict=True) if f is not None}
         if width := min(len(opened), gate.widest):
             with suppress(Exception), gate.connections(width):
-                rows = to_table(_united(list(opened.values())).coalesce(width))
+                rows = to_table(union_by_name(list(opened.values())).coalesce(width))
                 for statement in opened:
                     statement.keep(rows)
         list(pool.map(_Statement.ask_in_halves, (s for s in statements if not s.is_answered)))
@@ -132,10 +133,3 @@ def _branches(questions: Sequence[tuple[int, Question]]) -> Iterator[Branch]:
 @cache
 def _row_type(names: tuple[str, ...]) -> Any:
     return namedtuple("Row", names)
-
-
-def _united(frames: Sequence[DataFrame]) -> DataFrame:
-    """As a tree, since a chain of hundreds is slow to plan."""
-    if not (half := len(frames) // 2):
-        return frames[0]
-    return _united(frames[:half]).unionByName(_united(frames[half:]), allowMissingColumns=True)
