@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import compress
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -209,13 +210,11 @@ def _fetched(member: Member, rows: pa.Table, after: DatabaseFacts) -> Fetched:
     sent = rows.select(range(len(rows.schema) - 2))
     if not member.resent:
         return Fetched(member.read, sent, after)
-    again = sent.filter(pc.equal(rows.columns[_IS_RESENT], 1))
-    return Fetched(member.read, sent, after, Digests(_digest(sent), _digest(again)))
-
-
-def _digest(rows: pa.Table) -> str:
-    """The same in whatever order they came."""
-    return digest_of(sorted(digest_of(*row.values()) for row in rows.to_pylist()))
+    digests = [digest_of(*row.values()) for row in sent.to_pylist()]
+    again = compress(digests, rows.columns[_IS_RESENT].to_pylist())
+    # Sorted, so that the order in which the rows came does not matter.
+    both = Digests(digest_of(sorted(digests)), digest_of(sorted(again)))
+    return Fetched(member.read, sent, after, both)
 
 
 def _entries(statements: Sequence[Statement]) -> list[Entry]:
