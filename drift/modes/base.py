@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from typing import ClassVar
 
 from pyspark.sql import DataFrame
@@ -155,9 +156,9 @@ class WriteMode(ABC):
         """Raise if no approval could make the stored rows go by `key`. `change` is in words."""
         return
 
-    def check_rekeyed_batch(self, stored: DataFrame, batch: Batch, key: Key) -> None:
-        """Raise if this batch cannot be the first under a new key that was approved."""
-        return
+    def rekeyed_at(self, stored: DataFrame, batch: Batch, key: Key) -> datetime:
+        """When a new key that was approved takes effect. Raises if this batch cannot begin it."""
+        return batch.read_at
 
     @property
     def key_change_words(self) -> tuple[str, str]:

@@ -5,6 +5,7 @@ Each write stamps its rows with its number, as a log does, so that it is made on
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from datetime import datetime, timedelta
 from functools import partial
 
 from pyspark.sql import DataFrame
@@ -169,10 +170,16 @@ class History(WriteMode):
                 Code.KEY_CHANGED,
             )
 
-    def check_rekeyed_batch(self, stored: DataFrame, batch: Batch, key: Key) -> None:
+    def rekeyed_at(self, stored: DataFrame, batch: Batch, key: Key) -> datetime:
         """Only a read of all rows can end the versions that lack the key."""
-        if batch.extract.is_complete or _current(stored).where(f"NOT {key.is_filled}").isEmpty():
-            return
+        keyless = _current(stored).where(f"NOT {key.is_filled}")
+        (newest,) = keyless.selectExpr(f"max(unix_micros({VALID_FROM}))").collect()[0]
+        if newest is None:
+            return batch.read_at
+        if batch.extract.is_complete:
+            # The clock may have been set back, and no key puts the new versions after these.
+            lag = max(0, newest + 1 - in_micros(batch.read_at))
+            return batch.read_at + timedelta(microseconds=lag)
         is_feed = batch.extract.coverage == "history"
         raise TableError(
             f"The current versions lack the new key ({', '.join(key.names)}), so new versions "

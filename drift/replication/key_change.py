@@ -7,6 +7,7 @@ that they lack, every stored row would pass for one that the source has deleted.
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from datetime import datetime
 
 from pyspark.sql import DataFrame
 
@@ -39,12 +40,18 @@ def rekeyed(table: Table, parts: list[Part], batch: Batch) -> list[Part] | Reloa
         return parts
     if not (carried := _carried_over(parts, former)):
         _require_permit(table, prepared, former)
-        mode.check_rekeyed_batch(prepared.stored, prepared.batch, prepared.key)
+        moment = mode.rekeyed_at(prepared.stored, prepared.batch, prepared.key)
+        parts = [_dated(part, moment) for part in parts]
         if mode.overwrites:
             plain = replace(mode, settings=mode.settings.model_copy(update={"on_delete": "delete"}))
             parts = prepare_final(table, plain, batch)
     own = replace(carried or parts[0].prepared, former_key=former)
     return [replace(parts[0], prepared=own), *parts[1:]]
+
+
+def _dated(part: Part, moment: datetime) -> Part:
+    batch = replace(part.prepared.batch, read_at=moment)
+    return replace(part, prepared=replace(part.prepared, batch=batch))
 
 
 def former_key(table: Table, prepared: Prepared) -> tuple[str, ...] | None:

@@ -52,6 +52,28 @@ def test_a_clock_that_is_set_back_loses_no_version(table):
     assert t.rows(FROM, "v")[0] == first
 
 
+def test_under_a_new_key_versions_begin_after_the_old_ones_whatever_the_clock_says(table):
+    t = table("iceberg", write="history")
+    t.create("id int CONSTRAINT pk_{name} PRIMARY KEY", "(1), (2)", tracking=None)
+    fine(t.run(drift.sync))
+    ((first,),) = set(t.rows(FROM))
+    t.box.advance_clock(timedelta(hours=-1))
+    t.sql(
+        "ALTER TABLE {t} DROP CONSTRAINT pk_{name}",
+        "ALTER TABLE {t} ADD code int NOT NULL DEFAULT 0",
+        "UPDATE {t} SET code = id + 100",
+        "ALTER TABLE {t} ADD PRIMARY KEY (code)",
+    )
+    assert t.run(drift.sync).status == "held"
+    drift.approve(t.all_settings(), t.full_name)
+    fine(t.run(drift.sync))
+    then = first + timedelta(microseconds=1)
+    assert t.rows("id", "code", FROM, "_drift_valid_to") == [
+        *((1, None, first, then), (1, 101, then, None)),
+        *((2, None, first, then), (2, 102, then, None)),
+    ]
+
+
 def collate(t, case):
     t.sql(
         "ALTER TABLE {t} DROP CONSTRAINT pk_{name}",
