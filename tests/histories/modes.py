@@ -101,6 +101,7 @@ class Appended:
 
     def __init__(self, past):
         self.past, self.held, self.synced = past, Counter(), Counter()
+        self.owed = set()  # rows that changed while `where` left them out
 
     def kept(self, stored):
         numbers = Counter(row["n"] for row in stored)
@@ -116,6 +117,7 @@ class Appended:
         allowed = Counter(
             n for each in past.recent for n in {c.row[N] for c in each.changes if c.row}
         )
+        allowed.update(self.owed)
         # These give rows other values, or bring in rows that `where` had left out.
         others = sum(
             bool(each.events & {"retype", "rebuild", "lost state"}) for each in past.recent
@@ -132,6 +134,8 @@ class Appended:
         for number, added in (self.held - self.synced).items():
             if added > max(allowed[number] + others, not self.synced[number]):
                 yield f"row {number} is appended again"
+        left_out = (row[N] for row in past.now.rows if not past.now.admits(row))
+        self.owed = {number for number in left_out if allowed[number] + others}
         self.synced = self.held
 
 
