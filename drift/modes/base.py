@@ -65,8 +65,8 @@ class WriteMode(ABC):
         """Whether a target with these columns has another mode's rows."""
         return False
 
-    def taken_over(self, stored: DataFrame, batch: Batch) -> DataFrame:
-        """Those rows as this mode keeps them."""
+    def taken_over(self, stored: DataFrame, batch: Batch, *, repeatable: Key | None) -> DataFrame:
+        """Those rows as this mode keeps them. `repeatable` is their key, if it may occur twice."""
         return stored
 
     @property

@@ -24,6 +24,7 @@ from drift.rows.versions import (
     Settling,
     in_micros,
     new_versions,
+    one_after_another,
     overlaps,
     without_overlaps,
 )
@@ -97,13 +98,14 @@ class History(WriteMode):
     def takes_over(self, fields: Sequence[Field]) -> bool:
         return not named(fields, VALID_TO)
 
-    def taken_over(self, stored: DataFrame, batch: Batch) -> DataFrame:
+    def taken_over(self, stored: DataFrame, batch: Batch, *, repeatable: Key | None) -> DataFrame:
         """A mirror's rows are the first versions, from just before the changes that follow."""
         start = f"timestamp_micros({_earliest(batch) - 1})"
         end = DELETED_AT if DELETED_AT in stored.columns else "CAST(NULL AS timestamp)"
         start = f"least({start}, {end} - INTERVAL 1 MICROSECOND)"
         own = (f"{start} AS {VALID_FROM}", f"{end} AS {VALID_TO}", f"'{0:010d}:' AS {POSITION}")
-        return stored.selectExpr("*", *own).drop(DELETED_AT)
+        versions = stored.selectExpr("*", *own).drop(DELETED_AT)
+        return one_after_another(versions, repeatable) if repeatable else versions
 
     def differences(self, batch: Batch, stored: DataFrame, key: Key) -> Differences:
         extract, is_whole = batch.extract, batch.extract.is_complete
@@ -172,9 +174,10 @@ class History(WriteMode):
 
     def rekeyed_at(self, stored: DataFrame, batch: Batch, key: Key) -> datetime:
         """Only a read of all rows can end the versions that lack the key."""
-        keyless = _current(stored).where(f"NOT {key.is_filled}")
-        (newest,) = keyless.selectExpr(f"max(unix_micros({VALID_FROM}))").collect()[0]
-        if newest is None:
+        times = f"max(unix_micros(coalesce({VALID_TO}, {VALID_FROM})))"
+        keyless = stored.where(f"NOT {key.is_filled}")
+        newest, has_current = keyless.selectExpr(times, f"any({VALID_TO} IS NULL)").collect()[0]
+        if not has_current:
             return batch.read_at
         if batch.extract.is_complete:
             # The clock may have been set back, and no key puts the new versions after these.

@@ -85,7 +85,7 @@ class Preparation:
         stale = stale_columns(self.state, self.mode, self.batch, read, basis)
         if not ((takes_over := self.mode.takes_over(basis)) or stale):
             return self._prepare(read)
-        taken = (self.mode.taken_over(read(), self.batch) if takes_over else read()).drop(*stale)
+        taken = (self._taken_over(read()) if takes_over else read()).drop(*stale)
         gone = [DropColumn(f.name) for f in basis if f.name not in taken.columns]
         own = self.mode.own_fields(self.batch.extract.shape)
         new = [
@@ -114,6 +114,14 @@ class Preparation:
             plan, basis=basis, changes=(*gone, *new, *plan.changes), events=(*events, *plan.events)
         )
         return replace(prepared, found=self.found, plan=plan)
+
+    def _taken_over(self, stored: DataFrame) -> DataFrame:
+        """Only someone else's write can have stored a key twice, and to look takes a shuffle."""
+        shape, fields = self.state.shape, self.found.fields
+        columns = shape.key_columns if shape and self.state.revision != self.found.revision else ()
+        has_key = columns and all(named(fields, column.name) for column in columns)
+        key = Key.of(columns, fields) if has_key else None
+        return self.mode.taken_over(stored, self.batch, repeatable=key)
 
     def _prepare(self, read: _Read, *, is_rewritten: bool = False) -> Prepared | Reload:
         state, mode, name = self.state, self.mode, self.table.target.name

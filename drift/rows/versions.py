@@ -118,6 +118,21 @@ def new_versions(
     ).where(f"{OP} IS NOT NULL")
 
 
+def one_after_another(versions: DataFrame, key: Key) -> DataFrame:
+    """Of a key's versions for the same time, all but one last a microsecond, and come before it."""
+    alike = ", ".join((*key.parts(), VALID_TO))
+    # By their values, so that each read of these rows finds the same order.
+    values = f"CAST(struct({', '.join(map(quote, versions.columns))}) AS string)"
+    place = f"row_number() OVER (PARTITION BY {alike} ORDER BY {values}) - 1"
+    rows = versions.selectExpr("*", f"IF({key.is_filled}, {place}, 0) AS _drift_place")
+    start = f"unix_micros({VALID_FROM}) - _drift_place"
+    times = {
+        VALID_FROM: f"timestamp_micros({start})",
+        VALID_TO: f"IF(_drift_place = 0, {VALID_TO}, timestamp_micros({start} + 1))",
+    }
+    return rows.selectExpr(*(f"{times.get(n, quote(n))} AS {quote(n)}" for n in versions.columns))
+
+
 def _with_next_start(stored: DataFrame, key: Key) -> DataFrame:
     """Versions from before the key had its columns have none, and are no versions of one row."""
     in_order = f"PARTITION BY {', '.join(key.parts())} ORDER BY {VALID_FROM}"

@@ -52,11 +52,27 @@ def test_a_clock_that_is_set_back_loses_no_version(table):
     assert t.rows(FROM, "v")[0] == first
 
 
+@story(lakes_only=True)
+def test_a_key_that_someone_has_doubled_in_a_mirror_starts_no_overlapping_versions(t):
+    t.create("id int PRIMARY KEY, v char(1)", "(1, 'B'), (2, 'B')")
+    yield
+    t.by_hand("INSERT INTO {t} VALUES (1, 'A'), (2, 'C')")
+    t.settings["write"] = "history"
+    fine((yield))
+    assert versions(t, "v") == [
+        *((1, "B", PAST), (1, "A", PAST), (1, "B", NOW)),
+        *((2, "C", PAST), (2, "B", NOW)),
+    ]
+    assert t.run(drift.verify).ok
+
+
 def test_under_a_new_key_versions_begin_after_the_old_ones_whatever_the_clock_says(table):
     t = table("iceberg", write="history")
-    t.create("id int CONSTRAINT pk_{name} PRIMARY KEY", "(1), (2)", tracking=None)
+    t.create("id int CONSTRAINT pk_{name} PRIMARY KEY", "(1), (2), (3)", tracking=None)
     fine(t.run(drift.sync))
-    ((first,),) = set(t.rows(FROM))
+    t.sql("DELETE FROM {t} WHERE id = 3")
+    fine(t.run(drift.sync))
+    first, deleted = t.rows("id", FROM, "_drift_valid_to")[2][1:]
     t.box.advance_clock(timedelta(hours=-1))
     t.sql(
         "ALTER TABLE {t} DROP CONSTRAINT pk_{name}",
@@ -67,10 +83,11 @@ def test_under_a_new_key_versions_begin_after_the_old_ones_whatever_the_clock_sa
     assert t.run(drift.sync).status == "held"
     drift.approve(t.all_settings(), t.full_name)
     fine(t.run(drift.sync))
-    then = first + timedelta(microseconds=1)
+    then = deleted + timedelta(microseconds=1)
     assert t.rows("id", "code", FROM, "_drift_valid_to") == [
         *((1, None, first, then), (1, 101, then, None)),
         *((2, None, first, then), (2, 102, then, None)),
+        (3, None, first, deleted),
     ]
 
 
