@@ -65,8 +65,8 @@ class WriteMode(ABC):
         """Whether a target with these columns has another mode's rows."""
         return False
 
-    def taken_over(self, stored: DataFrame, batch: Batch, *, repeatable: Key | None) -> DataFrame:
-        """Those rows as this mode keeps them. `repeatable` is their key, if it may occur twice."""
+    def taken_over(self, stored: DataFrame, batch: Batch, key: Key | None) -> DataFrame:
+        """Those rows as this mode keeps them. `key` is theirs, where they have one."""
         return stored
 
     @property

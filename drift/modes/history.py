@@ -18,7 +18,7 @@ from drift.modes.mirror import Mirror
 from drift.planning.facts import Facts
 from drift.rows.conversions import is_converted
 from drift.rows.differences import DIFFERING, Differences, data_columns
-from drift.rows.keys import Key, latest_per_key, rows_with_keys, rows_without_keys
+from drift.rows.keys import Key, has_repeats, latest_per_key, rows_with_keys, rows_without_keys
 from drift.rows.versions import (
     TIME,
     Settling,
@@ -98,14 +98,15 @@ class History(WriteMode):
     def takes_over(self, fields: Sequence[Field]) -> bool:
         return not named(fields, VALID_TO)
 
-    def taken_over(self, stored: DataFrame, batch: Batch, *, repeatable: Key | None) -> DataFrame:
+    def taken_over(self, stored: DataFrame, batch: Batch, key: Key | None) -> DataFrame:
         """A mirror's rows are the first versions, from just before the changes that follow."""
         start = f"timestamp_micros({_earliest(batch) - 1})"
         end = DELETED_AT if DELETED_AT in stored.columns else "CAST(NULL AS timestamp)"
         start = f"least({start}, {end} - INTERVAL 1 MICROSECOND)"
         own = (f"{start} AS {VALID_FROM}", f"{end} AS {VALID_TO}", f"'{0:010d}:' AS {POSITION}")
         versions = stored.selectExpr("*", *own).drop(DELETED_AT)
-        return one_after_another(versions, repeatable) if repeatable else versions
+        # Someone else's write may have stored a key twice.
+        return one_after_another(versions, key) if key and has_repeats(stored, key) else versions
 
     def differences(self, batch: Batch, stored: DataFrame, key: Key) -> Differences:
         extract, is_whole = batch.extract, batch.extract.is_complete
@@ -177,7 +178,7 @@ class History(WriteMode):
         times = f"max(unix_micros(coalesce({VALID_TO}, {VALID_FROM})))"
         keyless = stored.where(f"NOT {key.is_filled}")
         newest, has_current = keyless.selectExpr(times, f"any({VALID_TO} IS NULL)").collect()[0]
-        if not has_current:
+        if not has_current or newest is None:
             return batch.read_at
         if batch.extract.is_complete:
             # The clock may have been set back, and no key puts the new versions after these.

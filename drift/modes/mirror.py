@@ -60,7 +60,7 @@ class Mirror(WriteMode):
     def takes_over(self, fields: Sequence[Field]) -> bool:
         return bool(named(fields, VALID_TO))
 
-    def taken_over(self, stored: DataFrame, batch: Batch, *, repeatable: Key | None) -> DataFrame:
+    def taken_over(self, stored: DataFrame, batch: Batch, key: Key | None) -> DataFrame:
         return stored.where(f"{VALID_TO} IS NULL").drop(VALID_FROM, VALID_TO, CURRENT, POSITION)
 
     @property

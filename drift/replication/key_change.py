@@ -9,8 +9,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
-from pyspark.sql import DataFrame
-
 from drift.codes import Code
 from drift.errors import TableError
 from drift.planning.facts import Reload
@@ -18,10 +16,11 @@ from drift.planning.holds import ReloadHeld
 from drift.replication.parts import Part, prepare_final
 from drift.replication.prepared import Prepared
 from drift.replication.table import Table
-from drift.rows.keys import Key, rows_with_keys, rows_without_keys, surplus_rows
+from drift.rows.keys import Key, has_repeats, rows_with_keys, rows_without_keys, surplus_rows
 from drift.schema.changes import AddColumn, trace
-from drift.schema.columns import Shape, digit_name, is_digit, named
+from drift.schema.columns import VALID_TO, Shape, digit_name, is_digit, named
 from drift.source.protocol import Batch
+from drift.spark.sql import quote
 from drift.target.protocol import KEY_PROPERTY
 
 _DROPPED = ""  # stands for a key column that the plan drops
@@ -41,6 +40,8 @@ def rekeyed(table: Table, parts: list[Part], batch: Batch) -> list[Part] | Reloa
     if not (carried := _carried_over(parts, former)):
         _require_permit(table, prepared, former)
         moment = mode.rekeyed_at(prepared.stored, prepared.batch, prepared.key)
+        if mode.has_versions and prepared.batch.extract.coverage == "history":
+            _require_key_throughout(prepared, former)
         parts = [_dated(part, moment) for part in parts]
         if mode.overwrites:
             plain = replace(mode, settings=mode.settings.model_copy(update={"on_delete": "delete"}))
@@ -103,22 +104,32 @@ def _has_other_collation(before: Shape | None, now: Shape) -> bool:
     return before is not None and collations(before) != collations(now)
 
 
-def _repeats(rows: DataFrame, key: Key) -> bool:
-    """Rows that were kept before a key's column came have no key, and match no row."""
-    return surplus_rows(rows.where(key.is_filled), key) > 0
-
-
 def _unsettled(prepared: Prepared) -> set[str]:
     return {*prepared.backfill, *prepared.plan.backfill}
 
 
 def _require_stored_key(prepared: Prepared, former: tuple[str, ...]) -> None:
     key, stored = prepared.key, prepared.stored
-    if not stored.where(f"NOT {key.is_filled}").isEmpty() or _repeats(stored, key):
+    if not stored.where(f"NOT {key.is_filled}").isEmpty() or has_repeats(stored, key):
         raise TableError(
             f"primary_key was ({', '.join(former)}) and is now ({', '.join(key.names)}), which "
             "some stored rows lack or share. Nothing was written. Give primary_key as before, or "
             "write all rows with complete=True.",
+            Code.KEY_CHANGED,
+        )
+
+
+def _require_key_throughout(prepared: Prepared, former: tuple[str, ...]) -> None:
+    """A feed may begin before the new key was filled in, or while two rows shared it."""
+    key, changes = prepared.key, prepared.batch.extract.rows
+    names = [quote(n) for n in dict.fromkeys((*key.names, *former)) if n in changes.columns]
+    current = prepared.stored.where(f"{VALID_TO} IS NULL")
+    both_keys = changes.select(*names).union(current.select(*names)).distinct()
+    if has_repeats(both_keys, key) or not changes.where(f"NOT {key.is_filled}").isEmpty():
+        raise TableError(
+            f"Among the changes, rows lack or share the new key ({', '.join(key.names)}), so their "
+            "versions would be mixed. Nothing was written. Name the old key as primary_key for "
+            "one sync.",
             Code.KEY_CHANGED,
         )
 
@@ -130,7 +141,7 @@ def _carried_over(parts: Sequence[Part], former: tuple[str, ...]) -> Prepared | 
     if not (prepared.mode.overwrites and new.names):
         return None
     if _folded(former) == _folded(new.names):  # Only its collation is another.
-        return None if _repeats(stored, new) else prepared
+        return None if has_repeats(stored, new) else prepared
     if parts[1:]:
         return None
     added = {change.column for change in prepared.plan.changes if isinstance(change, AddColumn)}
@@ -143,7 +154,7 @@ def _carried_over(parts: Sequence[Part], former: tuple[str, ...]) -> Prepared | 
     # Discarded rows are known by the new key alone.
     if is_whole and not (extract.spared or surplus_rows(rows, old)):
         kept = rows_without_keys(stored, rows, old)
-        is_apart = rows_with_keys(kept, rows, new, size=0).isEmpty() and not _repeats(kept, new)
+        is_apart = rows_with_keys(kept, rows, new, size=0).isEmpty() and not has_repeats(kept, new)
         return replace(prepared, key=old) if is_apart and not _may_return(prepared, old) else None
     is_longer = _folded(former) < _folded(new.names) and _unsettled(prepared).isdisjoint(new.names)
     is_apart = is_longer and not surplus_rows(stored, new)

@@ -19,6 +19,7 @@ from drift.replication.naming import with_renames
 from drift.replication.prepared import Prepared
 from drift.replication.retypes import count_unconvertible, migrated, reshaped_for
 from drift.replication.table import Table
+from drift.replication.tenants.checks import require_alone
 from drift.rows.casts import align_extract, convert, measure
 from drift.rows.discards import Offence, enforce, without_columns
 from drift.rows.keys import Key, surplus_rows
@@ -116,12 +117,13 @@ class Preparation:
         return replace(prepared, found=self.found, plan=plan)
 
     def _taken_over(self, stored: DataFrame) -> DataFrame:
-        """Only someone else's write can have stored a key twice, and to look takes a shuffle."""
-        shape, fields = self.state.shape, self.found.fields
-        columns = shape.key_columns if shape and self.state.revision != self.found.revision else ()
+        if tenant := self.table.executor.tenant:
+            require_alone(tenant, self.mode)
+        columns = (self.state.shape or self.batch.extract.shape).key_columns
+        fields = self.found.fields
         has_key = columns and all(named(fields, column.name) for column in columns)
         key = Key.of(columns, fields) if has_key else None
-        return self.mode.taken_over(stored, self.batch, repeatable=key)
+        return self.mode.taken_over(stored, self.batch, key)
 
     def _prepare(self, read: _Read, *, is_rewritten: bool = False) -> Prepared | Reload:
         state, mode, name = self.state, self.mode, self.table.target.name

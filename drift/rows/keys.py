@@ -207,3 +207,8 @@ def surplus_rows(rows: DataFrame, key: Key) -> int:
     live = without_deletes(rows)
     parts = ", ".join(f"{part} AS k{i}" for i, part in enumerate(key.parts()))
     return int(live.selectExpr(f"count(*) - count(DISTINCT struct({parts}))").collect()[0][0])
+
+
+def has_repeats(rows: DataFrame, key: Key) -> bool:
+    """Rows that were kept before a key's column came have no key, and match no row."""
+    return surplus_rows(rows.where(key.is_filled), key) > 0

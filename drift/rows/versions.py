@@ -70,7 +70,8 @@ def new_versions(
         f"last(IF(is_change, NULL, struct(v, label)), true) OVER ({in_order} {_SO_FAR}) AS newest",
     )
     # Only someone else's write leaves a second current version. It ends where the next begins.
-    is_extra = "NOT is_change AND is_live AND NOT after.is_change AND after.time > time"
+    is_earlier = "(time IS NULL OR after.time > time)"
+    is_extra = f"NOT is_change AND is_live AND NOT after.is_change AND {is_earlier}"
     # Those from before the key had its columns are different rows, and end when that shows.
     lacks_key = " OR ".join(f"k{i} IS NULL" for i in range(len(keys)))
     is_twin = "NOT is_change AND is_live AND before.is_live AND before.time = time"
@@ -119,11 +120,12 @@ def new_versions(
 
 
 def one_after_another(versions: DataFrame, key: Key) -> DataFrame:
-    """Of a key's versions for the same time, all but one last a microsecond, and come before it."""
-    alike = ", ".join((*key.parts(), VALID_TO))
+    """Of a key's versions with one start, all but the longest come before it, for a microsecond."""
+    alike = ", ".join((*key.parts(), VALID_FROM))
     # By their values, so that each read of these rows finds the same order.
     values = f"CAST(struct({', '.join(map(quote, versions.columns))}) AS string)"
-    place = f"row_number() OVER (PARTITION BY {alike} ORDER BY {values}) - 1"
+    in_order = f"PARTITION BY {alike} ORDER BY {VALID_TO} DESC NULLS FIRST, {values}"
+    place = f"row_number() OVER ({in_order}) - 1"
     rows = versions.selectExpr("*", f"IF({key.is_filled}, {place}, 0) AS _drift_place")
     start = f"unix_micros({VALID_FROM}) - _drift_place"
     times = {

@@ -346,7 +346,8 @@ class Judge:
             self.stored = self._own(self._plain(rows))
             self.mode = self.mode or self._first_mode()(past)
             # A run that stops after the change of mode may leave no row to show it.
-            is_taken = "_drift_valid_to" in self.stored[0] if self.stored else self.result.ok
+            is_written = self.result.ok or self.result.error_code == "history_gap"
+            is_taken = "_drift_valid_to" in self.stored[0] if self.stored else is_written
             if self.mode.write == "merge" and past.ever_set("write", "history") and is_taken:
                 self.mode = Versions(past, first=self.mode.held)
             self._require_none(self.mode.kept(self.stored))

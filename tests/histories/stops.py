@@ -114,7 +114,7 @@ REASONS = {
         lambda p: p.lately("lost state") and any(r.kill for r in p.recent) and not p.now.flag,
     ),
     "rows only in the lake": (
-        "only the lake|would overlap",
+        "only the lake|would overlap|share the new key",
         lambda p: p.lately("key") and _keeps_rows(p),
     ),
     "no key": (

@@ -274,3 +274,18 @@ def test_a_new_tenant_is_held_for_a_column_that_is_hashed_under_its_old_name(est
     drift.approve(e.settings, f"{e.prefix}b.dbo.T")
     assert "is not as for" in e.run()["b.T"].error
     assert e.rows("T", "id") == [("a", 1), ("a", 2)]
+
+
+def test_an_adoption_does_not_make_a_history_of_one_tenants_rows_alone(estate, tmp_path):
+    e = estate("iceberg")
+    for tenant in "ab":
+        e.add(tenant, *tracked("T"))
+    e.ok()
+    settings = e.settings | {"state": {"path": str(tmp_path / "another control table")}}
+
+    e.entry["write"] = "history"
+    refused = drift.sync(settings, spark=e.place.spark, adopt=True).tables
+    assert [each.error_code for each in refused] == ["write_mode_changed"] * 2
+    del e.entry["write"]
+    drift.sync(settings, spark=e.place.spark, adopt=True).raise_for_failures()
+    assert list(lake.read_types("iceberg", e.targets["T"])) == ["_drift_database", "id", "n"]

@@ -7,7 +7,7 @@ import pytest
 
 import drift
 from tests.support.story import fine, story
-from tests.sync.test_history import FROM, MIGRATE, NOW, PAST, READERS, versions
+from tests.sync.test_history import FROM, MIGRATE, NOW, PAST, READERS, are_seamless, spans, versions
 
 pytestmark = pytest.mark.ci
 
@@ -64,6 +64,59 @@ def test_a_key_that_someone_has_doubled_in_a_mirror_starts_no_overlapping_versio
         *((2, "C", PAST), (2, "B", NOW)),
     ]
     assert t.run(drift.verify).ok
+
+
+@story(lakes_only=True, on_delete="ignore")
+def test_a_deleted_row_that_a_mirror_has_long_held_twice_starts_none_either(t):
+    t.create("id int PRIMARY KEY, v char(1)", "(1, 'A'), (2, 'A')")
+    yield
+    t.sql("DELETE FROM {t} WHERE id = 1")
+    t.by_hand("INSERT INTO {t} VALUES (1, 'B')")
+    fine((yield))
+    t.settings |= {"write": "history", "on_delete": "delete"}
+    fine((yield))
+    assert versions(t, "v") == [(1, "B", PAST), (1, "A", PAST), (2, "A", NOW)]
+    assert are_seamless(spans(t, 1))
+
+
+@story(lakes_only=True, write="history")
+def test_a_row_that_someone_has_inserted_with_no_start_does_not_stay_current(t):
+    t.create("id int PRIMARY KEY, v char(1)", "(1, 'A')")
+    yield
+    t.by_hand("INSERT INTO {t} VALUES (1, 'x', NULL, NULL, NULL)")
+    fine((yield))
+    assert versions(t, "v") == [(1, "x", PAST), (1, "A", NOW)]
+
+
+@story(write="history", cases={"shared": ["'X'"], "lacking": ["NULL"]})
+def test_changes_from_before_a_new_key_held_wait_for_the_old_key(t, code):
+    t.create("id int PRIMARY KEY, code char(1)", "(1, 'X')", tracking="cdc")
+    yield
+    t.sql(f"INSERT INTO {{t}} VALUES (2, {code})", "UPDATE {t} SET code = 'Y' WHERE id = 2")
+    t.settings["primary_key"] = "code"
+    assert (yield).status == "held"
+    drift.approve(t.all_settings(), t.full_name)
+    assert "rows lack or share the new key (code)" in (yield).error
+    t.settings["primary_key"] = "id"
+    fine((yield))
+    first = "X" if code == "'X'" else None
+    assert versions(t, "code") == [(1, "X", NOW), (2, first, PAST), (2, "Y", NOW)]
+
+
+@story(write="history", iceberg_only=True)
+def test_changes_of_an_instance_that_lacks_the_new_key_can_be_skipped(t):
+    t.create("id int PRIMARY KEY", "(1)", tracking="cdc")
+    yield
+    t.sql("ALTER TABLE {t} ADD code int", "UPDATE {t} SET code = 101")
+    t.capture(f"{t.name}_second")
+    t.settings["primary_key"] = "code"
+    result = yield
+    assert result.error_code == "skip_waits"
+    assert "does not capture the key column code" in result.error
+    for _ in ("the skip", "the key"):
+        drift.approve(t.all_settings(), t.full_name)
+        result = yield
+    assert versions(t, "code") == [(1, None, PAST), (1, 101, NOW)]
 
 
 def test_under_a_new_key_versions_begin_after_the_old_ones_whatever_the_clock_says(table):

@@ -5,8 +5,15 @@ from collections.abc import Sequence
 from drift.codes import Code
 from drift.errors import TableError
 from drift.modes.base import WriteMode
-from drift.schema.columns import Shape, is_digit, named
+from drift.replication.tenants.tenant import Tenant
+from drift.schema.columns import DATABASE, Shape, is_digit, named
+from drift.spark.sql import literal
 from drift.state.model import Progress, TableState
+
+_KEEPS_ITS_WAY = (
+    "A combined target keeps its way of writing. Put write and read back, or set another "
+    "combine_as."
+)
 
 
 def require_alike(mode: WriteMode, shape: Shape, others: Sequence[TableState]) -> None:
@@ -15,8 +22,7 @@ def require_alike(mode: WriteMode, shape: Shape, others: Sequence[TableState]) -
         if other.write != mode.name:
             raise TableError(
                 f"The combined target has the rows of {other.database} by {other.write}, and "
-                f"this table's would come by {mode.name}. Nothing was written. A combined target "
-                "keeps its way of writing. Put write and read back, or set another combine_as.",
+                f"this table's would come by {mode.name}. Nothing was written. {_KEEPS_ITS_WAY}",
                 Code.WRITE_MODE_CHANGED,
             )
         if _key_of(other.shape) != _key_of(shape):
@@ -35,6 +41,17 @@ def require_alike(mode: WriteMode, shape: Shape, others: Sequence[TableState]) -
                     "Hash the column as there, or set another combine_as.",
                     Code.HASHING_CHANGED,
                 )
+
+
+def require_alone(tenant: Tenant, mode: WriteMode) -> None:
+    """For another way of writing. After the loss of a control table, only rows tell of others."""
+    others = tenant.shared.target.read().where(f"{DATABASE} <> {literal(tenant.database)}")
+    if not others.isEmpty():
+        raise TableError(
+            f"The combined target has the rows of other databases, and is not {mode.contents}. "
+            f"Nothing was written. {_KEEPS_ITS_WAY}",
+            Code.WRITE_MODE_CHANGED,
+        )
 
 
 def require_one_name(own: TableState, now: Progress | None, others: Sequence[TableState]) -> None:

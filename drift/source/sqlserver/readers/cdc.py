@@ -232,7 +232,7 @@ class Cdc(Reader):
         if not is_unbroken and (gap == RESTORED or lsn > self.label(now)):
             return None
         instance = (last and _instance_of(last, self._capture)) or _started(self._capture)[0]
-        if obstacle := self._lacks_filter(instance):
+        if obstacle := self._lacks_key(instance) or self._lacks_filter(instance):
             raise TableError(f"{obstacle}.", Code.READER_UNAVAILABLE)
         if is_unbroken:
             return last
