@@ -151,12 +151,14 @@ class Executor:
         batch = prepared.batch
         rows = prepared.mode.first_rows(align(batch.extract.rows, step.plan.casts), batch)
         rows = as_fields(self._stamped(rows, step.plan), step.plan.fields)
+        count, is_merged = batch.extract.count, prepared.proposal.merges
         write = writes.Create(
             with_comments(rows, batch.comments),
             step.properties,
             batch.partition_by,
             tag=self.store.begin_create(step.outcome),
-            is_long=batch.extract.count > FEW_ROWS,
+            is_long=count > FEW_ROWS,
+            rows_per_file=writes.rows_per_file(count, len(step.plan.fields)) if is_merged else None,
         )
         self.commits.write(self.tenant.creation(write) if self.tenant else write)
 

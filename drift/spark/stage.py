@@ -22,6 +22,8 @@ from drift.spark.plain_types import FOR_PYTHON, FOR_STORAGE, from_plain, has_for
 
 # The most that the driver takes of one batch.
 DRIVER_ROWS, _DRIVER_VALUES, _DRIVER_ROW_BYTES = 10_000, 500_000, 16_384
+# What a batch of that size writes may be more: a change ends one version, and begins another.
+_DIFFERENCES_PER_ROW = 3
 # The rows on the driver, their number, and the values of a column by its position.
 _Fetched = tuple[DataFrame, int, Callable[[int], list[int]]]
 
@@ -81,13 +83,14 @@ def stage_and_sum(
     """`terms` are SQL for a row's part in each sum. On the driver, the sums take no Spark job.
 
     `are_many` spares the attempt on the driver, after which many rows are computed anew.
-    `are_few` puts them in one partition.
+    `are_few` says that they are a small batch's differences, and puts them in one partition.
     """
     spark, scratch = rows.sparkSession, _scratch.get()
+    room = _DIFFERENCES_PER_ROW if are_few else 1
     is_small = not (are_many or (scratch and scratch.is_used))
     if (is_one_process(spark) or not scratch) and _has_checkpoints(spark):
         rows = _checkpoint(rows)
-    elif is_small and (kept := _on_the_driver(rows, terms)):
+    elif is_small and (kept := _on_the_driver(rows, terms, room)):
         return kept
     elif scratch:  # With none, nothing is written, so nothing depends on their staying the same.
         rows = from_plain(scratch.keep(to_plain(rows, FOR_STORAGE)), rows.schema, FOR_STORAGE)
@@ -130,14 +133,14 @@ def _checkpoint(rows: DataFrame) -> DataFrame:
     return rows.localCheckpoint(eager=False, storageLevel=StorageLevel.MEMORY_AND_DISK)
 
 
-def _on_the_driver(rows: DataFrame, terms: Mapping[str, str]) -> Staged | None:
-    """None if there are too many, or one is too long."""
+def _on_the_driver(rows: DataFrame, terms: Mapping[str, str], room: int) -> Staged | None:
+    """None if there are more than `room` batches have, or if one is too long."""
     schema = rows.schema
     if not has_forms(schema, FOR_PYTHON):
         return None
     parts = [f"coalesce(CAST({term} AS bigint), 0)" for term in terms.values()]
     plain = to_plain(rows.selectExpr("*", *parts) if parts else rows, FOR_PYTHON)
-    most = min(DRIVER_ROWS, _DRIVER_VALUES // len(schema))
+    most = room * min(DRIVER_ROWS, _DRIVER_VALUES // len(schema))
     # The cast lets every field be NULL, as Arrow wants it within a struct that is.
     row = f"CAST(struct(*) AS {plain.schema.simpleString()})"
     if_short = f"CASE WHEN {_length(plain.schema)} <= {_DRIVER_ROW_BYTES} THEN {row} END"

@@ -82,6 +82,10 @@ class SparkTable(BaseTarget[Described]):
     def _create_table(self, write: writes.Create) -> None: ...
 
     @abstractmethod
+    def _file_size(self, write: writes.Create) -> dict[str, str]:
+        """The writer's options for `rows_per_file`."""
+
+    @abstractmethod
     def _cluster(self, now: Described, columns: Sequence[str]) -> None:
         """Keep rows together by these columns, or with none, no longer by any."""
 
@@ -263,15 +267,13 @@ class SparkTable(BaseTarget[Described]):
         rows = as_stored(write.rows, comments_of(write.rows))
         self._create_table(replace(write, rows=rows, properties=properties))
 
-    def _creator(
-        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str]
-    ) -> DataFrameWriterV2:
-        writer = rows.writeTo(self._table).using(self._format)
-        for key, value in properties.items():
+    def _creator(self, write: writes.Create) -> DataFrameWriterV2:
+        writer = write.rows.writeTo(self._table).using(self._format)
+        for key, value in write.properties.items():
             writer = writer.tableProperty(key, value)
-        if partition_by:
-            writer = writer.partitionedBy(*map(partition_column, partition_by))
-        return writer
+        if write.partition_by:
+            writer = writer.partitionedBy(*map(partition_column, write.partition_by))
+        return writer.options(**self._file_size(write))
 
     def _inherited_comments(self, becomes: Mapping[str, Field]) -> dict[str, str]:
         comments = comments_of(self._read())

@@ -14,9 +14,16 @@ from drift.schema.changes import Change
 from drift.schema.columns import CURRENT, DELETED_AT, OP, POSITION, RUN_ID, SYNCED_AT, VALID_TO
 from drift.schema.positions import Revision
 
+_FEWEST_VALUES_PER_FILE, _MOST_FILES = 4_000_000, 64
+
 
 def _new_tag() -> str:
     return uuid4().hex
+
+
+def rows_per_file(rows: int, columns: int) -> int:
+    """A merge rewrites each file that it touches, so changes that lie together need many files."""
+    return max(_FEWEST_VALUES_PER_FILE // columns, rows // _MOST_FILES)
 
 
 @dataclass(frozen=True)
@@ -28,6 +35,7 @@ class Create:
     partition_by: Sequence[str] = ()
     tag: str = field(default_factory=_new_tag)  # by which `revision_of` finds the commit
     is_long: bool = False
+    rows_per_file: int | None = None  # roughly, where the table's properties set no size
 
 
 @dataclass(frozen=True)

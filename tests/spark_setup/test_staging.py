@@ -156,3 +156,11 @@ def test_a_write_needs_no_checkpoint_and_a_plan_writes_nothing(spark, tmp_path, 
 
     assert sorted(row["id"] for row in lake.read_rows("iceberg", target)) == [0, 1, 2, 3, 4, 5]
     assert list(Path(tmp_path, "_lakedrift_scratch").iterdir()) == []
+
+
+@pytest.mark.parametrize(("count", "in_storage"), [(30_000, 0), (30_001, 1)])
+def test_the_driver_has_room_for_all_that_a_small_batch_writes(spark, place, count, in_storage):
+    scratch, held = place("files")
+    with staging_in(scratch()):
+        staged = staging.stage_and_sum(spark.range(count), {}, are_few=True)
+        assert (staged.size, len(held())) == (count, in_storage)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from pyspark.errors import AnalysisException
 from pyspark.sql import DataFrame, DataFrameWriter, SparkSession
@@ -187,11 +188,11 @@ class DeltaTarget(SparkTable[State]):
         return {**off, **switches(features), _FIRST_COMMIT: write.tag}
 
     def _create_table(self, write: writes.Create) -> None:
-        rows, properties, partition_by = write.rows, write.properties, write.partition_by
+        rows, properties = write.rows, write.properties
         if write.is_long and not is_path(self.name):
-            return self._create_then_fill(rows, properties, partition_by)
+            return self._create_then_fill(write)
         try:
-            self._creator(rows, properties, partition_by).create()
+            self._creator(write).create()
         except AnalysisException as error:
             if not is_path(self.name) or not any(code in str(error) for code in _OCCUPIED):
                 raise
@@ -201,17 +202,21 @@ class DeltaTarget(SparkTable[State]):
             if not (state and state.version == 0 and self._has_placeholder()):
                 own = {key: value for key, value in properties.items() if key.startswith("delta.")}
                 self._save(rows.limit(0).write.mode("errorifexists").options(**own), _PLACEHOLDER)
-            self._creator(rows, properties, partition_by).replace()
+            self._creator(write).replace()
 
-    def _create_then_fill(
-        self, rows: DataFrame, properties: Mapping[str, str], partition_by: Sequence[str]
-    ) -> None:
+    def _file_size(self, write: writes.Create) -> dict[str, str]:
+        is_free = write.rows_per_file and "delta.targetFileSize" not in write.properties
+        return {"maxRecordsPerFile": str(write.rows_per_file)} if is_free else {}
+
+    def _create_then_fill(self, write: writes.Create) -> None:
         """In a metastore's folder, the files of a broken-off creation would block the next."""
-        untagged = {key: value for key, value in properties.items() if key != _FIRST_COMMIT}
-        self._creator(rows.limit(0), untagged, partition_by).create()
+        untagged = {key: value for key, value in write.properties.items() if key != _FIRST_COMMIT}
+        self._creator(replace(write, rows=write.rows.limit(0), properties=untagged)).create()
         try:
             # An append would not conflict with a rival's, such as a lost client's that runs on.
-            self._creator(rows, {**properties, _FILLED: "true"}, partition_by).replace()
+            self._creator(
+                replace(write, properties={**write.properties, _FILLED: "true"})
+            ).replace()
         except Exception:
             with suppress(Exception):  # If it stays, the next attempt loads into it.
                 if self._existing().version == 0:

@@ -35,7 +35,7 @@ from drift.target.iceberg.properties import (
 from drift.target.iceberg.snapshots import NO_SNAPSHOT, Snapshot
 from drift.target.partitions import Partition
 from drift.target.protocol import SOURCE_PROPERTY, Description
-from drift.target.spark_table import fields_of, refusal
+from drift.target.spark_table import detail_named, fields_of, refusal
 
 # Spark does not show a table's UUID, so the tables that we create carry one of their own.
 TABLE_ID = "drift.table_id"
@@ -57,6 +57,7 @@ class Metadata:
         """`table` is its name in SQL. It has a `folder` if Python can read its files."""
         self._spark, self._name, self._table, self._folder = spark, name, table, folder
         self._described: tuple[State, list[Row]] | None = None
+        self._located: tuple[State, str | None] | None = None
 
     def state(self) -> State | None:
         if self._folder:
@@ -113,6 +114,13 @@ class Metadata:
     def partitions(self, now: State) -> list[Partition]:
         terms = self._layout(now, sort_order="").partitions if now.partition_fields else ()
         return [Partition(term.column, term.transform, term.width) for term in terms]
+
+    def location(self, now: State) -> str | None:
+        """Each database of a combined target asks this of the same description."""
+        if not (self._located and self._located[0] is now):
+            details = self._spark.sql(f"DESCRIBE TABLE EXTENDED {self._table}").collect()
+            self._located = now, detail_named(details, now.fields, "Location")
+        return self._located[1]
 
     def file_number(self) -> int | None:
         """Of the newest metadata file, where its name has one."""

@@ -50,13 +50,14 @@ from drift.target.spark_table import (
     SparkTable,
     as_stored,
     comments_of,
-    detail_named,
     fields_of,
     spark_release,
     successors,
 )
 
-_DISTRIBUTION = "write.distribution-mode"
+_DISTRIBUTION, _FILE_SIZE = "write.distribution-mode", "target-file-size-bytes"
+# Iceberg cuts files by their bytes, which only a guess can tell from their rows.
+_BYTES_PER_VALUE, _DEFAULT_FILE_BYTES = 2, 512 << 20
 
 
 class IcebergTarget(SparkTable[State]):
@@ -73,7 +74,7 @@ class IcebergTarget(SparkTable[State]):
 
     def location(self) -> str | None:
         now = self._seen or self._existing()
-        return super().location() or detail_named(self._details(), now.fields, "Location")
+        return super().location() or self._metadata.location(now)
 
     @cached_property
     def _table(self) -> str:
@@ -184,7 +185,7 @@ class IcebergTarget(SparkTable[State]):
         is_untracked = now and displaced.ORDER not in properties
         location = self.name if is_path(self.name) else None
         if now and partitions and not location:
-            location = detail_named(self._details(), now.fields, "Location")
+            location = self._metadata.location(now)
         return Assessment(
             is_in_place=all(self._supports(now, change) for change in changes),
             reserved=self._reserved(now, proposal, partitions),
@@ -227,7 +228,7 @@ class IcebergTarget(SparkTable[State]):
         rows, properties, partition_by = write.rows, write.properties, write.partition_by
         tag = write.tag
         try:
-            self._creator(rows, properties, partition_by).options(**_options({TAG: tag})).create()
+            self._creator(write).options(**_options({TAG: tag})).create()
         except Exception as error:
             # The REST endpoints of Glue and S3 Tables refuse a staged create, before any row.
             if "iceberg.exceptions.BadRequestException" not in full_text(error):
@@ -238,6 +239,12 @@ class IcebergTarget(SparkTable[State]):
             )
             create_table(self._spark, self.name, statement)
             self._append_rows(rows, tag)
+
+    def _file_size(self, write: writes.Create) -> dict[str, str]:
+        if not write.rows_per_file or f"write.{_FILE_SIZE}" in write.properties:
+            return {}
+        size = write.rows_per_file * len(write.rows.columns) * _BYTES_PER_VALUE
+        return {_FILE_SIZE: str(size)} if size < _DEFAULT_FILE_BYTES else {}
 
     def _drop_table(self) -> None:
         try:
@@ -407,7 +414,7 @@ class IcebergTarget(SparkTable[State]):
             )
 
     def expire(self) -> str | None:
-        location = detail_named(self._details(), self._existing().fields, "Location")
+        location = self._metadata.location(self._existing())
         folder = shared_folder(self._spark, location or self.name)
         with self._writing():
             return upkeep.expire(self._spark, self._table, self._procedures, folder)
