@@ -113,8 +113,9 @@ def verify(settings: dict[str, Any], by_value: bool) -> None:
     assert not result.warnings, result.warnings
 
 
-def loop(job: dict[str, Any]) -> None:
-    baseline.sync(SparkSession.active(), job)
+def loop(jobs: list[dict[str, Any]]) -> None:
+    for job in jobs:
+        baseline.sync(SparkSession.active(), job)
 
 
 def sql(*statements: str) -> None:

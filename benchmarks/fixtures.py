@@ -54,6 +54,19 @@ def provide(
     return names
 
 
+def provide_documents(box: RememberingSandbox, database: str, *, rows: int) -> None:
+    """One table, with an object and a list of two items in each row's JSON."""
+    document = (
+        """CONCAT('{"pricing": {"net": ', value % 997, ', "currency": "EUR"}, "items": [', """
+        """'{"sku": "a', value, '", "count": 1}, {"sku": "b', value % 13, '", "count": 2}]}')"""
+    )
+    statements = [
+        "CREATE TABLE T0 (id int PRIMARY KEY, doc nvarchar(400))",
+        f"INSERT INTO T0 SELECT value, {document} FROM GENERATE_SERIES(1, {rows})",
+    ]
+    box.provide(database, statements)
+
+
 def change(box: RememberingSandbox, database: str, tables: list[str], round_: int) -> None:
     """In each table of 100 rows, five rows are updated, one is inserted and one deleted."""
     for name in tables:

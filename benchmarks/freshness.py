@@ -80,7 +80,7 @@ def freshness(erp: Erp, turns: int, repeats: int) -> Iterator[Race]:
 
     def by_hand(tables: Sequence[str]) -> Timing:
         change(session.box, _DATABASE, erp.hot, next(rounds))
-        return session.loop(_LAKE, _DATABASE, tables)
+        return session.loop(_LAKE, [_DATABASE], tables)
 
     few = median([by_hand(erp.hot) for _ in range(3 + repeats)][3:])
     whole = by_hand(erp.tables)

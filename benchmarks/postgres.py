@@ -1,15 +1,16 @@
 """Into PostgreSQL: against Spark's JDBC writer with a staged upsert, and against dlt."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from itertools import count
 from typing import Any
 
 from pyspark.sql import DataFrame, SparkSession
 
 from benchmarks import driver
+from benchmarks.bench import Bench
 from benchmarks.fixtures import provide
 from benchmarks.processes import Processes
 from benchmarks.races import Race, Timing
-from benchmarks.server import RememberingSandbox
 from benchmarks.session import Session
 from tests.support.postgres import Postgres, open_postgres
 
@@ -48,8 +49,10 @@ def plain(source: dict[str, str], server: Postgres, table: str, since: int | Non
     )
 
 
-def races(box: RememberingSandbox, session: Session, rows: int, changed: int) -> Iterator[Race]:
-    """Each step is made in two schemas. The first warms up the JVM and both servers."""
+def races(bench: Bench, session: Session) -> Iterator[Race]:
+    """Each load goes into a new schema, and the changes into the first."""
+    box, rows, changed = bench.box, bench.scaled(1_000_000), bench.scaled(10_000)
+    names, steps = (f"lake{number}" for number in count()), count(1)  # The fixture has one commit.
     provide(box, "Million", rows=rows)
     processes = Processes(box, "postgres", session.home)
     with open_postgres("-c TimeZone=UTC") as server:
@@ -72,13 +75,15 @@ def races(box: RememberingSandbox, session: Session, rows: int, changed: int) ->
                 raise RuntimeError(f"The three sides have different rows: {found}")
             return timings
 
-        def race(work: str, since: int | None) -> Iterator[Race]:
-            ours, *others = [all_three(name, since) for name in ("first", "timed")][-1]
+        def change() -> list[Timing]:
+            step = next(steps)
+            box.sql("Million", f"UPDATE T0 SET quantity = -1 WHERE id % {rows // changed} = {step}")
+            return all_three("lake0", step)
+
+        def race(work: str, timed: Callable[[], list[Timing]], warm_ups: int) -> Iterator[Race]:
+            ours, *others = bench.medians(timed, warm_ups=warm_ups)
             for against, other in zip(("Spark's JDBC writer", "dlt"), others, strict=True):
                 yield Race(work, against, ours, other)
 
-        yield from race(f"First load of {rows:,} rows", None)
-        for step in (1, 2):  # The fixture has had one commit.
-            box.sql("Million", f"UPDATE T0 SET quantity = -1 WHERE id % {rows // changed} = {step}")
-            last = list(race(f"{changed:,} scattered rows changed", step))
-        yield from last
+        yield from race(f"First load of {rows:,} rows", lambda: all_three(next(names), None), 1)
+        yield from race(f"{changed:,} scattered rows changed", change, 3)

@@ -38,7 +38,8 @@ class Processes:
         settings.write_text(json.dumps(self.box.settings([database]) | {"output": output}))
         return self._time([sys.executable, "-m", "drift", "sync", "-c", settings], **variables)
 
-    def loop(self, lake: str, database: str, tables: Sequence[str]) -> Timing:
+    def loop(self, lake: str, databases: Sequence[str], tables: Sequence[str]) -> Timing:
+        (database,) = databases
         folders = {table: self.folder(lake, database, table) for table in tables}
         catalog = {
             "spark.sql.catalog.lake": "org.apache.iceberg.spark.SparkCatalog",

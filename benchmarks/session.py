@@ -137,12 +137,15 @@ class Session:
         for table in tables:
             (folder / f"{table}.position").write_text(str(version))
 
-    def loop(self, lake: str, database: str, tables: Sequence[str]) -> Timing:
+    def loop(self, lake: str, databases: Sequence[str], tables: Sequence[str]) -> Timing:
         self.call(driver.sql, f"CREATE SCHEMA IF NOT EXISTS {self.catalog}.{lake}")
-        job = {
-            "format": self.format,
-            "jdbc": self.box.jdbc(database),
-            "targets": {table: self.target(lake, database, table) for table in tables},
-            "positions": str(self.home / "positions" / lake / database),
-        }
-        return self.timed(driver.loop, job)
+        jobs = [
+            {
+                "format": self.format,
+                "jdbc": self.box.jdbc(database),
+                "targets": {table: self.target(lake, database, table) for table in tables},
+                "positions": str(self.home / "positions" / lake / database),
+            }
+            for database in databases
+        ]
+        return self.timed(driver.loop, jobs)
