@@ -66,8 +66,8 @@ class ChangeLog(WriteMode):
         if not key.names:
             return by_value(rows, stored, columns=columns)
         on_delete = "ignore" if self.settings.on_delete == "ignore" else "delete"
-        found = by_key(rows, _image(stored, key), key=key, columns=columns, on_delete=on_delete)
-        return _labelled(found, batch)
+        found = by_key(rows, _newest(stored, key), key=key, columns=columns, on_delete=on_delete)
+        return _labelled(found.where(f"{OP} <> 'purge'"), batch)
 
     def backfill(self, fill: Extract, stored: DataFrame, key: Key, batch: Batch) -> DataFrame:
         """An update is a whole row, so the other values come from the log."""
@@ -84,6 +84,17 @@ class ChangeLog(WriteMode):
 def _image(log: DataFrame, key: Key) -> DataFrame:
     """The table that a change log adds up to."""
     return latest_per_key(log, key).where(f"{OP} <> 'delete'").drop(OP, POSITION)
+
+
+def _newest(log: DataFrame, key: Key) -> DataFrame:
+    """The same, but a key whose newest entries tie occurs twice, and so gets one that is newer.
+
+    Entries that were written under another key may have this one and their position in common.
+    """
+    of_key = f"PARTITION BY {', '.join(key.parts())} ORDER BY {POSITION} DESC"
+    rank, has_row = f"rank() OVER ({of_key})", f"any({OP} <> 'delete') OVER ({of_key})"
+    ranked = log.selectExpr("*", f"{rank} = 1 AND {has_row} AS _drift_is_newest")
+    return ranked.where("_drift_is_newest").drop("_drift_is_newest", OP, POSITION)
 
 
 def _without_unknown_deletes(changes: DataFrame, image: DataFrame, key: Key) -> DataFrame:

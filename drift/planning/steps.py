@@ -29,6 +29,7 @@ class BatchFacts:
     filled: tuple[str, ...] = ()  # columns that stored rows gain only through a rewrite
     former_key: tuple[str, ...] | None = None  # that the stored rows go by until they are written
     arranged: Mapping[str, str] = field(default_factory=dict)  # properties that need a table first
+    last_properties: Mapping[str, str] = field(default_factory=dict)  # true once it is written
 
 
 @dataclass(frozen=True)
@@ -140,6 +141,8 @@ def plan_steps(state: TableState, batch: BatchFacts, target: TargetAbilities) ->
     steps.append(Apply(outcome, is_written=batch.replaces_all))
     if batch.backfill and batch.fill_rows is not None and not batch.is_complete:
         steps.append(Backfill(batch.backfill, overdue, batch.fill_rows, filled))
+    if not batch.last_properties.items() <= target.properties.items():
+        steps.append(SetProperties(batch.last_properties))
     return steps
 
 

@@ -20,6 +20,7 @@ from drift.rows.keys import Key, has_repeats, rows_with_keys, rows_without_keys,
 from drift.schema.changes import AddColumn, trace
 from drift.schema.columns import VALID_TO, Shape, digit_name, is_digit, named
 from drift.source.protocol import Batch
+from drift.spark.extract import without_deletes
 from drift.spark.sql import quote
 from drift.target.protocol import KEY_PROPERTY
 
@@ -121,7 +122,8 @@ def _require_stored_key(prepared: Prepared, former: tuple[str, ...]) -> None:
 
 def _require_key_throughout(prepared: Prepared, former: tuple[str, ...]) -> None:
     """A feed may begin before the new key was filled in, or while two rows shared it."""
-    key, changes = prepared.key, prepared.batch.extract.rows
+    # A delete may have no other value than the new key, and its row is among the others anyway.
+    key, changes = prepared.key, without_deletes(prepared.batch.extract.rows)
     names = [quote(n) for n in dict.fromkeys((*key.names, *former)) if n in changes.columns]
     current = prepared.stored.where(f"{VALID_TO} IS NULL")
     both_keys = changes.select(*names).union(current.select(*names)).distinct()

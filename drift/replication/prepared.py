@@ -20,6 +20,7 @@ from drift.state.model import Outcome, TableState
 from drift.target.protocol import (
     CLUSTER_PROPERTY,
     COMMENTS_PROPERTY,
+    KEY_PROPERTY,
     Assessment,
     Description,
     Proposal,
@@ -99,12 +100,15 @@ class Prepared:
         properties: Mapping[str, str],
     ) -> list[Step]:
         plan, mode, extract = self.plan, self.mode, self.batch.extract
+        # After the loss of a control table, only this property tells by which key the rows go.
+        is_rekeyed = self.former_key is not None
+        last = {KEY_PROPERTY: properties[KEY_PROPERTY]} if is_rekeyed else {}
         facts = BatchFacts(
             plan,
             extract.shape,
             mode.name,
             outcome,
-            properties,
+            {name: value for name, value in properties.items() if name not in last},
             is_complete=extract.is_complete,
             replaces_all=mode.replaces_all(extract.shape) and self.differences is not None,
             withheld=self.withheld,
@@ -115,6 +119,7 @@ class Prepared:
             filled=self.filled,
             former_key=self.former_key,
             arranged=self._arranged(),
+            last_properties=last,
         )
         abilities = TargetAbilities(
             self.found.properties if self.found else None,

@@ -15,7 +15,7 @@ from drift.planning.facts import SourceFacts
 from drift.planning.groups import MOST_ROWS
 from drift.rows.keys import Key
 from drift.rows.overrides import overridden_shape
-from drift.schema.columns import Shape
+from drift.schema.columns import Shape, is_digit
 from drift.schema.events import SchemaEvent
 from drift.schema.positions import Gap, Position
 from drift.source.exclusions import Hints, Review
@@ -225,8 +225,15 @@ class TableAtPosition:
         )
         if gap or not (kept and self.state.scope == self._progress.scope):
             return gap
-        is_other = any(part.has_rows and part.where != self.settings.where for part in kept.parts)
-        return Gap("its changes were kept under another where", certain=False) if is_other else None
+        key = {column.column_id for column in self.table.selection.key}
+        for part in (each for each in kept.parts if each.has_rows):
+            if part.where != self.settings.where:
+                return Gap("its changes were kept under another where", certain=False)
+            # Of a row that the filter leaves out, only the key of that time was kept.
+            had = {c.column_id for c in part.shape.key_columns if not is_digit(c.name)}
+            if part.is_filtered and not key <= had:
+                return Gap("its changes were kept under another key", certain=False)
+        return None
 
     def _elsewhere(self) -> Gap | None:
         """A copy of a database has the same ids, and counts its own changes. Its fork differs."""

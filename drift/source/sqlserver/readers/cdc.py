@@ -232,11 +232,12 @@ class Cdc(Reader):
         if not is_unbroken and (gap == RESTORED or lsn > self.label(now)):
             return None
         instance = (last and _instance_of(last, self._capture)) or _started(self._capture)[0]
-        if obstacle := self._lacks_key(instance) or self._lacks_filter(instance):
+        first = max(int(lsn, 16), (instance.start or 1) - 1)
+        is_read = first + 1 < (_started(self._capture)[-1].start or 0)  # The newest has the rest.
+        if is_read and (obstacle := self._lacks_key(instance) or self._lacks_filter(instance)):
             raise TableError(f"{obstacle}.", Code.READER_UNAVAILABLE)
         if is_unbroken:
             return last
-        first = max(int(lsn, 16), (instance.start or 1) - 1)
         return now | {"lsn": f"{first:020X}", "instance": instance.identity}
 
     def unread(self, last: Position) -> list[str]:
