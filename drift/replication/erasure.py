@@ -70,7 +70,7 @@ class Search:
         """Those of the given keys that have a row."""
         if LINE not in self.keys.rows.columns:
             return set()
-        found = rows_with_keys(self.keys.rows, self._stored, self.keys.key, size=0)
+        found = rows_with_keys(self.keys.rows, self.keys.among(self._stored), self.keys.key, size=0)
         return {line for (line,) in found.select(LINE).collect()}
 
     def _follow_earlier_keys(self) -> None:

@@ -16,7 +16,7 @@ from drift.replication.parts import Part
 from drift.replication.places import require_role
 from drift.replication.table import Table
 from drift.rows.casts import JSON_OPTIONS
-from drift.rows.discards import WAITING, count_rows, entries_of
+from drift.rows.discards import WAITING, count_rows, entries_of, with_parents
 from drift.schema.columns import OP, ORIGINAL
 from drift.source.protocol import Batch
 from drift.spark.extract import Extract
@@ -37,9 +37,10 @@ class Quarantine:
     ) -> None:
         self._table, self._arrived, self._is_replay = table, arrived, is_replay
         self._discarded = [
-            frame.selectExpr("*", f"{literal(part.name)} AS child_table")
+            whole.selectExpr("*", f"{literal(part.name)} AS child_table")
             for part in parts
             for frame in part.prepared.batch.extract.discarded
+            for whole in [with_parents(frame, arrived) if part.name else frame]
         ]
         self.has_entries = bool(self._discarded)
 

@@ -16,6 +16,7 @@ from drift.spark.sql import literal, quote
 from drift.words import counted
 
 WAITING = "status = 'waiting'"  # of an entry in the quarantine
+_DIGEST = f"sha2({ORIGINAL}.row, 256)"
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,26 @@ def with_originals(extract: Extract, *, batch: int | None) -> Extract:
     schema = literal(rows.select(*map(quote, shape.names)).schema.json())
     original = f"named_struct('id', {row_id}, 'key', {key}, 'row', {row}, 'schema', {schema})"
     return replace(extract, rows=rows.selectExpr("*", f"{original} AS {ORIGINAL}"))
+
+
+def with_digests(rows: DataFrame) -> DataFrame:
+    """For the items of a row's lists, each of which would otherwise carry a copy of all of them."""
+    if ORIGINAL not in rows.columns:
+        return rows
+    own = f"'id', {ORIGINAL}.id, 'key', {ORIGINAL}.key, 'row', {_DIGEST}, 'schema', ''"
+    return rows.withColumn(ORIGINAL, F.expr(f"named_struct({own})"))
+
+
+def with_parents(entries: DataFrame, arrived: Extract) -> DataFrame:
+    """The entries of such items, with the rows that their digests stand for."""
+    parents = arrived.rows.selectExpr(
+        f"{ORIGINAL}.id AS row_id",
+        f"{_DIGEST} AS digest",
+        f"{ORIGINAL}.row AS original_row",
+        f"{ORIGINAL}.schema AS original_schema",
+    )
+    entries = entries.drop("original_schema").withColumnRenamed("original_row", "digest")
+    return entries.join(parents, ["row_id", "digest"]).drop("digest")
 
 
 def entries_of(entries: DataFrame, extract: Extract) -> DataFrame:

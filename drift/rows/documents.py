@@ -1,7 +1,8 @@
 """Finding out what JSON text holds, in the JVM and from every row."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -9,7 +10,10 @@ from pyspark.sql import functions as F
 from drift.codes import Code
 from drift.errors import TableError
 from drift.rows.casts import fits_double
+from drift.schema.columns import OWN_PREFIX
 from drift.schema.types import decimal_parts
+from drift.spark.sql import quote
+from drift.spark.stage import computed_once, stage_and_sum
 
 Path = tuple[str, ...]
 Kinds = Mapping[str, int]  # each kind of value found at a path, and its most digits
@@ -22,7 +26,41 @@ _NUMBER = r"-?[0-9][-+.0-9eE]*+"
 _NOT_NUMBERS = ("boolean", "string", "date", "timestamp", "timestamp_ntz", "binary")
 
 
-def with_exact_numbers(text: str) -> str:
+class Parsed(NamedTuple):
+    variant: str  # the column with the document, which is NULL for malformed text
+    has_malformed: bool
+
+
+def parse(rows: DataFrame, names: Sequence[str]) -> tuple[DataFrame, dict[str, Parsed]]:
+    """The rows with a further column for each of these, which hold JSON text.
+
+    The checks cost several times what parsing does, so their results are staged. The documents
+    are not, since some catalogs cannot store a variant.
+    """
+    if not names:
+        return rows, {}
+    if int(rows.sparkSession.version.split(".")[0]) < 4:
+        raise TableError(
+            "json_columns needs Spark 4, whose JSON parser keeps numbers exact.",
+            Code.SETTINGS_DO_NOT_FIT,
+        )
+    variants = {name: f"{OWN_PREFIX}json_{number}" for number, name in enumerate(names)}
+    malformed, values = {}, []
+    for name, variant in variants.items():
+        given = quote(name)
+        text, exact, is_good = f"{variant}_text", f"{variant}_exact", f"{variant}_is_good"
+        rows = rows.selectExpr("*", f"{_with_exact_numbers(given)} AS {text}")
+        checks = f"nullif({text}, {given}) AS {exact}", f"{_is_well_formed(text)} AS {is_good}"
+        rows = rows.selectExpr("*", *checks).drop(text)
+        malformed[name] = f"{given} IS NOT NULL AND NOT {is_good}"
+        parsed = f"try_parse_json(coalesce({exact}, {given}))"
+        values.append(f"IF({is_good}, {parsed}, NULL) AS {variant}")
+    rows, _, counts = stage_and_sum(rows, malformed)
+    found = {name: Parsed(variant, bool(counts[name])) for name, variant in variants.items()}
+    return computed_once(rows.selectExpr("*", *values)), found
+
+
+def _with_exact_numbers(text: str) -> str:
     """The text with quotes around each number that Spark would round, to keep it as text."""
     tokens = f"regexp_extract_all({text}, r'(?s){_STRING}|{_NUMBER}|[^-\"0-9]++|.', 0)"
     # Without an exponent, up to 38 digits become a decimal.
@@ -35,13 +73,13 @@ def with_exact_numbers(text: str) -> str:
     return f"IF({may_round}, {quoted}, {text})"
 
 
-def parsed(text: str) -> str:
-    """NULL for malformed text. Inside a list, since Spark ignores what follows a first value."""
+def _is_well_formed(text: str) -> str:
+    """It is parsed inside a list too, since Spark ignores what follows a first value."""
     wrapped = f"try_variant_get(try_parse_json(concat('[', {text}, ', 0]')), '$', 'array<variant>')"
     # A session may allow a repeated key, and Spark then keeps the last.
     has_all_keys = f"{_count_keys(f'to_json(try_parse_json({text}))')} = {_count_keys(text)}"
     is_whole = f"size({wrapped}) = 2 AND {has_all_keys} AND NOT {_has_lone_surrogate(text)}"
-    return f"CASE WHEN {is_whole} THEN get({wrapped}, 0) END"
+    return f"coalesce({is_whole}, false)"
 
 
 def _count_keys(text: str) -> str:

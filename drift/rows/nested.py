@@ -11,13 +11,13 @@ from drift.config.guard import Guard, strictest
 from drift.errors import TableError
 from drift.rows import documents
 from drift.rows.casts import as_json
-from drift.rows.discards import Offence
+from drift.rows.discards import Offence, with_digests
 from drift.rows.documents import Path
 from drift.rows.hashes import fingerprint, with_hashes, without_exponent
 from drift.schema.columns import INDEX, OP, ORIGINAL, OWN_PREFIX, POSITION, Column, Shape, named
 from drift.spark.extract import Extract, without_deletes
 from drift.spark.sql import literal, quote
-from drift.spark.stage import computed_once, stage
+from drift.spark.stage import stage
 
 _ITEM = "_drift_item"
 _CARRIED = (OP, POSITION, ORIGINAL)
@@ -113,12 +113,15 @@ class Flattener:
             raise TableError(
                 f"The key column {in_key[0]} must hold plain values.", Code.COLUMN_UNSUPPORTED
             )
-        table = _Table("", extract.rows, shape.key_columns, self.known.get(""), self.guard)
-        for index, column in enumerate(shape.columns):
+        listed = (column for column in shape.columns if column.name in self.json_columns)
+        texts = [column.name for column in listed if column.type == "string"]
+        rows, parsed = documents.parse(extract.rows, texts)
+        table = _Table("", rows, shape.key_columns, self.known.get(""), self.guard)
+        for column in shape.columns:
             if column.name not in opened:
                 table.columns.append((column, quote(column.name)))
-            elif column.name in self.json_columns and column.type == "string":
-                self._text(table, column.name, f"{OWN_PREFIX}json_{index}")
+            elif column.name in parsed:
+                self._text(table, column.name, parsed[column.name])
             else:
                 self._typed(table, (column.name,), quote(column.name), types[column.name], 0)
         root = self._part(table, extract, roots=opened)
@@ -143,7 +146,7 @@ class Flattener:
             name = "__".join(filter(None, (parent.name, *(path or ("value",)))))
             level = sum(column.name.startswith(INDEX) for column in parent.key) + 1
             index = Column(INDEX if level == 1 else f"{INDEX}_{level}", "int")
-            rows = without_deletes(parent.rows)
+            rows = without_deletes(parent.rows if parent.name else with_digests(parent.rows))
             rows = rows.selectExpr(
                 *(quote(column.name) for column in parent.key),
                 *([ORIGINAL] if ORIGINAL in rows.columns else []),
@@ -181,23 +184,15 @@ class Flattener:
         else:
             table.lists.append((path, value, depth))
 
-    def _text(self, table: _Table, name: str, holder: str) -> None:
-        if int(table.rows.sparkSession.version.split(".")[0]) < 4:
-            raise TableError(
-                "json_columns needs Spark 4, whose JSON parser keeps numbers exact.",
-                Code.SETTINGS_DO_NOT_FIT,
-            )
-        text = f"{holder}_text"
-        rows = table.rows.selectExpr("*", f"{documents.with_exact_numbers(quote(name))} AS {text}")
-        rows = rows.selectExpr("*", f"{documents.parsed(text)} AS {holder}").drop(text)
-        table.rows = computed_once(rows)
-        malformed = f"{quote(name)} IS NOT NULL AND {holder} IS NULL"
-        if table.rows.where(malformed).isEmpty():
+    def _text(self, table: _Table, name: str, document: documents.Parsed) -> None:
+        given, holder = quote(name), document.variant
+        if not document.has_malformed:
             self._variant(table, (name,), holder, 0)
             return
-        table.require_unguarded((name,), f"IF({malformed}, {quote(name)}, '')", "in malformed JSON")
+        malformed = f"{given} IS NOT NULL AND {holder} IS NULL"
+        table.require_unguarded((name,), f"IF({malformed}, {given}, '')", "in malformed JSON")
         table.offend((name,), malformed, "malformed JSON")
-        as_text = f"IF({malformed}, CAST({quote(name)} AS variant), {holder})"
+        as_text = f"IF({malformed}, CAST({given} AS variant), {holder})"
         self._variant(table, (name,), as_text, 0)
 
     def _variant(self, table: _Table, root: Path, document: str, depth: int) -> None:

@@ -1,5 +1,6 @@
 """From the settings and the server's catalog to one job per table."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -158,11 +159,18 @@ def _claim(
         for each in listed
         for table, own in each.resolution.tables.items()
     }
+    by_database = defaultdict[str, list[TableState]](list)
+    for state in ledger.states().values():
+        by_database[state.origin[0]].append(state)
     vanished = [
         table
         for each in listed
         for table in find_vanished(
-            ledger, each.database, each.resolution, each.cache, each.connection
+            by_database[each.database.name],
+            each.database,
+            each.resolution,
+            each.cache,
+            each.connection,
         )
     ]
     missing = [table for each in listed for table in missing_tables(each, vanished)]

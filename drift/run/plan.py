@@ -90,13 +90,12 @@ def _expected_read(job: Job, request: Request) -> Choice | None:
 
 
 def _as_member(job: Job, read: Choice | None) -> Member | None:
-    table, source = job
+    source = job.source
     if isinstance(read, Changes):
         return source.as_member(is_whole=False)
-    # A reload takes a new position, which must come before its rows. A preview reads a sample.
+    # A reload takes a new position, which must come before its rows.
     is_whole = isinstance(read, AllRows) and read.way == "plain" and not source.last
-    is_sampled = table.run.is_plan and not table.state.revision
-    return source.as_member(is_whole=True) if is_whole and not is_sampled else None
+    return source.as_member(is_whole=True) if is_whole else None
 
 
 def _rows_to_load(job: Job, read: Choice | None, request: Request) -> int:

@@ -1,6 +1,6 @@
 """Tables that a pattern used to find. None may drop out of the runs in silence."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from drift.codes import Code
@@ -38,16 +38,17 @@ class Vanished:
 
 
 def find_vanished(
-    ledger: Ledger,
+    states: Iterable[TableState],
     database: Database,
     resolution: Resolution,
     cache: SchemaCache,
     connection: Connection,
 ) -> Iterator[Vanished]:
+    """`states` are those of the database's tables."""
     known = {
         (state.origin[1], state.origin[2]): state
-        for state in ledger.states().values()
-        if len(state.origin) == 3 and state.origin[0] == database.name and state.revision
+        for state in states
+        if len(state.origin) == 3 and state.revision
     }
     missing = [t for t, s in known.items() if t not in resolution.tables and not s.is_named_only]
     if not missing:

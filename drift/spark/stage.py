@@ -23,7 +23,7 @@ from drift.spark.plain_types import FOR_PYTHON, FOR_STORAGE, from_plain, has_for
 # The most that the driver takes of one batch.
 DRIVER_ROWS, _DRIVER_VALUES, _DRIVER_ROW_BYTES = 10_000, 500_000, 16_384
 # What a batch of that size writes may be more: a change ends one version, and begins another.
-_DIFFERENCES_PER_ROW = 3
+_DIFFERENCES_PER_ROW = 2
 # The rows on the driver, their number, and the values of a column by its position.
 _Fetched = tuple[DataFrame, int, Callable[[int], list[int]]]
 

@@ -158,7 +158,7 @@ def test_a_write_needs_no_checkpoint_and_a_plan_writes_nothing(spark, tmp_path, 
     assert list(Path(tmp_path, "_lakedrift_scratch").iterdir()) == []
 
 
-@pytest.mark.parametrize(("count", "in_storage"), [(30_000, 0), (30_001, 1)])
+@pytest.mark.parametrize(("count", "in_storage"), [(20_000, 0), (20_001, 1)])
 def test_the_driver_has_room_for_all_that_a_small_batch_writes(spark, place, count, in_storage):
     scratch, held = place("files")
     with staging_in(scratch()):

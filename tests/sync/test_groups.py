@@ -106,6 +106,7 @@ def test_the_jobs_and_logins_of_a_run_in_a_catalog(
 def test_the_callers_session_keeps_its_confs_and_stays_the_active_one(table):
     t = table("iceberg")
     t.create("id int PRIMARY KEY", "(1)")
+    t.spark.range(1).collect()  # Delta sets two confs of its own at a session's first query.
     before = t.spark.conf.getAll
 
     fine(t.run(drift.sync))
@@ -228,3 +229,17 @@ def test_a_fault_of_ours_in_planning_one_table_fails_no_other(table, monkeypatch
     monkeypatch.setattr(RisingValue, "next_position", lambda self, last: int("xxxx"))
 
     assert [result.status for result in sync_all([good, bad])] == ["ok", "failed"]
+
+
+def test_a_plan_of_first_loads_logs_in_no_more_often_for_more_tables(table):
+    tables = [table("iceberg", f"T{number}") for number in range(4)]
+    for t in tables:
+        t.create("id int PRIMARY KEY", "(1), (2)")
+
+    def logins(some):
+        with counting(t.spark, t.box) as cost:
+            planned = drift.plan(t.lake.settings(some), spark=t.spark)
+        assert [each.rows_written for each in planned.tables] == [2] * len(some)
+        return cost.logins
+
+    assert logins(tables) == logins(tables[:2])

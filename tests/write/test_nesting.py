@@ -1,7 +1,9 @@
 from decimal import Decimal
+from unittest.mock import patch
 
 import pytest
 
+from drift.rows import nested
 from tests.support.story import fine, kinds
 
 DOC = "id int, doc string"
@@ -91,3 +93,21 @@ def test_a_child_has_its_own_contract_and_follows_a_discarded_parent(sink):
         ("", "", "n", "bad"),
         ("lines", "0", "note", "hi"),
     ]
+
+
+@pytest.mark.ci
+def test_items_carry_no_copy_of_their_parent_and_are_still_replayed_from_it(sink):
+    s = sink("iceberg", primary_key="id", schema_contract={"columns": "discard_value"})
+    fine(s.write("id int, lines array<struct<q:int>>", "(1, array(struct(1)))"))
+    schema = "id int, lines array<struct<q:int, note:string>>"
+    row = "(2, array(struct(2, 'a'), struct(3, 'b')))"
+
+    with patch.object(nested, "stage", wraps=nested.stage) as stage:
+        fine(s.write(schema, row))
+    items = stage.call_args.args[0].selectExpr("length(_drift_original.row)")
+    assert [length for (length,) in items.collect()] == [64, 64]
+    whole = '{"id":2,"lines":[{"q":2,"note":"a"},{"q":3,"note":"b"}]}'
+    assert s.quarantine("list_index", "original_row") == [("0", whole), ("1", whole)]
+
+    fine(s.write(schema, schema_contract="evolve", replay=True))
+    assert s.rows(part="lines") == [(1, 0, 1, None), (2, 0, 2, "a"), (2, 1, 3, "b")]

@@ -17,6 +17,7 @@ _KEEPS_ITS_WAY = (
 
 
 def require_alike(mode: WriteMode, shape: Shape, others: Sequence[TableState]) -> None:
+    hashed = {column.name.lower() for column in shape.columns if column.hashed}
     for other in others:
         assert other.shape
         if other.write != mode.name:
@@ -33,7 +34,7 @@ def require_alike(mode: WriteMode, shape: Shape, others: Sequence[TableState]) -
                 "as primary_key. If not, set another combine_as once all databases have changed.",
                 Code.KEY_CHANGED,
             )
-        for theirs in other.shape.columns:
+        for theirs in (c for c in other.shape.columns if c.hashed or c.name.lower() in hashed):
             if (own := named(shape.columns, theirs.name)) and own.hashed != theirs.hashed:
                 raise TableError(
                     f"{own.name}: hash_columns or hash_key has changed, or is not as for "

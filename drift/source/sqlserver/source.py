@@ -83,7 +83,7 @@ class SqlServerSource(TableAtPosition):
         )
 
     def read_sample(self) -> Batch:
-        extract = self.table.read_sample(self.table.selection.columns)
+        extract = self.table.read_sample()
         return replace(self._batch(extract, self._progress), read_columns=None)
 
     def read_missed(self, label: str) -> Batch | None:

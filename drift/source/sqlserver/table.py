@@ -220,8 +220,11 @@ class SourceTable:
             return extract
         return self.without_repeats(extract, in_ranges=False)
 
-    def read_sample(self, columns: Sequence[SourceColumn]) -> Extract:
+    def read_sample(self) -> Extract:
         """It is complete if the table has no more rows than a sample."""
+        if self._fetched and self._fetched.read == self.all_rows():
+            return self._read(self._fetched.read, is_whole=False)
+        columns = self.selection.columns
         is_spread = self.selection.is_key_indexed and self.entry.size > SAMPLE_ROWS
         key, where = self.selection.key if is_spread else (), self._settings.where
         rest = sample_from(self._connection, self.entry, columns=columns, key=key, where=where)
