@@ -78,7 +78,11 @@ class Quarantine:
             return table.store.count_quarantined(0)
         changes, count = stage(_union(parts))
         if count:
-            table.result.rows_quarantined += count_rows(changes.where(f"{OP} = 'insert'"))
+            sizes = ("count(DISTINCT row_id)", "count(*) - count(DISTINCT entry_id)")
+            rows, repeats = changes.where(f"{OP} = 'insert'").selectExpr(*sizes).collect()[0]
+            if repeats:  # That is rare, and takes a sort of all entries with their whole rows.
+                changes, _ = stage(changes.dropDuplicates(["entry_id", "quarantined_at"]))
+            table.result.rows_quarantined += rows
             table.result.status = "ok"
             operations = ("insert", "update") if may_settle else ("insert",)
             table.executor.quarantine(changes, operations=None if waiting is None else operations)
@@ -137,7 +141,7 @@ def _waiting(table: Table) -> DataFrame | None:
 
 def _entries(frames: list[DataFrame], run_id: str) -> DataFrame:
     identity = "row_id, original_row, child_table, list_index, column_name, contract, reason"
-    entries = _union(frames).selectExpr(
+    return _union(frames).selectExpr(
         *_FACTS,
         "'waiting' AS status",
         f"{literal(run_id)} AS run_id",
@@ -145,7 +149,6 @@ def _entries(frames: list[DataFrame], run_id: str) -> DataFrame:
         *_FOR_REPLAY,
         f"sha2(to_json(array({identity})), 256) AS entry_id",
     )
-    return entries.dropDuplicates(["entry_id"])
 
 
 def _union(frames: list[DataFrame]) -> DataFrame:

@@ -75,7 +75,7 @@ def _with_exact_numbers(text: str) -> str:
 
 def _is_well_formed(text: str) -> str:
     """It is parsed inside a list too, since Spark ignores what follows a first value."""
-    wrapped = f"try_variant_get(try_parse_json(concat('[', {text}, ', 0]')), '$', 'array<variant>')"
+    wrapped = items(f"try_parse_json(concat('[', {text}, ', 0]'))")
     # A session may allow a repeated key, and Spark then keeps the last.
     has_all_keys = f"{_count_keys(f'to_json(try_parse_json({text}))')} = {_count_keys(text)}"
     is_whole = f"size({wrapped}) = 2 AND {has_all_keys} AND NOT {_has_lone_surrogate(text)}"
@@ -100,27 +100,52 @@ def members(value: str) -> str:
     return f"try_variant_get({value}, {_MEMBERS})"
 
 
+def items(value: str) -> str:
+    return f"try_variant_get({value}, '$', 'array<variant>')"
+
+
 def kinds_by_path(rows: DataFrame, value: str, *, levels: int) -> dict[Path, Kinds]:
-    """The kinds of value at each path, down to `levels` objects deep."""
+    """The kinds of value at each path, down to `levels` objects deep, from one pass."""
+    nodes = rows.selectExpr(
+        "CAST(array() AS array<string>) AS path", f"{value} AS v", "string(NULL) AS kind", "0 AS n"
+    )
+    for _ in range(levels):
+        nodes = _with_members(_with_kinds(nodes))
+    seen = _with_kinds(nodes).groupBy("path", "kind").agg(F.max("n")).take(MOST_FIELDS * 50)
     found: dict[Path, dict[str, int]] = defaultdict(dict)
-    level = rows.selectExpr("CAST(array() AS array<string>) AS path", f"{value} AS v")
-    for _ in range(levels + 1):
-        level = level.where("v IS NOT NULL").selectExpr("*", f"{kind('v')} AS kind")
-        digits = "max(IF(kind = 'BIGINT', length(replace(to_json(v), '-')), 0))"
-        seen = level.groupBy("path", "kind").agg(F.expr(digits)).take(MOST_FIELDS * 50)
-        for path, name, most in seen:
-            found[tuple(path)][name] = most
-        if len(found) > MOST_FIELDS or len(seen) == MOST_FIELDS * 50:
-            raise TableError(
-                f"A JSON column has over {MOST_FIELDS:,} fields, perhaps because its keys are "
-                "data. Lower max_depth, or take it out of json_columns.",
-                Code.COLUMN_UNSUPPORTED,
-            )
-        if not any(row.kind == "OBJECT" for row in seen):
-            break
-        inner = level.where("kind = 'OBJECT'").selectExpr("path", f"explode({members('v')})")
-        level = inner.selectExpr("concat(path, array(key)) AS path", "value AS v")
+    for path, name, digits in seen:
+        if name:
+            found[tuple(path)][name] = digits
+    if len(found) > MOST_FIELDS or len(seen) == MOST_FIELDS * 50:
+        raise TableError(
+            f"A JSON column has over {MOST_FIELDS:,} fields, perhaps because its keys are "
+            "data. Lower max_depth, or take it out of json_columns.",
+            Code.COLUMN_UNSUPPORTED,
+        )
     return dict(sorted(found.items()))
+
+
+def _with_kinds(nodes: DataFrame) -> DataFrame:
+    """A node that still has its value `v` gets its kind and its digits `n` in place of that."""
+    # The kind of an object or a list would take the schema of all that is inside it.
+    own = f"""CASE WHEN v IS NULL THEN kind WHEN members IS NOT NULL THEN 'OBJECT'
+        WHEN {items("v")} IS NOT NULL THEN 'ARRAY' ELSE {kind("v")} END"""
+    digits = "IF(v IS NOT NULL AND kind = 'BIGINT', length(replace(to_json(v), '-')), n)"
+    nodes = nodes.selectExpr("*", f"{members('v')} AS members")
+    nodes = nodes.selectExpr("path", "v", "n", "members", f"{own} AS kind")
+    return nodes.selectExpr("path", "kind", f"{digits} AS n", "members")
+
+
+def _with_members(nodes: DataFrame) -> DataFrame:
+    """Each node, and a new one for each member of an object."""
+    itself = "array(named_struct('key', string(NULL), 'value', CAST(NULL AS variant)))"
+    both = f"IF(members IS NULL, {itself}, concat({itself}, map_entries(members)))"
+    return nodes.selectExpr("path", "kind", "n", f"inline({both}) AS (key, v)").selectExpr(
+        "IF(key IS NULL, path, concat(path, array(key))) AS path",
+        "v",
+        "IF(key IS NULL, kind, NULL) AS kind",
+        "n",
+    )
 
 
 def scalar_type(kinds: Kinds, *, before: str | None) -> str | None:

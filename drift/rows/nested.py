@@ -218,8 +218,7 @@ class Flattener:
                 plain = _to_hash(value) if treatment else f"variant_get({value}, '$', '{type_}')"
                 table.add(path, f"IF({is_open}, NULL, {plain})" if has_open else plain, type_)
             if "ARRAY" in kinds:
-                items = f"try_variant_get({value}, '$', 'array<variant>')"
-                table.lists.append((path, items, depth + len(below)))
+                table.lists.append((path, documents.items(value), depth + len(below)))
 
     def _part(self, table: _Table, whole: Extract, *, roots: Collection[str] | None) -> Flat:
         columns = list(table.columns)

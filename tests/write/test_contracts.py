@@ -130,3 +130,11 @@ def test_a_replay_does_not_make_a_retried_batch_new_and_a_lost_quarantine_is_tol
     assert "1 row that waited in it cannot be replayed" in lost.error
     assert to.write("id int, more string", "(4, 'y')", replay=True, schema_contract={}).ok
     assert to.rows("id", "more") == [(1, None), (2, None), (3, None), (4, "y")]
+
+
+@pytest.mark.ci
+def test_the_same_entry_twice_is_one(sink):
+    s = sink("iceberg", primary_key="id", write="append", schema_contract="discard_row")
+    rows = ("(1, '[')", "(1, '[')", "(2, '[')", "(3, '7')")
+    assert fine(s.write("id int, doc string", *rows, json_columns=["doc"])).rows_quarantined == 2
+    assert s.quarantine("key") == [('{"id":"1"}',), ('{"id":"2"}',)]
