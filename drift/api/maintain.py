@@ -109,10 +109,9 @@ def _maintain(table: Table, history_keep: timedelta | None, *, keep_hours: int) 
         if not is_anothers(child.target.name, child.executor.describe()):
             result.steps.append(child.executor.maintain(keep_hours=keep_hours))
     result.steps.append(table.executor.maintain(keep_hours=keep_hours))
-    if table.state.batches:
-        quarantine = table.executor.side_table(quarantine_name(table.state))
-        if not (found := quarantine.describe()):
-            result.steps.append(f"{quarantine.name} is gone")
-        elif not is_anothers(quarantine.name, found):
-            result.steps.append(quarantine.maintain(keep_hours=keep_hours))
+    quarantine = table.executor.side_table(quarantine_name(table.state))
+    if (found := quarantine.describe()) and role_of(found) == "quarantine table":
+        result.steps.append(quarantine.maintain(keep_hours=keep_hours))
+    elif table.state.batches and not is_anothers(quarantine.name, found):
+        result.steps.append(f"{quarantine.name} is gone")
     result.status = "ok"

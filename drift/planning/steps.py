@@ -70,6 +70,7 @@ class Rewrite:
 @dataclass(frozen=True)
 class SetProperties:
     properties: Mapping[str, str]
+    outcome: Outcome | None = None  # if no later step puts its commit on record
 
 
 @dataclass(frozen=True)
@@ -138,11 +139,14 @@ def plan_steps(state: TableState, batch: BatchFacts, target: TargetAbilities) ->
         steps.append(SetProperties(wanted))
     filled = replace(columns, to_backfill=(), unsettled={})
     outcome = replace(read, events=events, columns=filled if batch.is_complete else columns)
+    has_last = not batch.last_properties.items() <= target.properties.items()
+    if has_last and read.progress:
+        outcome = replace(outcome, progress=replace(read.progress, digest=None))
     steps.append(Apply(outcome, is_written=batch.replaces_all))
     if batch.backfill and batch.fill_rows is not None and not batch.is_complete:
         steps.append(Backfill(batch.backfill, overdue, batch.fill_rows, filled))
-    if not batch.last_properties.items() <= target.properties.items():
-        steps.append(SetProperties(batch.last_properties))
+    if has_last:
+        steps.append(SetProperties(batch.last_properties, Outcome(progress=read.progress)))
     return steps
 
 

@@ -12,8 +12,8 @@ from drift.replication.given_keys import LINE, Keys, columns_in, key_of, keys_as
 from drift.replication.kept_erasure import kept_erasure
 from drift.replication.kept_parts import remove_unused_parts
 from drift.replication.log_end import end_of_log
-from drift.replication.places import require_role
 from drift.replication.prepared import Prepared
+from drift.replication.side_tables import own_quarantine
 from drift.replication.table import Table
 from drift.replication.tenants.tenant import replacement
 from drift.rows.differences import data_columns
@@ -23,7 +23,6 @@ from drift.rows.past import current, under_earlier_key
 from drift.schema.columns import OP, POSITION, VALID_TO, named
 from drift.spark.sql import quote
 from drift.spark.stage import stage
-from drift.target.locate import quarantine_name
 from drift.target.writes import Merge, Rewrite, Write
 from drift.words import counted
 
@@ -102,8 +101,7 @@ class Search:
         root, is_own_key = self.root, set(self.keys.shape.names) <= set(self._shape.key)
         is_whole = is_own_key and len(self.keys.shape.names) == len(key_of(self._shape).key)
         by_key = self.keys if is_whole or self.is_for_keyless else self._own_keys()
-        if root.state.batches:
-            yield from _in_quarantine(root, [by_key, *self._earlier])
+        yield from _in_quarantine(root, [by_key, *self._earlier])
         for name in (name for name, state in root.state.children.items() if state.revision):
             if (child := root.child(name)).open():
                 keys = _as_parents(child, by_key)
@@ -163,8 +161,7 @@ def all_remains(root: Table, *, with_target: bool) -> Iterator[Remains]:
     if root.state.part_names:
         count = root.state.kept.count if root.state.kept else 0
         yield Remains(f"the kept changes of {root.result.table}", count, forget_kept, lambda: None)
-    if root.state.batches:
-        yield from _in_quarantine(root, None)
+    yield from _in_quarantine(root, None)
     children = (root.child(name) for name, state in root.state.children.items() if state.revision)
     for table in (*filter(Table.open, children), root) if with_target else ():
         assert table.found
@@ -223,10 +220,8 @@ def _as_parents(child: Table, keys: Keys) -> Keys:
 
 def _in_quarantine(root: Table, keys: Sequence[Keys] | None) -> Iterator[Remains]:
     """With no `keys`, all its entries."""
-    target = root.executor.side_table(quarantine_name(root.state))
-    if not (found := target.describe()):
+    if not (target := own_quarantine(root)):
         return
-    require_role(found, target.name, "quarantine table")
     find = entries_with_keys if root.state.shape and root.state.shape.key else entries_with_values
     first, *others = [find(target.read(), k.rows, k.shape) for k in keys or ()] or [target.read()]
     for each in others:

@@ -117,6 +117,8 @@ class Executor:
                 prepared = self._write(step, prepared)
             if not isinstance(step, SetProperties):
                 self.finish(step, prepared)
+            elif step.outcome:
+                self.store.finish(step.outcome, self._settled())
 
     def _backfill(self, prepared: Prepared) -> Differences:
         assert prepared.fill

@@ -9,6 +9,7 @@ from pyspark.sql import functions as F
 from pyspark.sql.types import StringType, StructField, StructType
 
 from drift.replication.leftovers import Verdict, verdict_on
+from drift.replication.side_tables import own_quarantine
 from drift.replication.table import Table
 from drift.rows.casts import JSON_OPTIONS, as_json
 from drift.rows.hashes import is_hash, own_hash, with_hashes
@@ -18,7 +19,6 @@ from drift.schema.types import is_plain
 from drift.source.exclusions import Review
 from drift.spark.sql import literal, quote
 from drift.spark.stage import stage
-from drift.target.locate import quarantine_name
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,7 @@ class Entries:
 
 def guarded_entries(table: Table, review: Review) -> Entries | None:
     """An entry keeps its row as JSON, with the columns that the table had at the time."""
-    target = table.executor.side_table(quarantine_name(table.state))
-    if not target.describe():
+    if not (target := own_quarantine(table)):
         return None
     entries, parts, verdicts = target.read(), [], dict[str, Verdict]()
     for (text,) in sorted(entries.select("original_schema").distinct().collect()):

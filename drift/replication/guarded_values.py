@@ -4,6 +4,7 @@ It comes before the table's read. It cannot be undone, so it waits for a person 
 of the settings has asked for it and the source still has every value.
 """
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,11 +18,12 @@ from drift.planning.facts import Request
 from drift.replication.adoption import nullable_columns
 from drift.replication.guarded_entries import guarded_entries
 from drift.replication.leftovers import Leftover, Verdict, columns_after, leftovers, verdict_on
+from drift.replication.side_tables import unrecorded_children
 from drift.replication.table import Table
 from drift.rows.casts import convert
 from drift.rows.hashes import fingerprint, is_hash, own_hash, with_hashes
 from drift.schema.changes import Change, DropColumn, RetypeColumn
-from drift.schema.columns import DELETED_AT, VALID_TO, Column, named
+from drift.schema.columns import DELETED_AT, VALID_TO, Column, Shape, named
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.plan import Plan
 from drift.source.exclusions import FIELD, Review, slots
@@ -31,6 +33,8 @@ from drift.state.digests import digest_of
 from drift.state.model import GuardDigests, TableState
 
 _AS_READ = "_drift_as_read"
+# A variant, or a column that has made way for another. No batch has values for these.
+_NEVER_SENT = re.compile(r"(?s).+__(v_[a-z]+|retired)(_\d+)?")
 _OLD_FILES = "earlier versions keep the values until drift maintain expires them"
 
 
@@ -139,9 +143,13 @@ def _removals(table: Table, review: Review, *, looks_everywhere: bool) -> Iterat
     """The table itself comes last, since its record tells where the other values came from."""
     assert table.found
     state = table.state
-    for name in state.children if looks_everywhere else ():
-        yield from _in_child(table, name, review)
-    if looks_everywhere and state.batches and (entries := guarded_entries(table, review)):
+    if looks_everywhere:
+        unrecorded = unrecorded_children(table, review.guard)
+        for name in (each for each in state.children if each not in map(str.lower, unrecorded)):
+            yield from _in_child(table, name, review)
+        for name, shape in unrecorded.items():
+            yield from _in_child(table, name, review, replace(shape, columns=shape.key_columns))
+    if looks_everywhere and (entries := guarded_entries(table, review)):
         verdicts = {f"{name} in the quarantine": each for name, each in entries.verdicts.items()}
         yield _Removal(verdicts, partial(table.executor.replace_quarantined, entries.rows))
     found = leftovers(state, table.found.fields, review)
@@ -157,14 +165,27 @@ def _shown(table: Table, name: str) -> str:
     return f"{name} (also those of {databases})" if gone else name
 
 
-def _in_child(table: Table, name: str, review: Review) -> Iterator[_Removal]:
+def _in_child(
+    table: Table, name: str, review: Review, key: Shape | None = None
+) -> Iterator[_Removal]:
+    """`key` is that of a child with no record."""
     child = table.child(name)
     name, found = child.state.origin[0], child.open()
     if (verdict := verdict_on(name, table.state, review)).treatment == "exclude":
-        yield _Removal({name: verdict}, partial(_drop_child, table, child))
-    elif found and (own := leftovers(child.state, found.fields, review, parent=table.state)):
+        is_there = bool(found and (key or child.state.revision))
+        yield _Removal({name: verdict}, partial(_drop_child, table, child, is_there=is_there))
+        return
+    state = replace(child.state, shape=key) if key else child.state
+    own = leftovers(state, found.fields, review, parent=table.state) if found else []
+    if key:  # Only their values tell whether they were hashed.
+        own = [each for each in own if each.verdict.treatment != "hash" or _has_clear(child, each)]
+    if own:
         verdicts = {f"{name}__{each.field.name}": each.verdict for each in own}
         yield _Removal(verdicts, partial(_rewrite, child, own))
+
+
+def _has_clear(table: Table, leftover: Leftover) -> bool:
+    return not table.read().where(f"NOT {is_hash(quote(leftover.field.name))}").isEmpty()
 
 
 def _to_do(table: Table, leftover: Leftover, looks_at_values: bool) -> Leftover | None:
@@ -173,10 +194,10 @@ def _to_do(table: Table, leftover: Leftover, looks_at_values: bool) -> Leftover 
     is_live = bool(state.shape and named(state.shape.columns, name))
     if verdict.treatment == "hash":
         # The batch decides on these: it reads the column again, or stops the table.
-        if is_key or (is_live and table.combined) or (verdict.is_in_source and not state.shape):
+        is_sent = verdict.is_in_source and not _NEVER_SENT.fullmatch(name)
+        if is_key or (is_live and table.combined) or (is_sent and not state.shape):
             return None
-        is_clear = f"NOT {is_hash(quote(name))}"
-        if not leftover.column and (not looks_at_values or table.read().where(is_clear).isEmpty()):
+        if not (leftover.column or (looks_at_values and _has_clear(table, leftover))):
             return None
     elif is_key:
         raise TableError(
@@ -210,9 +231,9 @@ def _is_shared(table: Table, name: str) -> bool:
     return any(other.origin in table.run.listed for other in _other_holders(table, name))
 
 
-def _drop_child(table: Table, child: Table) -> None:
+def _drop_child(table: Table, child: Table, *, is_there: bool) -> None:
     name = child.state.origin[0]
-    if child.found and child.state.revision:
+    if is_there:
         child.executor.drop()
     note = "it was a child table of excluded values"
     event = SchemaEvent("dropped", name, action="drop_table", note=note)

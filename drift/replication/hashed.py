@@ -48,7 +48,7 @@ def stale_columns(
         "it is part of the key": any(column.name in shape.key for column in stale.values()),
         "the target has rows that the source no longer has": mode.keeps_past or not mode.overwrites,
         "the target has the rows of other databases": settings.combine_as,
-        "the quarantine table has its values too": state.batches,
+        "the quarantine table has its values too": state.batches or state.quarantined,
         "this run cannot read it again for all rows": not can_read,
     }
     if reason := next((text for text, applies in obstacles.items() if applies), None):

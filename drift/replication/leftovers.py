@@ -71,10 +71,15 @@ def leftovers(
     return result
 
 
-def _verdict_in_child(child: str, name: str, parent: TableState, review: Review) -> Verdict:
+def names_in_child(child: str, column: str) -> list[str]:
+    """The full names of the fields that a child table's column may stand for."""
     # An item's field has the name of its list before it, if the parent's key has its own name.
-    names = name, name.removeprefix(f"{child.rpartition('__')[2]}__")
-    verdicts = [verdict_on(f"{child}__{each}", parent, review) for each in names]
+    names = column, column.removeprefix(f"{child.rpartition('__')[2]}__")
+    return [f"{child}__{each}" for each in names]
+
+
+def _verdict_in_child(child: str, name: str, parent: TableState, review: Review) -> Verdict:
+    verdicts = [verdict_on(each, parent, review) for each in names_in_child(child, name)]
     return replace(verdicts[0], treatment=strictest(each.treatment for each in verdicts))
 
 

@@ -18,6 +18,7 @@ from drift.replication.places import require_role
 from drift.replication.preparation import Preparation, prepare_new, require_unique
 from drift.replication.prepared import Prepared
 from drift.replication.renamed_documents import RenamedDocuments
+from drift.replication.side_tables import unrecorded_children
 from drift.replication.table import Table
 from drift.replication.tenants.checks import require_alike, require_one_name
 from drift.rows.discards import Offence, enforce, without_columns, without_spared
@@ -88,8 +89,9 @@ def prepare_parts(root: Table, mode: WriteMode, batch: Batch) -> PreparedBatch |
     plan = renamed.with_events(part.prepared.plan, settings)
     parts = [replace(part, prepared=replace(part.prepared, plan=plan))]
     size: Size = "large" if batch.size == "large" else "unknown"
-    for flat in (*children, *_absent(own.extract, children, arrived.shape, known)):
-        if flat.extract.count or flat.name.lower() in known:
+    stored = known | unrecorded_children(root, batch.guard)
+    for flat in (*children, *_absent(own.extract, children, arrived.shape, stored)):
+        if flat.extract.count or flat.name.lower() in map(str.lower, stored):
             child = _open_child(root, flat.name, renamed.former_name(flat.name))
             if reload := _why_reload_child(child, replace(batch, extract=own.extract)):
                 return reload
@@ -152,7 +154,7 @@ def _absent(
     columns = tuple(f"{name.lower()}__" for name in arrived.names)
     for name, shape in sorted(known.items()):
         # A column that has left the source is retired, and its children with it.
-        if name not in names and f"{name}__".startswith(columns):
+        if name.lower() not in names and f"{name.lower()}__".startswith(columns):
             # The parent's key may have another name, type or column than when the child last had.
             key = (*whole.shape.key_columns, *_indexes(shape))
             others = (

@@ -19,7 +19,7 @@ Path = tuple[str, ...]
 Kinds = Mapping[str, int]  # each kind of value found at a path, and its most digits
 
 MOST_FIELDS = 2000
-_DOUBLE_DIGITS = 15
+_DOUBLE_DIGITS, _LEVELS_PER_PASS = 15, 3
 _MEMBERS = "'$', 'map<string,variant>'"
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _NUMBER = r"-?[0-9][-+.0-9eE]*+"
@@ -105,7 +105,20 @@ def items(value: str) -> str:
 
 
 def kinds_by_path(rows: DataFrame, value: str, *, levels: int) -> dict[Path, Kinds]:
-    """The kinds of value at each path, down to `levels` objects deep, from one pass."""
+    """The kinds of value at each path, down to `levels` objects deep.
+
+    Each level adds to the query, so a pass takes a few, and the next goes deeper if it must.
+    """
+    depth = min(levels, _LEVELS_PER_PASS)
+    while True:
+        found = _kinds_down_to(rows, value, depth)
+        goes_on = any(len(path) == depth and "OBJECT" in kinds for path, kinds in found.items())
+        if depth == levels or not goes_on:
+            return found
+        depth = min(levels, depth + _LEVELS_PER_PASS)
+
+
+def _kinds_down_to(rows: DataFrame, value: str, levels: int) -> dict[Path, Kinds]:
     nodes = rows.selectExpr(
         "CAST(array() AS array<string>) AS path", f"{value} AS v", "string(NULL) AS kind", "0 AS n"
     )

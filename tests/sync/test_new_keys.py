@@ -6,7 +6,7 @@ import pytest
 
 import drift
 from drift.replication.executor import Executor
-from tests.support.keeping import DROP_KEY, KEYED, forget, key, log
+from tests.support.keeping import DROP_KEY, KEYED, forget, key, ledger_of, log
 from tests.support.kills import Killed
 from tests.support.story import fine, story
 from tests.sync.test_history import NOW, PAST, versions
@@ -79,8 +79,9 @@ def test_an_adoption_reads_on_from_the_capture_instance_that_has_the_key(table):
     assert log(t, "n") == [("insert", 1), ("update", 2), ("update", 3), ("update", 4)]
 
 
-def test_a_target_names_its_new_key_only_once_its_rows_have_it(table):
-    t = table("iceberg", on_delete="ignore")
+@pytest.mark.parametrize("fmt", ["iceberg", "postgres"])
+def test_a_target_names_its_new_key_only_once_its_rows_have_it(table, fmt):
+    t = table(fmt, on_delete="ignore")
     t.create("id int CONSTRAINT {name}_pk PRIMARY KEY", "(1), (2)")
     fine(t.run(drift.sync))
     t.sql(*DROP_KEY, "ALTER TABLE {t} ADD code int NOT NULL DEFAULT 0")
@@ -90,4 +91,7 @@ def test_a_target_names_its_new_key_only_once_its_rows_have_it(table):
     forget(t)
     fine(t.run(drift.sync, adopt=True))
     assert t.rows() == [(1, 101), (2, 102)]
-    assert t._target().describe().properties["drift.primary_key"] == '["code"]'
+    found = t._target().describe()
+    assert found.properties["drift.primary_key"] == '["code"]'
+    with ledger_of(t) as ledger:
+        assert ledger.state(t.full_name).revision == found.revision

@@ -3,8 +3,10 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from typing import Annotated
 
 import pytest
+from pydantic import Field, create_model
 
 import drift
 from tests.support.story import fine
@@ -134,7 +136,7 @@ def test_a_replay_does_not_make_a_retried_batch_new_and_a_lost_quarantine_is_tol
 
 @pytest.mark.ci
 def test_the_same_entry_twice_is_one(sink):
-    s = sink("iceberg", primary_key="id", write="append", schema_contract="discard_row")
-    rows = ("(1, '[')", "(1, '[')", "(2, '[')", "(3, '7')")
-    assert fine(s.write("id int, doc string", *rows, json_columns=["doc"])).rows_quarantined == 2
-    assert s.quarantine("key") == [('{"id":"1"}',), ('{"id":"2"}',)]
+    model = create_model("Small", id=(Annotated[int, Field(lt=3), Field(lt=2)], ...))
+    s = sink("iceberg", primary_key="id", schema_contract="discard_row")
+    assert fine(s.write("id int", "(1)", "(3)", "(4)", model=model)).rows_quarantined == 2
+    assert s.quarantine("key") == [('{"id":"3"}',), ('{"id":"4"}',)]

@@ -111,3 +111,10 @@ def test_items_carry_no_copy_of_their_parent_and_are_still_replayed_from_it(sink
 
     fine(s.write(schema, schema_contract="evolve", replay=True))
     assert s.rows(part="lines") == [(1, 0, 1, None), (2, 0, 2, "a"), (2, 1, 3, "b")]
+
+
+@pytest.mark.ci
+def test_fields_are_found_below_the_levels_of_one_pass(sink):
+    s = sink("iceberg", primary_key="id", json_columns=["doc"], max_depth=20)
+    fine(s.write("id int, doc string", """(1, '{"a":{"b":{"c":{"d":{"e":7}}},"n":1}}')"""))
+    assert s.rows("doc__a__b__c__d__e", "doc__a__n") == [(7, 1)]
