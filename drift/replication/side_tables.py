@@ -45,7 +45,8 @@ def unrecorded_children(root: Table, guard: Guard) -> dict[str, Shape]:
 def _shape_of(child: str, found: Description, guard: Guard) -> Shape:
     key, columns = tuple(json.loads(found.properties[KEY_PROPERTY])), []
     for field in (f for f in found.fields if f.name in key or not f.name.startswith(OWN_PREFIX)):
-        is_hashed = any(guard.treatment(n) == "hash" for n in names_in_child(child, field.name))
+        names = () if field.name in key else names_in_child(child, field.name)
+        is_hashed = any(guard.treatment(name) == "hash" for name in names)
         hashed = fingerprint(guard.key) if is_hashed and guard.key else None
         columns.append(Column(field.name, field.type, hashed=hashed))
     return Shape(tuple(columns), key)

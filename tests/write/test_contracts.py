@@ -3,7 +3,6 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
-from typing import Annotated
 
 import pytest
 from pydantic import Field, create_model
@@ -136,7 +135,8 @@ def test_a_replay_does_not_make_a_retried_batch_new_and_a_lost_quarantine_is_tol
 
 @pytest.mark.ci
 def test_the_same_entry_twice_is_one(sink):
-    model = create_model("Small", id=(Annotated[int, Field(lt=3), Field(lt=2)], ...))
-    s = sink("iceberg", primary_key="id", schema_contract="discard_row")
-    assert fine(s.write("id int", "(1)", "(3)", "(4)", model=model)).rows_quarantined == 2
+    model = create_model("Small", id=(int, Field(lt=3)))
+    s = sink("iceberg", primary_key="id", write="append", schema_contract="discard_row")
+    result = s.write("id int", "(1)", "(3)", "(3)", "(4)", model=model, complete=True)
+    assert fine(result).rows_quarantined == 2
     assert s.quarantine("key") == [('{"id":"3"}',), ('{"id":"4"}',)]
