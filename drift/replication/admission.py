@@ -33,6 +33,7 @@ def admit(
     *,
     others: Sequence[TableState] | None,
     target: Format,
+    rehashed: Sequence[str] = (),
 ) -> Admitted:
     """`others` are the other databases of a combined target, and None for any other target."""
     shapes = (other.shape for other in others or () if other.shape)
@@ -58,6 +59,7 @@ def admit(
         columns=contract.columns,
         data_type=contract.data_type,
         approved=state.approved,
+        rehashed=rehashed,
     )
     if ruling.withheld:
         offences = [

@@ -58,7 +58,7 @@ def remove_guarded_values(table: Table, source: Source, request: Request) -> boo
     # A removal that waits was found by an adoption, and a plain sync must not forget it.
     is_adopted = request.adopt or request.reload or any(d.guarded_by for d in state.pending)
     is_ours = state.revision or state.reload_due or is_adopted
-    if table.found and is_ours and review.guard.rules:
+    if (is_ours or not table.found) and review.guard.rules:
         removals = list(_removals(table, review, looks_everywhere=is_new))
     is_preview = table.run.is_plan and not state.revision  # It goes on to count the rows.
     if removals and not is_preview:
@@ -101,10 +101,9 @@ def _digests(review: Review) -> GuardDigests:
 
 def _can_read_again(table: Table, source: Source) -> bool:
     """Whether the target has no row, and no version of one, that the source lacks."""
-    assert table.found
-    settings, fields = table.settings, table.found.fields
-    if not table.state.revision:  # Before an adoption, nobody knows.
+    if not (table.found and table.state.revision):  # Before an adoption, nobody knows.
         return False
+    settings, fields = table.settings, table.found.fields
     is_mirror = settings.write == "merge" and table.state.write in ("merge", None)
     has_past = (
         settings.on_delete != "delete" or named(fields, DELETED_AT) or named(fields, VALID_TO)
@@ -141,7 +140,6 @@ def _require_consent(
 
 def _removals(table: Table, review: Review, *, looks_everywhere: bool) -> Iterator[_Removal]:
     """The table itself comes last, since its record tells where the other values came from."""
-    assert table.found
     state = table.state
     if looks_everywhere:
         unrecorded = unrecorded_children(table, review.guard)
@@ -152,7 +150,7 @@ def _removals(table: Table, review: Review, *, looks_everywhere: bool) -> Iterat
     if looks_everywhere and (entries := guarded_entries(table, review)):
         verdicts = {f"{name} in the quarantine": each for name, each in entries.verdicts.items()}
         yield _Removal(verdicts, partial(table.executor.replace_quarantined, entries.rows))
-    found = leftovers(state, table.found.fields, review)
+    found = leftovers(state, table.found.fields if table.found else (), review)
     if own := [each for one in found if (each := _to_do(table, one, looks_everywhere))]:
         verdicts = {_shown(table, each.field.name): each.verdict for each in own}
         yield _Removal(verdicts, partial(_rewrite, table, own))

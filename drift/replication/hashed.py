@@ -44,11 +44,13 @@ def stale_columns(
     if not stale:
         return []
     can_read = batch.extract.is_complete or (batch.read_columns and shape.key and settings.backfill)
+    # Before an adoption, the guard has hashed the quarantine's values already.
+    has_entries = state.batches or (state.shape and state.quarantined)
     obstacles = {
         "it is part of the key": any(column.name in shape.key for column in stale.values()),
         "the target has rows that the source no longer has": mode.keeps_past or not mode.overwrites,
         "the target has the rows of other databases": settings.combine_as,
-        "the quarantine table has its values too": state.batches or state.quarantined,
+        "the quarantine table has its values too": has_entries,
         "this run cannot read it again for all rows": not can_read,
     }
     if reason := next((text for text, applies in obstacles.items() if applies), None):

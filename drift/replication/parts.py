@@ -18,7 +18,7 @@ from drift.replication.places import require_role
 from drift.replication.preparation import Preparation, prepare_new, require_unique
 from drift.replication.prepared import Prepared
 from drift.replication.renamed_documents import RenamedDocuments
-from drift.replication.side_tables import unrecorded_children
+from drift.replication.side_tables import record_children, unrecorded_children
 from drift.replication.table import Table
 from drift.replication.tenants.checks import require_alike, require_one_name
 from drift.rows.discards import Offence, enforce, without_columns, without_spared
@@ -89,7 +89,8 @@ def prepare_parts(root: Table, mode: WriteMode, batch: Batch) -> PreparedBatch |
     plan = renamed.with_events(part.prepared.plan, settings)
     parts = [replace(part, prepared=replace(part.prepared, plan=plan))]
     size: Size = "large" if batch.size == "large" else "unknown"
-    stored = known | unrecorded_children(root, batch.guard)
+    unrecorded = unrecorded_children(root, batch.guard)
+    stored = known | unrecorded
     for flat in (*children, *_absent(own.extract, children, arrived.shape, stored)):
         if flat.extract.count or flat.name.lower() in map(str.lower, stored):
             child = _open_child(root, flat.name, renamed.former_name(flat.name))
@@ -103,6 +104,8 @@ def prepare_parts(root: Table, mode: WriteMode, batch: Batch) -> PreparedBatch |
             if isinstance(part, Reload):
                 return part
             parts.append(part)
+    written = {part.name.lower() for part in parts}
+    record_children(root, {n: each for n, each in unrecorded.items() if n.lower() not in written})
     require_none_discarded(batch, flats, [part.prepared.batch.extract for part in parts])
     return PreparedBatch(arrived, parts)
 

@@ -79,6 +79,7 @@ class Preparation:
     batch: Batch
     others: Sequence[TableState] | None = None  # the other databases of a combined target
     has_model: bool = False  # it checks whole rows, so no column can be read alone
+    rehashed: Sequence[str] = ()  # columns that are dropped, to be read again with other hashes
 
     def prepare(self) -> Prepared | Reload:
         """What another mode or other hashing has left is rewritten with the batch's own changes."""
@@ -95,7 +96,9 @@ class Preparation:
             if f.name in taken.columns and not named(basis, f.name)
         ]
         found = replace(self.found, fields=tuple(trace(basis, (*gone, *new))))
-        prepared = replace(self, found=found)._prepare(lambda: taken, is_rewritten=True)
+        prepared = replace(self, found=found, rehashed=stale)._prepare(
+            lambda: taken, is_rewritten=True
+        )
         if isinstance(prepared, Reload):
             return prepared
         plan, note = prepared.plan, f"the target is now {self.mode.contents}"
@@ -135,6 +138,7 @@ class Preparation:
             mode,
             others=self.others,
             target=self.table.target,
+            rehashed=self.rehashed,
         )
         extract, matching, shape = admitted.extract, admitted.matching, admitted.extract.shape
         if isinstance(measured := self._measure(extract, matching, read), Reload):

@@ -22,7 +22,10 @@ def rule_on_columns(
     columns: str,
     data_type: str,
     approved: Collection[Drift],
+    rehashed: Collection[str] = (),
 ) -> Ruling:
+    """The target lacks the `rehashed` columns only until they are read again."""
+    known = {name.lower() for name in rehashed}
     refused: list[Drift] = []
     withheld: dict[Drift, str] = {}
     for match in matching.matches:
@@ -31,7 +34,7 @@ def rule_on_columns(
             continue
         if columns == "freeze" and previous and previous.name.lower() != column.name.lower():
             refused.append(Drift(column.name, column.type, previous.type, previous.name, "columns"))
-        elif match.home is None:
+        elif match.home is None and (previous or column).name.lower() not in known:
             is_retyped = data_type != "evolve" and _changed_kind(column.name, matching)
             part, mode = ("data_type", data_type) if is_retyped else ("columns", columns)
             drift = Drift(column.name, column.type, "", contract=part)

@@ -145,6 +145,10 @@ class TableStore:
         # Those were about the target that is there now, which an earlier adoption has looked at.
         self._save(replace(new, approved=tuple(d for d in self.state.approved if d.guarded_by)))
 
+    def take_over(self, columns: Columns, revision: Revision, writer_id: str | None) -> None:
+        """A target goes on record as it was found."""
+        self._change(**vars(columns), revision=revision, writer_id=writer_id)
+
     def note_guard(self, digests: GuardDigests, *, needs_all_rows: bool = False) -> None:
         """The lake has no value that this guard forbids."""
         state = replace(

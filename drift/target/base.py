@@ -45,7 +45,7 @@ class BaseTarget(Target, Generic[Described]):
         return self._seen or self._look()
 
     @abstractmethod
-    def neighbours(self) -> list[str]: ...
+    def neighbours(self, starting: str = "") -> list[str]: ...
 
     def location(self) -> str | None:
         return self.name if is_path(self.name) else None

@@ -89,6 +89,12 @@ def related_name(name: str, suffix: str) -> str:
     return _fitted(f"{name}__{plain}")
 
 
+def related_stem(name: str) -> str:
+    """How the last part of its name begins, and that of all such tables, however they are cut."""
+    table = name.rpartition("/" if is_path(name) else ".")[2]
+    return table.encode()[: LONGEST_NAME - 9].decode(errors="ignore")
+
+
 def scratch_id(target: str) -> str:
     return hashlib.sha256(target.encode()).hexdigest()[:20]
 

@@ -94,8 +94,8 @@ class Format(Protocol):
     def describe_stored(self) -> Description | None:
         """With the target's own names, as its readers see it. The last look serves, if any."""
 
-    def neighbours(self) -> list[str]:
-        """The names of the tables in its folder or its schema."""
+    def neighbours(self, starting: str = "") -> list[str]:
+        """The names of the tables in its folder or its schema. Its own must begin that way."""
 
     def location(self) -> str | None:
         """Where its files are, if it has any."""

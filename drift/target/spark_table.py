@@ -130,11 +130,13 @@ class SparkTable(BaseTarget[Described]):
             return False
         return True
 
-    def neighbours(self) -> list[str]:
+    def neighbours(self, starting: str = "") -> list[str]:
         if not is_path(self.name):
-            return tables_like(self._spark, f"{self.name.rpartition('.')[0]}.".lstrip("."))
+            schema = f"{self.name.rpartition('.')[0]}.".lstrip(".")
+            return tables_like(self._spark, schema + starting)
         folder, signs = self.name.rpartition("/")[0], _SIGNS[self._format]
-        files = self._spark.read.format("binaryFile").load(f"{glob_escaped(folder)}/*/{signs}")
+        pattern = f"{glob_escaped(f'{folder}/{starting}')}*/{signs}"
+        files = self._spark.read.format("binaryFile").load(pattern)
         names = files.selectExpr("element_at(split(path, '/'), -3)").distinct().collect()
         return sorted(f"{folder}/{unquote(name)}" for (name,) in names)
 

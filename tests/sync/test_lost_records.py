@@ -8,6 +8,7 @@ from tests.support import lake
 from tests.support.keeping import forget
 from tests.support.story import fine
 from tests.sync.test_hashing import KEY, hashed
+from tests.write.conftest import Sink
 
 pytestmark = pytest.mark.ci
 DOCUMENT = "id int PRIMARY KEY, doc varchar(80)"
@@ -21,12 +22,45 @@ def adopt_with_approval(t, names):
     fine(t.run(drift.sync, adopt=True))
 
 
-def test_an_erasure_finds_the_quarantine_after_an_adoption(table):
+@pytest.fixture
+def quarantined(table):
     t = table("iceberg", schema_contract={"columns": "discard_row"})
-    t.create("id int PRIMARY KEY", "(1)")
+    t.create("id int PRIMARY KEY, ssn char(3)", "(1, 'one')")
     fine(t.run(drift.sync))
-    t.sql("ALTER TABLE {t} ADD note char(6)", "INSERT INTO {t} VALUES (7, 'secret')")
+    t.sql("ALTER TABLE {t} ADD note char(6)", "INSERT INTO {t} VALUES (7, 'two', 'secret')")
     fine(t.run(drift.sync))
+    return t
+
+
+def test_an_adoption_hashes_the_quarantine_and_the_target(quarantined):
+    t = quarantined
+    t.settings |= {"hash_columns": ["ssn"], "hash_key": KEY}
+    adopt_with_approval(t, "ssn in the quarantine")
+    assert t.rows("id", "ssn") == [(1, hashed("one"))]
+    assert "two" not in str(t.rows(part="quarantine"))
+
+
+def test_the_quarantine_of_a_dropped_target_is_guarded(quarantined):
+    t = quarantined
+    lake.remove("iceberg", t.path)
+    t.settings["exclude_columns"] = ["ssn"]
+    assert "clear values of ssn in the quarantine" in t.run(drift.sync).error
+    drift.approve(t.all_settings(), t.full_name)
+    fine(t.run(drift.sync))
+    assert t.rows("original_row", part="quarantine") == [('{"id":7,"note":"secret"}',)]
+
+
+def test_a_child_table_that_the_adopting_batch_lacks_is_kept_up_later(spark, tmp_path):
+    s, schema = Sink(spark, "iceberg", tmp_path, primary_key="id"), "id int, items array<int>"
+    fine(s.write(schema, "(1, array(5))", "(2, array(6))"))
+    s.settings["state"] = str(tmp_path / "another control table")
+    fine(s.write("id int", "(3)", adopt=True))
+    fine(s.write(schema, "(1, slice(array(0), 1, 0))"))
+    assert s.rows(part="items") == [(2, 0, 6)]
+
+
+def test_an_erasure_finds_the_quarantine_after_an_adoption(quarantined):
+    t = quarantined
     t.sql("DELETE FROM {t} WHERE id = 7")
     forget(t)
     fine(t.run(drift.sync, adopt=True))
@@ -68,14 +102,17 @@ def test_an_adoption_guards_the_fields_of_a_child_table(table, setting, left):
     assert t.rows(part="doc__to") == [(1, 0, 2, *left)]
 
 
-def test_an_adoption_drops_an_excluded_child_table(table):
-    t = table("iceberg", json_columns=["doc"])
+@pytest.mark.parametrize("fmt", ["iceberg", "postgres"])
+def test_an_adoption_drops_the_child_table_of_an_excluded_column(table, fmt):
+    t = table(fmt, name="T" * 45, json_columns=["doc"])
     t.create(DOCUMENT, ITEMS)
     fine(t.run(drift.sync))
-    t.settings["exclude_columns"] = ["doc__to"]
+    child = related_name(t.path, "doc__to")
+    assert len(lake.read_rows(fmt, child)) == 1
+    t.settings = {"exclude_columns": ["doc"]}
 
     adopt_with_approval(t, "doc__to")
-    assert lake.newest_version("iceberg", related_name(t.path, "doc__to")) is None
+    assert lake.newest_version(fmt, child) is None
 
 
 def test_an_adoption_empties_a_child_table_whose_lists_are_gone(table):

@@ -115,11 +115,12 @@ class PostgresTarget(BaseTarget[StoredTable]):
         stored = self._existing().columns
         return transfer.read(self._spark, self._output, self._table_name, stored)
 
-    def neighbours(self) -> list[str]:
+    def neighbours(self, starting: str = "") -> list[str]:
         schema = self._table_name.schema
         query = SQL("SELECT tablename FROM pg_tables WHERE schemaname = {} ORDER BY 1")
         with connect(self._output, self.name) as db:
-            return [f"{schema}.{name}" for (name,) in db.execute(query.format(schema))]
+            names = [name for (name,) in db.execute(query.format(schema))]
+        return [f"{schema}.{name}" for name in names if name.startswith(starting)]
 
     def count_created(self) -> int:
         with connect(self._output, self.name) as db:
