@@ -1,7 +1,9 @@
 """Stored lakes with a table for each feature go on from where they were, with no reload."""
 
 from contextlib import closing
+from importlib import import_module
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -72,7 +74,11 @@ def test_status_and_history_are_read_without_a_write(each, endpoint, tmp_path):
     settings = features.settings_of(each, endpoint.url)
     files = set(tmp_path.rglob("*"))
 
-    status = {short(table.table): table for table in drift.status(settings).tables}
+    # A stored lake grows old, and its tables would then be overdue.
+    last_run = drift.status(settings).last_run
+    with patch.object(import_module("drift.api.status"), "datetime") as clock:
+        clock.now.return_value = last_run
+        status = {short(table.table): table for table in drift.status(settings).tables}
     history = drift.history(settings).to_dict()["events"]
 
     waiting = {name: (t.status, t.is_approved) for name, t in status.items() if not t.ok}

@@ -32,6 +32,7 @@ def quarantined(table):
     return t
 
 
+@pytest.mark.slow
 def test_an_adoption_hashes_the_quarantine_and_the_target(quarantined):
     t = quarantined
     t.settings |= {"hash_columns": ["ssn"], "hash_key": KEY}
@@ -40,6 +41,7 @@ def test_an_adoption_hashes_the_quarantine_and_the_target(quarantined):
     assert "two" not in str(t.rows(part="quarantine"))
 
 
+@pytest.mark.slow
 def test_the_quarantine_of_a_dropped_target_is_guarded(quarantined):
     t = quarantined
     lake.remove("iceberg", t.path)
@@ -50,6 +52,7 @@ def test_the_quarantine_of_a_dropped_target_is_guarded(quarantined):
     assert t.rows("original_row", part="quarantine") == [('{"id":7,"note":"secret"}',)]
 
 
+@pytest.mark.slow
 def test_a_child_table_that_the_adopting_batch_lacks_is_kept_up_later(spark, tmp_path):
     s, schema = Sink(spark, "iceberg", tmp_path, primary_key="id"), "id int, items array<int>"
     fine(s.write(schema, "(1, array(5))", "(2, array(6))"))
@@ -70,6 +73,7 @@ def test_an_erasure_finds_the_quarantine_after_an_adoption(quarantined):
     assert t.rows("value", part="quarantine") == []
 
 
+@pytest.mark.slow
 def test_an_adoption_hashes_a_variant_too(table):
     t = table(
         "iceberg",
@@ -89,6 +93,7 @@ def test_an_adoption_hashes_a_variant_too(table):
 @pytest.mark.parametrize(
     ("setting", "left"), [("exclude_columns", ()), ("hash_columns", (hashed("secret"),))]
 )
+@pytest.mark.slow
 def test_an_adoption_guards_the_fields_of_a_child_table(table, setting, left):
     t = table("iceberg", json_columns=["doc"])
     t.create(DOCUMENT, ITEMS)
@@ -115,6 +120,7 @@ def test_an_adoption_drops_the_child_table_of_an_excluded_column(table, fmt):
     assert lake.newest_version(fmt, child) is None
 
 
+@pytest.mark.slow
 def test_an_adoption_empties_a_child_table_whose_lists_are_gone(table):
     t = table("iceberg", json_columns=["doc"])
     t.create(DOCUMENT, ITEMS)

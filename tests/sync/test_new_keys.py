@@ -47,6 +47,7 @@ def test_a_row_that_leaves_the_filter_does_not_pass_for_one_that_shares_the_new_
     assert versions(t, "n") == [(1, 20, PAST), (2, 20, NOW)]
 
 
+@pytest.mark.slow
 def test_a_delete_that_was_kept_under_another_key_is_not_lost(table):
     t = table("iceberg", where="n >= 10", on_delete="mark")
     t.create(
@@ -64,6 +65,7 @@ def test_a_delete_that_was_kept_under_another_key_is_not_lost(table):
     assert [(id_, n, bool(mark)) for id_, n, mark in rows] == [(1, 20, True), (2, 30, False)]
 
 
+@pytest.mark.slow
 def test_an_adoption_reads_on_from_the_capture_instance_that_has_the_key(table):
     t = table("iceberg", write="append")
     t.create("id int PRIMARY KEY, n int", "(1, 1)", tracking="cdc")
@@ -80,6 +82,7 @@ def test_an_adoption_reads_on_from_the_capture_instance_that_has_the_key(table):
 
 
 @pytest.mark.parametrize("fmt", ["iceberg", "postgres"])
+@pytest.mark.slow
 def test_a_target_names_its_new_key_only_once_its_rows_have_it(table, fmt):
     t = table(fmt, on_delete="ignore")
     t.create("id int CONSTRAINT {name}_pk PRIMARY KEY", "(1), (2)")
