@@ -107,7 +107,7 @@ REASONS = {
     "adoption removes rows": ("To adopt the target would remove", lambda p: p.lately("lost state")),
     "known by its other name": (
         r"belongs to (label_)?db\w+\.dbo\.",
-        lambda p: "two targets" in p.once and p.lately("lost state") and not p.now.flag,
+        lambda p: "two targets" in p.once and p.lately("lost state") and p.now.flag != "adopt",
     ),
     "adoption killed": (
         "another control table",
