@@ -267,14 +267,14 @@ class Judge:
                 is_same = wait_end(self.result.error) == end
                 self._require(is_same or is_migrated, "a retry ended or moved a wait")
                 self.stage.counts["retries in a wait"] += 1
-            is_unread = self.result.status == "held" or "Changes were lost" in error
-            is_cut = now.cuts > 1 and not is_unread
-            if error == "killed" or is_cut or "the next run applies" in error:
+            if error == "killed" or "the next run applies" in error:
                 remedy = {}
             elif "no record of it" in error or "belongs to" in error:
                 remedy = {"flag": "adopt"}
             elif "Changes were lost" in error:
                 remedy = {"flag": "reload"}
+            elif now.cuts > 1 and self.result.status != "held":
+                remedy = {}
             elif "approve" in error and self._waits():
                 remedy = {"approves": True}
             else:
