@@ -45,7 +45,14 @@ from drift.state.model import Columns, Load, Migration, Outcome
 from drift.state.table_store import TableStore
 from drift.target import writes
 from drift.target.locate import quarantine_name
-from drift.target.protocol import KEY_PROPERTY, SOURCE_PROPERTY, Description, Target, Versions
+from drift.target.protocol import (
+    KEY_PROPERTY,
+    QUARANTINE_OF,
+    SOURCE_PROPERTY,
+    Description,
+    Target,
+    Versions,
+)
 
 
 @dataclass(frozen=True)
@@ -270,7 +277,7 @@ class Executor:
         store.count_quarantined(max(1, store.state.quarantined))
         store.ledger.flush()
         if operations is None:
-            properties = {KEY_PROPERTY: "[]", SOURCE_PROPERTY: f"quarantine of {self.result.table}"}
+            properties = {KEY_PROPERTY: "[]", SOURCE_PROPERTY: QUARANTINE_OF + self.result.table}
             target.write(writes.Create(changes.drop(OP), properties))
         else:
             key = Key(("entry_id", "quarantined_at"), (None, None), has_nulls=False)

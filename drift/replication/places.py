@@ -9,7 +9,7 @@ from drift.errors import TableError
 from drift.schema.columns import INDEX
 from drift.state.model import Identity, TableState
 from drift.target.locate import quarantine_name, related_name
-from drift.target.protocol import SOURCE_PROPERTY, Description
+from drift.target.protocol import QUARANTINE_OF, SOURCE_PROPERTY, Description
 
 Role = Literal["target", "child table", "quarantine table", "staging table"]
 
@@ -17,7 +17,7 @@ Role = Literal["target", "child table", "quarantine table", "staging table"]
 def role_of(found: Description) -> Role:
     """What a table in the lake is for. One that lakedrift did not write counts as a target."""
     source = found.properties.get(SOURCE_PROPERTY, "")
-    if source.startswith("quarantine of "):
+    if source.startswith(QUARANTINE_OF):
         return "quarantine table"
     if source.startswith("staging of "):
         return "staging table"

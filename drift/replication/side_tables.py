@@ -16,6 +16,7 @@ from drift.state.model import Columns
 from drift.target.locate import quarantine_name, related_stem
 from drift.target.protocol import (
     KEY_PROPERTY,
+    QUARANTINE_OF,
     SOURCE_PROPERTY,
     WRITER_PROPERTY,
     Description,
@@ -30,7 +31,7 @@ def own_quarantine(table: Table) -> Target | None:
     if table.state.batches:
         require_role(found, target.name, "quarantine table")
         return target if found else None
-    own = [f"quarantine of {name}" for name in (table.result.table, *table.state.former_names)]
+    own = [QUARANTINE_OF + name for name in (table.result.table, *table.state.former_names)]
     return target if found and found.properties.get(SOURCE_PROPERTY) in own else None
 
 

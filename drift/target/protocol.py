@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
     from drift.target.writes import Write
 
+QUARANTINE_OF = "quarantine of "  # how the source property of a quarantine table begins
 KEY_PROPERTY = "drift.primary_key"  # a JSON list
 SOURCE_PROPERTY = "drift.source"
 WRITER_PROPERTY = "drift.owner"

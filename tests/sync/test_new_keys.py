@@ -9,14 +9,11 @@ from drift.replication.executor import Executor
 from tests.support.keeping import DROP_KEY, KEYED, forget, key, ledger_of, log
 from tests.support.kills import Killed
 from tests.support.story import fine, story
+from tests.sync.test_exclusions import approve
 from tests.sync.test_history import NOW, PAST, versions
 
 pytestmark = pytest.mark.ci
 CODED = "id int PRIMARY KEY, code char(1), n int", "(1, 'X', 20), (2, 'Y', 20)"
-
-
-def approve(t):
-    drift.approve(t.all_settings(), t.full_name)
 
 
 @story(write="append", iceberg_only=True, cases={"first": [1, 2], "second": [2, 1]})
@@ -35,9 +32,7 @@ def test_entries_that_tie_under_a_new_key_are_followed_by_the_true_one(t, gone, 
 
 @story(write="history", where="n >= 10", iceberg_only=True)
 def test_a_row_that_leaves_the_filter_does_not_pass_for_one_that_shares_the_new_key(t):
-    t.create(
-        "id int PRIMARY KEY, code char(1), n int", "(1, 'X', 20), (2, 'Y', 20)", tracking="cdc"
-    )
+    t.create(*CODED, tracking="cdc")
     yield
     t.sql("UPDATE {t} SET n = 5 WHERE id = 1")
     t.settings["primary_key"] = "code"
@@ -50,9 +45,7 @@ def test_a_row_that_leaves_the_filter_does_not_pass_for_one_that_shares_the_new_
 @pytest.mark.slow
 def test_a_delete_that_was_kept_under_another_key_is_not_lost(table):
     t = table("iceberg", where="n >= 10", on_delete="mark")
-    t.create(
-        "id int PRIMARY KEY, code char(1), n int", "(1, 'X', 20), (2, 'Y', 20)", tracking="cdc"
-    )
+    t.create(*CODED, tracking="cdc")
     fine(t.run(drift.sync))
     t.sql("UPDATE {t} SET n = 5 WHERE id = 1")
     t.settings["primary_key"] = "code"
