@@ -83,6 +83,8 @@ class Mirror(WriteMode):
         rows, on_delete = batch.extract.rows, self.settings.on_delete
         # A stored value that a new type has changed may be a deleted row's, so it is kept.
         added = [change.column for change in plan.changes if isinstance(change, AddColumn)]
+        # Another database of a combined target may have added the column already.
+        added += (name for name, why in batch.unsettled.items() if why.lacking_until is not None)
         unsettled = added if self.keeps_past else plan.backfill
         given = {name.lower() for name in rows.columns}
         names = (each.name for each in plan.fields if not each.name.startswith(OWN_PREFIX))

@@ -47,9 +47,11 @@ class CombinedBatch:
 
     def add(self, batch: Pending) -> None:
         self._waiting.append(batch)
+        store = batch.executor.store
+        self.shared.waiting[store.name] = store.after(batch.step.outcome)
 
     def flush(self) -> None:
-        waiting, self._waiting = self._waiting, []
+        waiting, self._waiting, self.shared.waiting = self._waiting, [], {}
         for batches in _grouped(waiting, _way_of_writing):
             try:
                 self._write(batches)

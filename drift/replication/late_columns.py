@@ -4,7 +4,7 @@ An appended row is known by all its values. With NULL where the source has a val
 be taken for a new one.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from pyspark.sql import DataFrame
@@ -20,7 +20,7 @@ from drift.rows.differences import by_value, data_columns
 from drift.schema.changes import trace
 from drift.schema.columns import OP, POSITION, Shape, named
 from drift.schema.fidelity import has_changed
-from drift.schema.matches import Matching
+from drift.schema.matches import Match, Matching
 from drift.schema.plan import Plan
 from drift.spark.extract import without_deletes
 from drift.spark.sql import quote
@@ -49,7 +49,8 @@ def with_late_columns(
     retyped = tuple(m.column.name for m in matches if m.previous and has_changed(m))
     late = [m.column.name for m in matches if m.column.name not in (*copies, *retyped)]
     rows = without_deletes(batch.extract.rows).drop(OP, POSITION)
-    moved = tuple(name for name in _moved(state, batch.extract.shape) if name not in retyped)
+    moved = (*_moved(state, batch.extract.shape), *_reused(state, matches))
+    moved = tuple(name for name in dict.fromkeys(moved) if name not in retyped)
     if moved and not batch.extract.is_complete:
         return Reload(f"other columns may have taken the names {', '.join(moved)}", "changed")
     if reload := _why_reload(prepared, late, retyped, has_model=has_model):
@@ -92,6 +93,14 @@ def _moved(state: TableState, shape: Shape) -> list[str]:
     )
     names = (name for name in shape.names if name not in shape.key)
     return [n for n in names if n.lower() in before and before[n.lower()] != now.get(n.lower())]
+
+
+def _reused(state: TableState, matches: Iterable[Match]) -> Iterator[str]:
+    """In a combined target, a new column takes the place of a dropped one of its name."""
+    earlier = (*(state.shape.columns if state.shape else ()), *state.retired)
+    for match in (each for each in matches if each.home and not each.previous):
+        if (old := named(earlier, match.column.name)) and old.column_id != match.column.column_id:
+            yield match.column.name
 
 
 def _why_reload(
@@ -139,7 +148,7 @@ def _repeats_held(
         f"The new type of {', '.join(retyped)} has changed or respelt its values" * bool(retyped),
         "Someone has dropped or swapped columns of the target"
         if is_displaced
-        else f"The names {', '.join(moved)} have other places and other values" * bool(moved),
+        else f"Other columns may have taken the names {', '.join(moved)}" * bool(moved),
     ]
     return ReloadHeld(
         Code.LOSS_WAITS,

@@ -3,7 +3,7 @@
 from drift.codes import Code
 from drift.errors import TableError
 from drift.replication.executor import Executor
-from drift.schema.changes import DropColumn, RenameColumn, steps_done
+from drift.schema.changes import AddColumn, DropColumn, RenameColumn, steps_done
 from drift.schema.columns import POSITION, named
 from drift.schema.positions import DISPLACED, Revision
 from drift.state.model import Intent, Outcome
@@ -58,10 +58,17 @@ def _finish_schema_change(executor: Executor, intent: Intent, found: Description
         lacking = executor.target.assess(Proposal(intent.changes)).upgrades_to_alter
         upgrades = (e for e in intent.events if e.kind == "protocol" and e.note not in lacking)
         return store.abandon(tuple(upgrades))
+    made = intent.changes[:done]
+    has_renames = any(isinstance(change, RenameColumn) for change in intent.changes)
+    if executor.tenant and executor.tenant.others() and not has_renames:
+        # Another database may have made the same changes, and left this one's rows as they were.
+        names = {change.column for change in made if not isinstance(change, AddColumn)}
+        return store.abandon(
+            [e for e in intent.events if e.kind == "protocol" or e.column in names]
+        )
     before = store.state.revision
     gap = before and executor.commits.interference(before)
     # The steps that were made may have swapped two names, or added a dropped column again.
-    made = intent.changes[:done]
     freed = {c.column.lower() for c in made if isinstance(c, DropColumn | RenameColumn)}
     has_gap = gap and not (gap == DISPLACED and any(named(found.fields, name) for name in freed))
     if remaining := intent.changes[done:]:

@@ -55,7 +55,7 @@ class TableStore:
 
     def advance(self, progress: Progress, events: Sequence[SchemaEvent]) -> None:
         """Nothing changed. The position moves all the same, or cleanup would overtake it."""
-        self._save(self._after(Outcome(progress=progress)), events)
+        self._save(self.after(Outcome(progress=progress)), events)
 
     def stop(self, pending: tuple[Drift, ...], events: Sequence[SchemaEvent]) -> None:
         """Drift stops the table. Every run tells of it, and only the first records it."""
@@ -185,14 +185,14 @@ class TableStore:
         """Returns the tag by which the commit will be known."""
         # A kill may leave an empty table that carries the id, which the next run must know.
         self.state = replace(self.state, writer_id=self.writer_id)
-        after = replace(self._after(outcome), migration=None)
+        after = replace(self.after(outcome), migration=None)
         return self._begin(Intent(after, outcome.events, tag=uuid4().hex))
 
     @staticmethod
     def begin_append(outcomes: Mapping["TableStore", Outcome], tag: str) -> None:
         """For one table, or for all those that share the commit."""
         for store, outcome in outcomes.items():
-            after = replace(store._after(outcome), appends=store.state.appends + 1)
+            after = replace(store.after(outcome), appends=store.state.appends + 1)
             store._change(intent=Intent(after, outcome.events, tag=tag))
         next(iter(outcomes)).ledger.flush()
 
@@ -200,14 +200,14 @@ class TableStore:
         columns = tuple(change.column for change in plan.retypes)
         before = replace(self.state, migration=None, last_stop=None, kept=None, part_names=())
         point = Migration(datetime.now(UTC), columns, pinned, plan.basis, plan.fields, before)
-        after = replace(self._after(outcome), migration=point)
+        after = replace(self.after(outcome), migration=point)
         self._begin(Intent(after, outcome.events, plan.basis, plan.changes))
 
     def begin_schema_change(self, outcome: Outcome, plan: Plan, *, described: str) -> None:
         """A rollback would undo this change too, so from here on it is refused."""
         point = self.state.migration
         point = point and replace(point, blocked_by=point.blocked_by or described)
-        after = replace(self._after(outcome), migration=point)
+        after = replace(self.after(outcome), migration=point)
         self._begin(Intent(after, outcome.events, plan.basis, plan.changes))
 
     def begin_removal(self, columns: Columns, plan: Plan) -> None:
@@ -219,7 +219,7 @@ class TableStore:
 
     def finish(self, outcome: Outcome, revision: Revision | None, *, writes: int = 0) -> None:
         """A write is in the target. If it had an intent, that says what is true now."""
-        done = self.state.intent or Intent(self._after(outcome), outcome.events)
+        done = self.state.intent or Intent(self.after(outcome), outcome.events)
         after = replace(done.after, writes=self.state.writes + writes)
         # Changes may have been kept since the intent, while the target was down.
         after = replace(after, kept=self.state.kept, part_names=self.state.part_names)
@@ -279,7 +279,8 @@ class TableStore:
         before = replace(_settled(before), permit=Permit(), accepted=accepted)
         self._save(replace(before, revision=revision, digest=None), events)
 
-    def _after(self, outcome: Outcome) -> TableState:
+    def after(self, outcome: Outcome) -> TableState:
+        """What is true once the outcome is on record."""
         state = self.state
         if outcome.progress:
             proofs = self._proofs_after(outcome, outcome.progress)

@@ -42,6 +42,7 @@ class SharedTarget:
         self.target, self._ledger, self.members = target, ledger, set(members)
         stored = ledger.document("combined", target.name)
         self.record = _RECORD.validate_json(stored) if stored else Record()
+        self.waiting: dict[str, TableState] = {}  # as the members' unwritten batches leave them
         self._found: Description | None = None
         self._is_known = self._has_written = self._is_maintained = False
         self._has_moved: bool | None = None
@@ -49,7 +50,9 @@ class SharedTarget:
 
     def states(self, *, but: str | None = None) -> list[TableState]:
         """Of the databases that have rows in it, also those that this run does not reach."""
-        states = filter(None, map(self._ledger.state, sorted(self.members)))
+        states = filter(
+            None, (self.waiting.get(n) or self._ledger.state(n) for n in sorted(self.members))
+        )
         own = (s for s in states if s.target == self.target.name and s.shape and not s.is_erased)
         return [state for state in own if state.database != but]
 
