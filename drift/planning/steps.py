@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from drift.schema.columns import OWN_PREFIX, Shape, named
+from drift.schema.columns import OWN_PREFIX, Field, Shape, named
 from drift.schema.events import Detail, Method, SchemaEvent
 from drift.schema.plan import Plan
 from drift.schema.unsettled import Unsettled
@@ -41,6 +41,7 @@ class TargetAbilities:
     upgrades_to_alter: tuple[str, ...] = ()
     upgrades_to_write: tuple[str, ...] = ()
     advice: str = ""  # for its readers after a migration
+    first_properties: Mapping[str, str] = field(default_factory=dict)  # needed before a rewrite
 
 
 @dataclass(frozen=True)
@@ -133,7 +134,10 @@ def plan_steps(state: TableState, batch: BatchFacts, target: TargetAbilities) ->
         halfway = Outcome(
             events, progress, replace(columns, former_key=batch.former_key), reload_due=reload_due
         )
-        steps.append(_change_schema(batch, target, halfway))
+        change = _change_schema(batch, target, halfway)
+        if isinstance(change, Rewrite) and target.first_properties:
+            steps.append(SetProperties(target.first_properties))
+        steps.append(change)
         events = ()
     if not (wanted := {**batch.properties, **batch.arranged}).items() <= target.properties.items():
         steps.append(SetProperties(wanted))
@@ -178,15 +182,21 @@ def _change_schema(batch: BatchFacts, target: TargetAbilities, outcome: Outcome)
     outcome = replace(outcome, events=events)
     if in_place:
         return Alter(plan, upgrades, outcome)
-    if not batch.replaces_all:
-        return Rewrite(plan, upgrades, outcome)
-    kept = (*plan.retired_names, *(name for each in plan.variants.values() for name in each))
-    foreign = tuple(
+    foreign = foreign_columns(plan.fields, _columns(batch))
+    return Rewrite(plan, upgrades, outcome, from_batch=batch.replaces_all, foreign=foreign)
+
+
+def foreign_columns(fields: Iterable[Field], columns: Columns) -> tuple[str, ...]:
+    """Those that someone else has added to the target. With no shape on record, none is known."""
+    if not columns.shape:
+        return ()
+    known = (*columns.shape.columns, *columns.retired)
+    variants = {name for each in columns.variants.values() for name in each}
+    return tuple(
         name
-        for name in (each.name for each in plan.fields)
-        if not (named(batch.shape.columns, name) or name in kept or name.startswith(OWN_PREFIX))
+        for name in (each.name for each in fields)
+        if not (named(known, name) or name in variants or name.startswith(OWN_PREFIX))
     )
-    return Rewrite(plan, upgrades, outcome, from_batch=True, foreign=foreign)
 
 
 def _migrated(events: Iterable[SchemaEvent], method: Method, advice: str) -> Iterator[SchemaEvent]:

@@ -20,7 +20,16 @@ from drift.codes import Code
 from drift.errors import DriftError, TableError
 from drift.modes.base import staged
 from drift.planning.narration import describe_change, describe_step
-from drift.planning.steps import Alter, Apply, Backfill, Create, Rewrite, SetProperties, Step
+from drift.planning.steps import (
+    Alter,
+    Apply,
+    Backfill,
+    Create,
+    Rewrite,
+    SetProperties,
+    Step,
+    foreign_columns,
+)
 from drift.replication.prepared import Prepared
 from drift.replication.tenants.shared import SharedTarget
 from drift.replication.tenants.tenant import Tenant
@@ -176,7 +185,7 @@ class Executor:
         rows = prepared.stored
         if step.from_batch:
             rows = prepared.mode.replacement(prepared.batch, rows, step.plan)
-        marker = [Field(IS_NEW, "boolean")] * bool(step.foreign)
+        marker = [Field(IS_NEW, "boolean")] * bool(step.from_batch and step.foreign)
         rows, keeps_time = as_fields(rows, (*step.plan.fields, *marker)), "false"
         if prepared.mode.settings.synced_at_column:  # It may be all that tells when a row went.
             keeps_time = is_past(rows) if step.plan.retypes or prepared.filled else "true"
@@ -188,8 +197,8 @@ class Executor:
             else writes.Rewrite(rows, step.plan.changes, prepared.found.revision)
         )
         if isinstance(write, writes.Rewrite):
-            write = replace(write, foreign=step.foreign, nullable=prepared.nullable)
-        self.commits.write(write)
+            write = replace(write, nullable=prepared.nullable)
+        self.commits.write(replace(write, foreign=step.foreign))
 
     def _begin_change(self, step: Alter | Rewrite) -> None:
         store, plan = self.store, step.plan
@@ -334,7 +343,9 @@ class Executor:
         store.begin_removal(after, plan)
         hashed = [event.column for event in plan.events if event.column and event.kind == "hashed"]
         rewrite = writes.Rewrite(rows, plan.changes, basis, hashed=hashed, nullable=nullable)
-        self.commits.write(self.tenant.rewrite(rows, plan) if self.tenant else rewrite)
+        write = self.tenant.rewrite(rows, plan) if self.tenant else rewrite
+        foreign = [name for name in foreign_columns(plan.fields, after) if name not in hashed]
+        self.commits.write(replace(write, foreign=foreign))
         self.commits.write(writes.Purge())  # The formats' statistics have such values too.
         store.finish(Outcome(), self._settled() if is_ours else store.state.revision)
 

@@ -127,5 +127,6 @@ class Prepared:
             upgrades_to_alter=assessment.upgrades_to_alter,
             upgrades_to_write=assessment.upgrades_to_write,
             advice=traits.advice_after_migration,
+            first_properties=assessment.first_properties,
         )
         return plan_steps(state, facts, abilities)

@@ -187,9 +187,8 @@ class Names:
                 yield from self._schema_change(write)
             case Merge(rows, match):
                 own = OwnNames(*map(self.stored, (DELETED_AT, VALID_TO, CURRENT, SYNCED_AT)))
-                yield Merge(
-                    self._stored_rows(rows), match.renamed(self.stored), write.operations, own
-                )
+                rows, foreign = self._stored_rows(rows), tuple(map(self.stored, write.foreign))
+                yield Merge(rows, match.renamed(self.stored), write.operations, own, foreign)
             case Append(rows):
                 yield replace(write, rows=self._stored_rows(rows))
             case _:

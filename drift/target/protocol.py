@@ -75,6 +75,7 @@ class Assessment:
     partitions: tuple[Partition, ...] = ()  # whoever made them
     limits: tuple[Limit, ...] = ()  # on the values of those partitions
     properties: Mapping[str, str] = field(default_factory=dict)  # that the format itself needs
+    first_properties: Mapping[str, str] = field(default_factory=dict)  # needed before a rewrite
 
 
 class Format(Protocol):

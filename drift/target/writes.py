@@ -10,6 +10,7 @@ from uuid import uuid4
 from pyspark.sql import DataFrame
 
 from drift.rows.keys import Match
+from drift.rows.replacement import IS_NEW
 from drift.schema.changes import Change
 from drift.schema.columns import CURRENT, DELETED_AT, OP, POSITION, RUN_ID, SYNCED_AT, VALID_TO
 from drift.schema.positions import Revision
@@ -68,7 +69,7 @@ class Rewrite:
     rows: DataFrame
     changes: Sequence[Change]
     basis: Revision
-    # Columns that the source lacks. With them the rows have IS_NEW, and new ones may get defaults.
+    # Columns that someone else has added. If the rows have IS_NEW, new ones may get defaults.
     foreign: Collection[str] = ()
     hashed: Collection[str] = ()  # columns that have hashes from now on
     nullable: Collection[str] = ()  # columns that are to lose any NOT NULL
@@ -107,10 +108,11 @@ class Merge:
     match: Match
     operations: Collection[str]
     own: OwnNames = OwnNames()
+    foreign: Collection[str] = ()  # as for a rewrite, where it replaces all of a database's rows
 
     @property
     def columns(self) -> list[str]:
-        return [name for name in self.rows.columns if name != OP]
+        return [name for name in self.rows.columns if name not in (OP, IS_NEW)]
 
 
 @dataclass(frozen=True)

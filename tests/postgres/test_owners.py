@@ -141,13 +141,44 @@ def a_cascade_follows_only_the_rows_that_the_source_has_deleted(t):
 
 
 @case()
-def a_cascade_takes_no_row_that_has_another_parent_by_now(t):
+def a_cascade_on_a_users_own_key_survives_a_new_column(t):
+    t.create("n int", "(1), (2)", tracking=None)
+    yield
+    t.by_hand(
+        f"ALTER TABLE {{t}} ADD mine serial PRIMARY KEY; CREATE TABLE {t.path}_notes (mine int "
+        f"PRIMARY KEY REFERENCES {{t}} ON DELETE CASCADE); "
+        f"INSERT INTO {t.path}_notes VALUES (1), (2)"
+    )
+    t.sql("ALTER TABLE {t} ADD more int NOT NULL DEFAULT 5")
+    fine((yield))
+    noted = ask(t, "SELECT n, more FROM {t} JOIN {t}_notes USING (mine) ORDER BY 1")
+    assert noted == [(1, 5), (2, 5)]
+
+
+@case(hash_key=KEY)
+def hashing_a_column_deletes_no_row_that_refers_to_it(t):
+    t.create("id int PRIMARY KEY, mail varchar(9)", "(1, 'a')")
+    yield
+    t.by_hand(
+        f"ALTER TABLE {{t}} ADD UNIQUE (mail); CREATE TABLE {t.path}_notes (mail text PRIMARY KEY "
+        f"REFERENCES {{t}} (mail) ON DELETE CASCADE); INSERT INTO {t.path}_notes VALUES ('a')"
+    )
+    t.settings["hash_columns"] = "mail"
+    assert "cannot truncate a table referenced in a foreign key" in (yield).error
+    assert ask(t, "SELECT mail FROM {t}_notes") == [("a",)]
+    t.by_hand(f"DROP TABLE {t.path}_notes")
+    fine((yield))
+    assert t.rows() == [(1, hashed("a"))]
+
+
+@case(cases={"delete": ("CASCADE",), "null": ("SET NULL",)})
+def a_foreign_key_changes_no_row_that_has_another_parent_by_now(t, action):
     t.create("id int PRIMARY KEY, boss int", "(1, NULL), (2, NULL), (5, 1), (9, 5)")
     yield
     boss = "ADD CONSTRAINT boss FOREIGN KEY (boss) REFERENCES {t}"
-    t.by_hand(f"ALTER TABLE {{t}} {boss} ON DELETE CASCADE")
+    t.by_hand(f"ALTER TABLE {{t}} {boss} ON DELETE {action}")
     t.sql("UPDATE {t} SET boss = 2 WHERE id = 5", "DELETE {t} WHERE id = 1")
-    assert "ON DELETE CASCADE would delete further rows" in (yield).error
+    assert "would change further rows of a target" in (yield).error
     assert t.rows() == [(1, None), (2, None), (5, 1), (9, 5)]
     t.by_hand(f"ALTER TABLE {{t}} DROP CONSTRAINT boss, {boss} DEFERRABLE")
     fine((yield))
@@ -192,6 +223,78 @@ def a_trigger_may_fill_a_users_own_column(t, mode):
     t.sql("UPDATE {t} SET s = 'c' WHERE id = 1", "DELETE {t} WHERE id = 2")
     fine((yield))
     assert (1, "c", "C") in t.rows("id", "s", "loud")
+
+
+@case()
+def an_update_cascades_into_no_row_of_a_target(t):
+    t.create("id int PRIMARY KEY, code int, boss int", "(1, 10, NULL), (2, 20, 10)")
+    yield
+    boss = "FOREIGN KEY (boss) REFERENCES {t} (code) ON UPDATE CASCADE"
+    t.by_hand(f"ALTER TABLE {{t}} ADD UNIQUE (code), ADD CONSTRAINT boss {boss}")
+    t.sql("UPDATE {t} SET code = 11 WHERE id = 1")
+    assert "would change further rows of a target" in (yield).error
+    t.by_hand("ALTER TABLE {t} DROP CONSTRAINT boss")
+    fine((yield))
+    assert t.rows() == [(1, 11, None), (2, 20, 10)]
+
+
+@case(
+    cases={
+        "no key": ("", "INSERT {t} VALUES (2, 'b', 3)", {}, [(1, None), (2, "B")]),
+        "retyped": ("PRIMARY KEY", "ALTER TABLE {t} ALTER COLUMN x varchar(9)", {}, [(1, "A")]),
+        "hashed": ("PRIMARY KEY", "SELECT 1", {"hash_columns": "x"}, [(1, "A")]),
+    },
+    hash_key=KEY,
+    **MIGRATE,
+)
+def a_trigger_may_fill_a_users_own_column_in_a_rewrite(t, key, change, settings, expected):
+    tracking = "change_tracking" if key else None
+    t.create(f"id int {key}, s varchar(9), x float", "(1, 'a', 12)", tracking=tracking)
+    yield
+    t.by_hand("ALTER TABLE {t} ADD loud text")
+    add_trigger(t, "BEFORE INSERT OR UPDATE", "NEW.loud = upper(NEW.s); RETURN NEW")
+    t.sql(change)
+    t.settings |= settings
+    fine((yield))
+    assert t.rows("id", "loud") == expected
+
+
+@case(cases={state: (state,) for state in ("23514", "42501", "0A000", "54000", "55000")})
+def a_triggers_message_stays_out_of_the_error(t, state):
+    t.create("id int PRIMARY KEY, s varchar(9)", "(1, 'a')")
+    yield
+    raises = f"RAISE 'bad %', NEW.s USING ERRCODE = '{state}', DETAIL = NEW.s"
+    add_trigger(t, "BEFORE INSERT", raises)
+    t.sql("INSERT {t} VALUES (2, 'secret')")
+    error = (yield).error
+    assert f"error {state} in a function or a trigger" in error and "secret" not in error
+    t.by_hand("DROP TRIGGER theirs ON {t}")
+    fine((yield))
+
+
+@case(
+    cases={"key": ("PRIMARY KEY", "change_tracking"), "no key": ("", None)},
+    type_overrides={"at": "time"},
+)
+def a_time_follows_the_digits_of_its_source(t, key, tracking):
+    t.create(f"id int {key}, at time(3)", "(1, '10:00:00.12'), (2, '10:00:10')", tracking=tracking)
+    yield
+    t.sql("ALTER TABLE {t} ALTER COLUMN at time(7)", "INSERT {t} VALUES (3, '10:00:20.000001')")
+    fine((yield))
+    stored = "SELECT at::text FROM {t} ORDER BY id"
+    assert ask(t, stored) == [("10:00:00.12",), ("10:00:10",), ("10:00:20.000001",)]
+    t.sql("ALTER TABLE {t} ALTER COLUMN at time(0)")
+    fine((yield))
+    assert ask(t, stored) == [("10:00:00",), ("10:00:10",), ("10:00:20",)]
+
+
+@case(on_delete="mark")
+def a_uuid_becomes_text_in_a_table_with_no_key(t):
+    t.create("n int, code uniqueidentifier", f"(1, '{GUID}')", tracking=None)
+    yield
+    t.sql("ALTER TABLE {t} ALTER COLUMN code varchar(40)", "INSERT {t} VALUES (2, 'none')")
+    fine((yield))
+    assert t.rows() == [(1, GUID, None), (2, "none", None)]
 
 
 @case()
@@ -390,11 +493,13 @@ def test_a_tenant_with_no_key_keeps_the_rows_that_others_refer_to(server, table)
         "ADD FOREIGN KEY (_drift_database, code) "
         f"REFERENCES {target} (_drift_database, code) ON DELETE CASCADE"
     )
+    server.sql(f"ALTER TABLE {target} ADD mine int NOT NULL DEFAULT 7")
     tenants[0].sql("UPDATE {t} SET n = 10 WHERE code = 1", "DELETE {t} WHERE code = 2")
+    tenants[1].sql("INSERT {t} VALUES (3, 3)")
 
     assert drift.sync(settings, spark=t.spark).ok
 
     rows = f"SELECT right(_drift_database, 1), code, n FROM {target} JOIN {target}_notes"
     kept = server.sql(f"{rows} USING (_drift_database, code) ORDER BY 1, 2")
     assert kept == [("a", 1, 10), ("b", 1, 1), ("b", 2, 2)]
-    assert server.sql(f"SELECT count(*) FROM {target}") == [(3,)]
+    assert server.sql(f"SELECT mine FROM {target}") == [(7,)] * 4

@@ -1,8 +1,12 @@
 """One tenant of a combined target gets a release, and the others do not."""
 
+from unittest.mock import patch
+
 import pytest
 
 import drift
+from drift.replication.tenants.tenant import Tenant
+from tests.support import lake
 from tests.sync.test_many_databases import ALL, estate, tracked  # noqa: F401
 
 pytestmark = pytest.mark.ci
@@ -10,6 +14,10 @@ MIGRATE = {
     "on_schema_drift_action": "migrate_target",
     "on_schema_drift_action_handling": "do_schema_drift_action",
 }
+
+
+def keyless(name, columns, values):
+    return tracked(name, columns, values)[:2]
 
 
 def rekey(name, type_):
@@ -57,6 +65,66 @@ def test_a_swap_of_names_moves_the_nulls_of_appended_rows_too(estate):  # noqa: 
     e.sql("a", *(f"EXEC sp_rename 'dbo.T.{old}', '{new}', 'COLUMN'" for old, new in swap))
     e.ok()
     assert e.rows("T", "x", "y") == [("a", None, 1), ("a", 3, 2), ("b", 1, None), ("b", 2, 3)]
+
+
+def test_a_later_tenant_keeps_its_rows_when_it_gains_a_column_that_is_there(estate):  # noqa: F811
+    modes = {"I": {"on_delete": "ignore"}, "M": {"on_delete": "mark"}}
+    e = estate("iceberg", [{"name": name, **each} for name, each in modes.items()])
+    for tenant in "ab":
+        e.add(tenant, *(sql for name in modes for sql in keyless(name, "n int", "(1), (2)")))
+    e.ok()
+    e.sql("ab", *(f"ALTER TABLE {name} ADD c int NOT NULL DEFAULT 7" for name in modes))
+    e.ok()
+    expected = [("a", 1, 7), ("a", 2, 7), ("b", 1, 7), ("b", 2, 7)]
+    assert e.rows("I", "n", "c") == e.rows("M", "n", "c") == expected
+
+
+def test_a_new_column_under_an_old_name_appends_no_row_again_unasked(estate):  # noqa: F811
+    e = estate("iceberg", write="append", read="full")
+    e.add("a", *keyless("T", "x int, c int", "(1, 5)"))
+    e.ok()
+    e.sql("a", "ALTER TABLE T DROP COLUMN c", "ALTER TABLE T ADD c int")
+    assert "may have taken the names c, so 1 row would be appended" in e.run()["a.T"].error
+    assert e.rows("T", "x", "c") == [("a", 1, 5)]
+
+
+def test_another_tenants_change_does_not_pass_for_a_rewrite_that_failed(estate):  # noqa: F811
+    e = estate("iceberg", write="append", read="full")
+    for tenant in "ab":
+        e.add(tenant, *keyless("T", "n int", "(1)"))
+    e.ok()
+    e.sql("ab", "ALTER TABLE T ADD c int NOT NULL DEFAULT 7")
+    with patch.object(Tenant, "rewrite", side_effect=OSError("lost")):
+        assert not e.run(tables=f"{e.prefix}a.dbo.T")["a.T"].ok
+    e.ok(tables=f"{e.prefix}b.dbo.T")
+    e.ok()
+    assert e.rows("T", "n", "c") == [("a", 1, 7), ("b", 1, 7)]
+
+
+def test_no_column_is_dropped_that_a_tenant_of_the_same_run_brings(estate):  # noqa: F811
+    """The smaller table is read first."""
+    e = estate("iceberg", drop_extra_columns=True, read="full")
+    columns = "id int PRIMARY KEY, old int"
+    e.add("b", *tracked("T", columns, "(1, 1), (2, 2)"))
+    e.ok()
+    e.add("a", *tracked("T", columns, "(1, 5)"))
+    e.sql("b", "ALTER TABLE T DROP COLUMN old")
+    e.ok()
+    assert e.rows("T", "id", "old") == [("a", 1, 5), ("b", 1, 1), ("b", 2, 2)]
+
+
+def test_a_column_of_a_combined_log_can_be_excluded(estate):  # noqa: F811
+    e = estate("iceberg", write="append")
+    for tenant in "ab":
+        e.add(tenant, *tracked("T", values="(1, 1)"))
+    e.ok()
+    e.entry["exclude_columns"] = "n"
+    assert {each.status for each in e.run().values()} == {"held"}
+    for tenant in "ab":
+        drift.approve(e.settings, f"{e.prefix}{tenant}.dbo.T", spark=e.place.spark)
+    e.ok()
+    assert e.rows("T", "id", "_drift_op") == [("a", 1, "insert"), ("b", 1, "insert")]
+    assert "n" not in lake.read_types("iceberg", e.targets["T"])
 
 
 def test_nobody_is_told_to_drop_a_target_that_other_tenants_use(estate):  # noqa: F811

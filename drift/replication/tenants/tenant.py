@@ -4,6 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TypeVar
 
 from pyspark.sql import DataFrame
 
@@ -35,6 +36,7 @@ from drift.target.protocol import (
 )
 from drift.target.writes import Append, Create, Merge, Rewrite, SetProperties
 
+_Changes = TypeVar("_Changes", bound=Merge | Append)
 _LISTS = (KEY_PROPERTY, CLUSTER_PROPERTY)  # of columns, in which the database comes first
 
 
@@ -139,13 +141,13 @@ class Tenant:
         lists = {n: json.loads(properties[n]) for n in properties.keys() & _LISTS}
         return {**properties, **ours, **{n: _json([DATABASE, *each]) for n, each in lists.items()}}
 
-    def changes(self, own: Merge | Append) -> Merge | Append:
+    def changes(self, own: _Changes) -> _Changes:
         return for_tenants(replace(own, rows=self.labelled(own.rows)), self.database)
 
-    def rewrite(self, rows: DataFrame, plan: Plan) -> Rewrite | Merge | Append:
+    def rewrite(self, rows: DataFrame, plan: Plan) -> Rewrite | Merge:
         """The other databases' rows follow the plan's changes, and lose nothing by them."""
-        if not plan.changes:
-            return self.changes(replacement(rows.drop(IS_NEW)))
+        if not (plan.changes or OP in rows.columns):  # No merge can store a log's operation.
+            return self.changes(replacement(rows))
         whole, known, target = (
             self.shared.describe(),
             self.shared.record.revision,
@@ -187,7 +189,7 @@ class Tenant:
             self.shared.doubt(Gap("a column that held coerced text became text", certain=False))
 
 
-def for_tenants(write: Merge | Append, *databases: str) -> Merge | Append:
+def for_tenants(write: _Changes, *databases: str) -> _Changes:
     """Its rows are labelled with those databases."""
     if isinstance(write, Append):
         return write

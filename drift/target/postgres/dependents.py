@@ -95,10 +95,11 @@ def referenced_columns(db: Connection, table_name: TableName) -> list[list[str]]
     return [names for (names,) in db.execute(query)]
 
 
-def deleted_from_targets(db: Connection) -> int:
-    """A count that rises with each row which this session deletes from any of our targets."""
+def changed_in_targets(db: Connection) -> int:
+    """A count that rises with each row of any target that this session updates or deletes."""
     query = SQL(
-        "SELECT coalesce(sum(pg_stat_get_xact_tuples_deleted(part)), 0) FROM pg_trigger, LATERAL "
+        "SELECT coalesce(sum(pg_stat_get_xact_tuples_deleted(part) "
+        "+ pg_stat_get_xact_tuples_updated(part)), 0) FROM pg_trigger, LATERAL "
         "(SELECT tgrelid UNION SELECT relid FROM pg_partition_tree(tgrelid)) AS parts (part) "
         "WHERE tgname = {}"
     ).format(Literal(TRIGGER))

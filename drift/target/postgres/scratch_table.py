@@ -15,12 +15,12 @@ from drift.config.stored_names import far_future
 from drift.errors import TableError
 from drift.rows.replacement import IS_NEW
 from drift.schema.columns import DATABASE, OP, Field, named
-from drift.target.postgres.dependents import deleted_from_targets, referenced_columns, triggers
+from drift.target.postgres.dependents import changed_in_targets, referenced_columns, triggers
 from drift.target.postgres.names import TableName, column_list
 from drift.target.postgres.records import StoredTable
 from drift.target.postgres.server import Connection
 from drift.target.postgres.transfer import numbered_column
-from drift.target.postgres.types import UUID, StoredColumn, cast, postgres_type
+from drift.target.postgres.types import UUID, StoredColumn, cast, postgres_type, shortest_time
 from drift.target.writes import OwnNames
 from drift.words import counted
 
@@ -39,7 +39,8 @@ def require_exact(
         is_changed = SQL("({} IS NULL) <> ({} IS NULL)").format(stored, value)
     else:
         read_back = cast(column.to_lake_type(stored), type_)
-        is_changed = SQL("{} IS DISTINCT FROM {}").format(read_back, value)
+        sides = map(shortest_time, (read_back, value)) if column.has_time_digits else None
+        is_changed = SQL("{} IS DISTINCT FROM {}").format(*sides or (read_back, value))
     try:
         query = SQL("SELECT count(*) FILTER (WHERE {}) FROM {}").format(is_changed, table)
         ((count,),) = db.execute(query)
@@ -62,9 +63,13 @@ class ScratchTable:
     target_name: TableName
     target: StoredTable
     own: OwnNames = field(default_factory=OwnNames)
-    defaulted: Sequence[
-        str
-    ] = ()  # a user's columns, whose values only new rows leave to the target
+    foreign: Collection[str] = ()  # a user's columns, which that user's triggers may fill
+
+    @cached_property
+    def _defaulted(self) -> list[str]:
+        """The user's columns whose values new rows leave to the target."""
+        tells_new_rows = named(self.fields, IS_NEW)
+        return [n for n in self.foreign if tells_new_rows and self.target_column(n).has_default]
 
     def value(self, name: str) -> Identifier:
         return Identifier("s", self._own_column(name))
@@ -115,7 +120,7 @@ class ScratchTable:
     def append(self, names: Collection[str]) -> None:
         """The columns that are not named get their defaults."""
         self._fill(names, _TRUE)
-        self._require_stored(names, _TRUE)
+        self._require_stored([name for name in names if name not in self.foreign], _TRUE)
 
     def replace(self, names: Collection[str], *, databases: Sequence[str] = ()) -> None:
         """Makes the target's rows equal to these; in a combined target, those of `databases`.
@@ -126,18 +131,24 @@ class ScratchTable:
         if databases:
             is_stored = SQL("{} = ANY ({})").format(Identifier("t", DATABASE), list(databases))
             is_given = SQL("{} = 'insert'").format(self.value(OP))
-        stored, given = self._as_text(names)
+
+        def unpaired(by: Collection[str]) -> tuple[Composable, Composable]:
+            stored, given = self._as_text(by)
+            old = _places("t", self.target_name, stored, is_stored)
+            new = _places("s", self.name, given, is_given, is_new=self._is_new)
+            return _exceeds("t", old, new), _exceeds("s", new, old)
+
+        compared = [name for name in names if name not in self._defaulted]
         for columns in self._referenced:
             if set(columns) <= {self.target_column(name).name for name in names}:
                 same = (self._is_equal(name, self.value(name)) for name in columns)
-                differs = SQL("{} <> {}").format(stored, given)
+                differs = SQL("{} <> {}").format(*self._as_text(compared))
                 condition = SQL(" AND ").join((is_stored, is_given, *same, differs))
-                self._update(self._assignments(names), condition)
-        old = _places("t", self.target_name, stored, is_stored)
-        new = _places("s", self.name, given, is_given, is_new=self._is_new)
-        is_surplus, is_lacking = _exceeds("t", old, new), _exceeds("s", new, old)
-        self._remove("DELETE FROM {target} t WHERE {condition}", condition=is_surplus)
+                self._update(self._assignments(compared), condition)
+        is_surplus, is_lacking = unpaired(compared)
+        self._change("DELETE FROM {target} t WHERE {condition}", condition=is_surplus)
         self._fill(names, is_lacking)
+        is_surplus, is_lacking = unpaired([name for name in names if name not in self.foreign])
         self._require_none("SELECT FROM {target} t WHERE {condition}", condition=is_surplus)
         self._require_none("SELECT FROM {scratch} s WHERE {condition}", condition=is_lacking)
 
@@ -167,7 +178,7 @@ class ScratchTable:
 
     def _delete(self, same_key: Composable) -> int:
         condition = SQL("{} IN ('delete', 'purge') AND {}").format(self.value(OP), same_key)
-        count = self._remove("DELETE FROM {target} t USING {scratch} s WHERE {c}", c=condition)
+        count = self._change("DELETE FROM {target} t USING {scratch} s WHERE {c}", c=condition)
         self._require_none("SELECT FROM {target} t, {scratch} s WHERE {c}", c=condition)
         return count
 
@@ -258,16 +269,16 @@ class ScratchTable:
     def _referenced(self) -> list[list[str]]:
         return referenced_columns(self.db, self.target_name)
 
-    def _remove(self, template: str, **parts: Composable) -> int:
-        """The source may have given a row another parent before it deleted the old one."""
-        before = deleted_from_targets(self.db) if self._referenced else None
+    def _change(self, template: str, **parts: Composable) -> int:
+        """An update or a delete. The source may have left alone the rows that refer to these."""
+        before = changed_in_targets(self.db) if self._referenced else None
         count = self._run(template, **parts)
-        if before is not None and deleted_from_targets(self.db) > before + count:
+        if before is not None and changed_in_targets(self.db) > before + count:
             raise TableError(
-                "In PostgreSQL, a foreign key with ON DELETE CASCADE would delete further rows of "
-                "a target, which the source may still have. No row was written. If they are "
-                "another table's, run again once that one is synced. If this lasts, replace the "
-                "cascade with DEFERRABLE, or drop that foreign key.",
+                "In PostgreSQL, a foreign key's CASCADE, SET NULL or SET DEFAULT would change "
+                "further rows of a target, which the source may still have as they are. No row "
+                "was written. If they are another table's, run again once that one is synced. If "
+                "this lasts, replace that action with DEFERRABLE, or drop the foreign key.",
                 Code.TARGET_REFUSED,
             )
         return count
@@ -313,13 +324,13 @@ class ScratchTable:
 
     @property
     def _is_new(self) -> Composable:
-        return SQL("({} IS TRUE)").format(self.value(IS_NEW)) if self.defaulted else _TRUE
+        return SQL("({} IS TRUE)").format(self.value(IS_NEW)) if self._defaulted else _TRUE
 
     def _fill(self, names: Collection[str], condition: Composable) -> None:
-        if self.defaulted:
-            is_kept = SQL("NOT {} AND {}").format(self._is_new, condition)
-            self._insert([*names, *self.defaulted], is_kept)
-        self._insert(names, SQL("{} AND {}").format(self._is_new, condition))
+        if self._defaulted:
+            self._insert(names, SQL("NOT {} AND {}").format(self._is_new, condition))
+        given = [name for name in names if name not in self._defaulted]
+        self._insert(given, SQL("{} AND {}").format(self._is_new, condition))
 
     def _insert(self, names: Collection[str], condition: Composable) -> int:
         values = self._assignments(names)
@@ -333,7 +344,7 @@ class ScratchTable:
 
     def _update(self, values: Mapping[str, Composable], condition: Composable) -> int:
         pairs = (SQL("{} = {}").format(Identifier(name), value) for name, value in values.items())
-        return self._run(
+        return self._change(
             "UPDATE {target} t SET {pairs} FROM {scratch} s WHERE {condition}",
             pairs=SQL(", ").join(pairs),
             condition=condition,

@@ -110,7 +110,10 @@ def _not_connected(error: psycopg.Error, output: Output) -> DriftError:
 
 def explain(error: psycopg.Error, output: Output, about: str, own_remedy: str = "") -> TableError:
     state, said = error.sqlstate or "", error.diag.message_primary or "the connection was lost"
-    code = Code.TARGET_REFUSED
+    code, details = Code.TARGET_REFUSED, (error.diag.message_detail or "").splitlines()
+    if "PL/" in (error.diag.context or ""):
+        # Someone's function can put anything into its message, under any state.
+        said, details = f"error {state} in a function or a trigger", []
     if isinstance(error, psycopg.DataError) and not state:  # psycopg itself refused to send it.
         said, remedy = "a name or a comment has the character NUL", "Correct it in the source."
     elif state == "42501":
@@ -119,7 +122,7 @@ def explain(error: psycopg.Error, output: Output, about: str, own_remedy: str = 
             "Row-level security must not be forced on it."
         )
     elif state in _DEPENDENTS:
-        said += f" ({'; '.join((error.diag.message_detail or '').splitlines())})"
+        said += f" ({'; '.join(details)})" * bool(details)
         remedy = "Nothing was changed. Change or drop what depends on it, and run this again."
     elif state.startswith("22"):
         said, remedy = f"a value is not valid (error {state})", "Correct the value or the type."
@@ -129,7 +132,7 @@ def explain(error: psycopg.Error, output: Output, about: str, own_remedy: str = 
         remedy = "Leave some columns out with exclude_columns, or drop the index that is named."
     elif not state or state.startswith(("08", "40", "53", "55", "57")):
         remedy, code = "The next run tries again.", Code.PASSING_FAILURE
-    else:  # Someone's trigger can put anything into its message.
+    else:
         said = said if state.startswith("42") else f"error {state}"
         remedy = "The server's log has more."
     remedy = remedy if code is Code.PASSING_FAILURE else own_remedy or remedy

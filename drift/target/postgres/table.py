@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import chain
 
 from psycopg import errors
 from psycopg.sql import SQL, Composed, Identifier
@@ -24,7 +25,7 @@ from drift.spark.sql import quote
 from drift.target import writes
 from drift.target.base import BaseTarget
 from drift.target.postgres import columns, keys, records, transfer
-from drift.target.postgres.dependents import write_rows
+from drift.target.postgres.dependents import referenced_columns, write_rows
 from drift.target.postgres.names import TableName
 from drift.target.postgres.records import LAYOUT_PROPERTY, Layout, Record, StoredTable
 from drift.target.postgres.scratch_table import ScratchTable
@@ -147,10 +148,12 @@ class PostgresTarget(BaseTarget[StoredTable]):
         _check_columns(fields)
         retypes = (change for change in changes if isinstance(change, RetypeColumn))
         reserved = (field.name for field in fields if field.name in _SYSTEM_COLUMNS)
+        layout = _layout(proposal)
         return Assessment(
             is_in_place=all(converts_alike(each.stored, each.type) for each in retypes),
             reserved=dict.fromkeys(reserved, "PostgreSQL's system columns"),
-            properties={LAYOUT_PROPERTY: str(_layout(proposal))},
+            properties={LAYOUT_PROPERTY: str(layout)},
+            first_properties=_back_to_text(now, layout, changes) if now else {},
         )
 
     # Writing
@@ -290,16 +293,16 @@ class PostgresTarget(BaseTarget[StoredTable]):
                 transaction.views, transaction.table, changes, hashed=write.hashed, with_key=True
             )
             # TRUNCATE leaves no old value behind, and fails on a foreign key rather than follow it.
-            if is_emptied := any(isinstance(each, DropColumn | RetypeColumn) for each in changes):
+            referenced = chain(*referenced_columns(transaction.db, self._table_name))
+            is_emptied = any(isinstance(each, DropColumn | RetypeColumn) for each in changes)
+            if is_emptied := is_emptied or any(name in write.hashed for name in referenced):
                 transaction.db.execute(SQL("TRUNCATE {}").format(self._table_name))
             keys.drop_constraint(transaction.db, self._table_name, keep=())
             keys.allow_nulls(transaction.db, self._table_name, transaction.table, write.nullable)
             self._change_columns(transaction, changes, is_empty=is_emptied)
-            scratch = replace(scratch, target=transaction.table)
-            defaulted = [n for n in write.foreign if scratch.target_column(n).has_default]
-            scratch = replace(scratch, defaulted=defaulted)
-            names = [name for name in rows.columns if name not in (*defaulted, IS_NEW)]
-            scratch.check([*names, *defaulted])
+            scratch = replace(scratch, target=transaction.table, foreign=write.foreign)
+            names = [name for name in rows.columns if name != IS_NEW]
+            scratch.check(names)
             fill = scratch.append if is_emptied else scratch.replace
             write_rows(transaction.db, self._table_name, lambda: fill(names))
             transaction.enforce_key()
@@ -313,7 +316,7 @@ class PostgresTarget(BaseTarget[StoredTable]):
         """With no key, a purge matches all the rows of its database."""
         with self._transaction_with(write.rows) as (transaction, scratch):
             scratch.check(write.columns)
-            scratch = replace(scratch, own=write.own)
+            scratch = replace(scratch, own=write.own, foreign=write.foreign)
             replacement = partial(scratch.replace, write.columns, databases=write.match.tenants)
             write_rows(transaction.db, self._table_name, replacement)
 
@@ -422,6 +425,17 @@ def _layout(proposal: Proposal) -> Layout:
         is_uuid = declared and declared.name == "uniqueidentifier" and not column.hashed
         texts[column.name] = form or (UUID if is_uuid else TEXT)
     return Layout(tuple(proposal.unique_key), texts)
+
+
+def _back_to_text(now: StoredTable, wanted: Layout, changes: Sequence[Change]) -> dict[str, str]:
+    """A column that loses its form must do so before a rewrite brings text that does not fit it."""
+    layout = now.record.layout
+    freed = {
+        old.name: TEXT
+        for new, old in trace(now.fields, changes).items()
+        if old and layout.forms.get(old.name, TEXT) != TEXT == wanted.forms.get(new.name)
+    }
+    return {LAYOUT_PROPERTY: str(replace(layout, forms=layout.forms | freed))} if freed else {}
 
 
 def _gap_between(since: Revision, now: Revision | None) -> Gap | None:

@@ -79,6 +79,11 @@ def cast(value: Composable, type_: str) -> Composable:
     return SQL("({})::{}").format(value, SQL(type_))
 
 
+def shortest_time(text: Composable) -> Composable:
+    """Without the zeros at the end of its fraction."""
+    return SQL(r"regexp_replace({}, '([.][0-9]*[1-9])0+$|[.]0+$', E'\\1')").format(text)
+
+
 def text_copy_of(column: str) -> str:
     return TEXT_COPY_PREFIX + digest(column)
 
@@ -93,6 +98,10 @@ class StoredColumn:
     is_generated: bool = False
     form: str = TEXT  # a time has its digits here, as in time(7)
     has_text_copy: bool = False
+
+    @property
+    def has_time_digits(self) -> bool:
+        return self.declared == TIME and self.form.startswith("time(")
 
     def read(self, alias: str) -> Composable:
         """Its value in the lake's type, from the table that has this alias."""
@@ -110,10 +119,12 @@ class StoredColumn:
             return value
         if self.declared == UUID:
             return SQL("upper({}::text)").format(value)
-        if self.declared == TIME and self.form.startswith("time("):
+        if self.has_time_digits:
+            # A value that was stored before the source lost digits must show that it has them.
             digits = int(self.form[5:-1])
-            return SQL("left(to_char({}::interval, 'HH24:MI:SS.US') || '0', {})").format(
-                value, Literal(9 + digits if digits else 8)
+            text = SQL("(to_char({}::interval, 'HH24:MI:SS.US') || '0')").format(value)
+            return SQL("left({}, greatest({}, length({})))").format(
+                text, Literal(9 + digits if digits else 8), shortest_time(text)
             )
         if self.type == "string":  # A cast would take the padding off a char.
             return SQL("CASE WHEN {0} IS NOT NULL THEN concat({0}) END").format(value)
