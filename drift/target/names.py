@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from pyspark.sql import DataFrame
@@ -12,8 +12,9 @@ from pyspark.sql import DataFrame
 from drift.codes import Code
 from drift.config.stored_names import SETTING_OF
 from drift.errors import TableError
-from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn
-from drift.schema.columns import CURRENT, DELETED_AT, SYNCED_AT, VALID_TO, Shape
+from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, trace
+from drift.schema.columns import CURRENT, DELETED_AT, SYNCED_AT, VALID_TO, Field, Shape
+from drift.target.locate import digest
 from drift.target.own_columns import Ends, OwnColumns
 from drift.target.protocol import (
     CLUSTER_PROPERTY,
@@ -37,6 +38,8 @@ from drift.target.writes import (
 )
 
 NAMES_PROPERTY = "drift.names"  # a JSON object, from the target's names to the source's
+# Under this key, while a change is made: by the columns of each stage, the names that have passed.
+_PASSED = ""
 Rename = Callable[[str], str]
 
 
@@ -44,7 +47,7 @@ Rename = Callable[[str], str]
 class Names:
     table: str
     spell: Spelling
-    recorded: Mapping[str, str]  # as NAMES_PROPERTY, which also has the names of dropped columns
+    recorded: Mapping[str, object]  # as NAMES_PROPERTY, which also has the names of dropped columns
     sources: Mapping[str, str]  # the same, with the columns that the table has from another tool
     columns: Mapping[str, str]  # the table's own, by the source's names in lower case
     own: OwnColumns
@@ -65,12 +68,14 @@ class Names:
         expected = sorted(expected, key=lambda name: not re.search(r"[^\w ]", name))
         fields, properties = (found.fields, found.properties) if found else ((), {})
         recorded = json.loads(properties.get(NAMES_PROPERTY, "{}"))
+        on_record = {name: source for name, source in recorded.items() if name != _PASSED}
+        on_record |= recorded.get(_PASSED, {}).get(_stage(fields), {})
         own = [name for name in SETTING_OF if spell.is_given(name)]
         likely = {spell(name).lower(): name for name in (*expected, *own)}
-        unknown = [f.name for f in fields if f.name not in recorded and f.name.lower() in likely]
-        known = {recorded.get(f.name, f.name).lower() for f in fields if f.name not in unknown}
+        unknown = [f.name for f in fields if f.name not in on_record and f.name.lower() in likely]
+        known = {on_record.get(f.name, f.name).lower() for f in fields if f.name not in unknown}
         sources = {n: likely[n.lower()] for n in unknown if likely[n.lower()].lower() not in known}
-        sources |= recorded
+        sources |= on_record
         stored = {sources.get(f.name, f.name): f for f in fields}
         columns = {name.lower(): field.name for name, field in stored.items()}
         has = Ends.of(properties)
@@ -198,10 +203,13 @@ class Names:
         return renamed_rows(self.own.stored(rows), self.stored)
 
     def _schema_change(self, write: Alter | Rewrite) -> Iterator[Write]:
-        """A new name is on record before the table has it, and one that is in use, after."""
+        """A new name is on record before the table has it, and so is the passing of one in use."""
         changes, after = self.after(write.changes)
         in_use = set(self.columns.values())
-        before = {**self.sources, **{n: s for n, s in after.sources.items() if n not in in_use}}
+        before: dict[str, object] = {**self.sources}
+        before |= {name: source for name, source in after.sources.items() if name not in in_use}
+        if after.sources != before:
+            before[_PASSED] = self._passed(write.changes)
         if before != self.recorded:
             yield SetProperties(_record(before))
         if isinstance(write, Alter):
@@ -213,6 +221,19 @@ class Names:
         if after.sources != before:
             yield SetProperties(_record(after.sources))
 
+    def _passed(self, changes: Sequence[Change]) -> dict[str, dict[str, str]]:
+        """A kill may follow any of the changes. Of two stages that look alike, the first counts."""
+        fields, stages = [Field(name, "") for name in self.columns.values()], {}
+        for count in reversed(range(len(changes) + 1)):
+            made, then = self.after(changes[:count])
+            passed = {n: s for n, s in then.sources.items() if self.sources.get(n) != s}
+            stages[_stage(trace(fields, made))] = passed
+        return stages
+
+
+def _stage(fields: Iterable[Field]) -> str:
+    return digest(repr([field.name for field in fields]))
+
 
 def new_names(asked: Write | Proposal) -> list[str]:
     """The names that it would give to columns."""
@@ -222,7 +243,7 @@ def new_names(asked: Write | Proposal) -> list[str]:
     return [change.to if isinstance(change, RenameColumn) else change.column for change in changes]
 
 
-def _record(sources: Mapping[str, str]) -> dict[str, str]:
+def _record(sources: Mapping[str, object]) -> dict[str, str]:
     return {NAMES_PROPERTY: json.dumps(sources)}
 
 
