@@ -220,7 +220,7 @@ def _claim(
     chosen -= taken.keys()
     for name in chosen & paced.keys() if sync else ():
         track(ledger, name)
-    begin_copies(ledger, wanted, names, chosen)
+    begin_copies(ledger, wanted, names, {name: targets[name] for name in chosen})
     held: dict[Origin, TableResult] = {}
     for table in (v for v in vanished if names[v.state.origin] in chosen):
         if table.successor and table.is_followed:

@@ -4,12 +4,14 @@ Which entry bears the table's own name depends on the others, so a record may ha
 """
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from drift.config import Output, TableSettings
 from drift.config.names import Origin, copy_name
 from drift.run.targets import is_target_of
 from drift.schema.columns import free_name
+from drift.source.exclusions import with_matches
 from drift.state.ledger import Ledger
 from drift.state.model import TableState
 
@@ -89,14 +91,25 @@ def begin_copies(
     ledger: Ledger,
     wanted: Mapping[Origin, TableSettings],
     names: Mapping[Origin, str],
-    chosen: Collection[str],
+    targets: Mapping[str, str],
 ) -> None:
-    """A new target must know an excluded column that has got another name since."""
+    """A new target must know a guarded column that has got another name since.
+
+    `targets` are those of the tables that the run has claimed, by their names.
+    """
+    records = defaultdict[Origin, list[TableState]](list)
+    for each in ledger.states().values():
+        records[each.source].append(each)
     for origin, own in wanted.items():
         name, source = names[origin], own.source_of(origin)
-        is_new = source != origin and name in chosen and not ledger.state(name)
-        if is_new and (first := ledger.state(names[source])) and first.names:
-            ledger.save(name, _unused(first, origin))
+        others = [each for each in records[source] if each.origin != origin and each.names]
+        state = ledger.state(name) if others else None
+        if not others or name not in targets or (state and state.target == targets[name]):
+            continue
+        state = state or _unused(min(others, key=lambda each: each.is_copy), origin)
+        ledger.save(
+            name, replace(state, names=with_matches(state.names, (s.names for s in others)))
+        )
 
 
 def _unused(state: TableState, origin: Origin) -> TableState:

@@ -81,6 +81,17 @@ def slots(memory: NamedColumns, *kinds: str) -> Iterator[tuple[str, tuple[NamedC
             yield entry, columns
 
 
+def with_matches(memory: NamedColumns, others: Iterable[NamedColumns]) -> NamedColumns:
+    """With what the guards of the same table's other targets have matched."""
+    merged = dict(memory)
+    for slot, columns in (pair for other in others for pair in other.items()):
+        if slot.partition(":")[0] in (*MATCHED, "inside", "vanished"):
+            merged[slot] = tuple(dict.fromkeys((*merged.get(slot, ()), *columns)))
+        elif slot == SEEN:
+            merged.setdefault(slot, columns)
+    return merged
+
+
 def has_matched(entry: str, memory: NamedColumns) -> bool:
     return any(f"{kind}:{entry.lower()}" in memory for kind in (*MATCHED, FIELD))
 

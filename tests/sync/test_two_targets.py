@@ -71,6 +71,18 @@ def test_each_target_keeps_its_position_as_the_entries_change(table):
     assert set(statuses("T").values()) == {"ok"}
 
 
+def test_a_new_destination_keeps_the_guard_that_only_its_entry_has(table):
+    t, plain = table("iceberg"), {"name": "T"}
+    listed = Listed(t)
+    t.create("id int PRIMARY KEY, ssn int", "(1, 1)")
+    listed.sync(plain, MIRROR | {"destination": "first"})
+    t.rename("ssn", "tax")
+    listed.sync(plain, MIRROR | {"destination": "second"})
+    assert list(lake.read_types("iceberg", f"{t.lake.path}/second")) == ["id"]
+    listed.sync(MIRROR | {"destination": "third"})
+    assert list(lake.read_types("iceberg", f"{t.lake.path}/third")) == ["id"]
+
+
 def test_a_query_keeps_its_position_when_it_gets_a_second_target(table):
     t = table("iceberg", "Q")
     t.sql("CREATE TABLE Base (id int PRIMARY KEY)", "INSERT Base VALUES (1)")
