@@ -34,6 +34,8 @@ from drift.spark.extract import FEW_ROWS, Extract, without_deletes
 from drift.spark.sql import quote
 from drift.target.writes import Merge
 
+_RENAMED_BY_ADDING = ("renamed", "add_column")
+
 
 class Mirror(WriteMode):
     name, contents = "merge", "a mirror"
@@ -85,6 +87,7 @@ class Mirror(WriteMode):
         added = [change.column for change in plan.changes if isinstance(change, AddColumn)]
         # Another database of a combined target may have added the column already.
         added += (name for name, why in batch.unsettled.items() if why.lacking_until is not None)
+        added += (e.column or "" for e in plan.events if (e.kind, e.action) == _RENAMED_BY_ADDING)
         unsettled = added if self.keeps_past else plan.backfill
         given = {name.lower() for name in rows.columns}
         names = (each.name for each in plan.fields if not each.name.startswith(OWN_PREFIX))

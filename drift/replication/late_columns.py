@@ -50,6 +50,9 @@ def with_late_columns(
     late = [m.column.name for m in matches if m.column.name not in (*copies, *retyped)]
     rows = without_deletes(batch.extract.rows).drop(OP, POSITION)
     moved = (*_moved(state, batch.extract.shape), *_reused(state, matches))
+    if state.database and state.shape and any(named(state.shape.columns, n) for n in copies):
+        # A tenant's swap moves values and no column, so a run that was killed may have made it.
+        moved += tuple(copies)
     moved = tuple(name for name in dict.fromkeys(moved) if name not in retyped)
     if moved and not batch.extract.is_complete:
         return Reload(f"other columns may have taken the names {', '.join(moved)}", "changed")
@@ -57,9 +60,6 @@ def with_late_columns(
         return reload
     filled = _filled(stored, rows, late) if late else None
     stored = stored if filled is None else filled
-    if state.database and state.shape:
-        # A tenant's swap moves values and no column, so a run that was killed may have made it.
-        moved += tuple(n for n in copies if named(state.shape.columns, n) and n not in moved)
     if is_displaced:
         moved = tuple(n for n in data_columns(rows) if n not in (*prepared.key.names, *retyped))
     if not {*retyped, *moved} <= set(state.permit.repeat):

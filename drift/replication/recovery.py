@@ -1,12 +1,14 @@
 """Settling the intent that a killed run has left."""
 
+from collections.abc import Sequence
+
 from drift.codes import Code
 from drift.errors import TableError
 from drift.replication.executor import Executor
-from drift.schema.changes import AddColumn, DropColumn, RenameColumn, steps_done
+from drift.schema.changes import AddColumn, Change, DropColumn, RenameColumn, steps_done
 from drift.schema.columns import POSITION, named
 from drift.schema.positions import DISPLACED, Revision
-from drift.state.model import Intent, Outcome
+from drift.state.model import Intent, Outcome, TableState
 from drift.target import writes
 from drift.target.protocol import Description, Proposal
 
@@ -46,6 +48,19 @@ def _merged(executor: Executor, intent: Intent, found: Description) -> Revision 
     return state.revision if executor.commits.interference(state.revision) else found.revision
 
 
+def _may_be_anothers(changes: Sequence[Change], others: Sequence[TableState]) -> bool:
+    """Another database may have made the same changes, and left this one's rows as they were."""
+    if any(isinstance(change, RenameColumn) for change in changes):
+        return False  # No new plan could go on from half of a swap.
+    states = (*others, *(other.intent.after for other in others if other.intent))
+    return any(
+        not isinstance(change, AddColumn) or named(state.shape.columns, change.column)
+        for change in changes
+        for state in states
+        if state.shape
+    )
+
+
 def _finish_schema_change(executor: Executor, intent: Intent, found: Description) -> None:
     store = executor.store
     done = steps_done(basis=intent.basis, changes=intent.changes, found=found.fields)
@@ -59,9 +74,7 @@ def _finish_schema_change(executor: Executor, intent: Intent, found: Description
         upgrades = (e for e in intent.events if e.kind == "protocol" and e.note not in lacking)
         return store.abandon(tuple(upgrades))
     made = intent.changes[:done]
-    has_renames = any(isinstance(change, RenameColumn) for change in intent.changes)
-    if executor.tenant and executor.tenant.others() and not has_renames:
-        # Another database may have made the same changes, and left this one's rows as they were.
+    if executor.tenant and _may_be_anothers(intent.changes, executor.tenant.others()):
         names = {change.column for change in made if not isinstance(change, AddColumn)}
         return store.abandon(
             [e for e in intent.events if e.kind == "protocol" or e.column in names]

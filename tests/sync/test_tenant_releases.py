@@ -5,8 +5,10 @@ from unittest.mock import patch
 import pytest
 
 import drift
+from drift.replication.executor import Executor
 from drift.replication.tenants.tenant import Tenant
 from tests.support import lake
+from tests.support.kills import Killed
 from tests.sync.test_many_databases import ALL, estate, tracked  # noqa: F401
 
 pytestmark = pytest.mark.ci
@@ -99,6 +101,30 @@ def test_another_tenants_change_does_not_pass_for_a_rewrite_that_failed(estate):
     e.ok(tables=f"{e.prefix}b.dbo.T")
     e.ok()
     assert e.rows("T", "n", "c") == [("a", 1, 7), ("b", 1, 7)]
+
+
+CHAIN = [f"EXEC sp_rename 'dbo.T.{old}', '{new}', 'COLUMN'" for old, new in ("yz", "xy")]
+
+
+def test_a_tenants_renames_move_values_once_though_the_run_is_killed(estate):  # noqa: F811
+    e = estate("iceberg", write="append", read="full")
+    for tenant in "ab":
+        e.add(tenant, *keyless("T", "x int, y int", "(1, 2)"))
+    e.ok()
+    e.sql("a", *CHAIN)
+    with patch.object(Executor, "finish", side_effect=Killed), pytest.raises(Killed):
+        e.run(tables=f"{e.prefix}a.dbo.T")
+    e.ok()
+    assert e.rows("T", "y", "z") == [("a", 1, 2), ("b", 2, None)]
+
+
+def test_a_tenants_renames_double_no_row_of_a_table_with_no_key(estate):  # noqa: F811
+    e = estate("iceberg", on_delete="ignore")
+    e.add("a", *keyless("T", "n int, x int, y int", "(0, 1, 2)"))
+    e.ok()
+    e.sql("a", *CHAIN)
+    e.ok()
+    assert e.rows("T", "n", "y", "z") == [("a", 0, 1, 2)]
 
 
 def test_no_column_is_dropped_that_a_tenant_of_the_same_run_brings(estate):  # noqa: F811
