@@ -26,7 +26,7 @@ from drift.run.lost_targets import doubts_about_lost_targets
 from drift.run.record import SHORTEST_KEEP_DAYS, compact_ledger
 from drift.schema.columns import Column, Shape, named
 from drift.schema.events import Detail, SchemaEvent
-from drift.source.sqlserver.types import lake_type
+from drift.schema.lake_types import lake_type
 from drift.spark.stage import stage
 from drift.state.claim import user_name
 from drift.state.proofs import starting_only_at

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import pairwise
 
 from pyspark.sql import DataFrame
 
@@ -20,11 +21,12 @@ from drift.replication.guarded_entries import guarded_entries
 from drift.replication.leftovers import Leftover, Verdict, columns_after, leftovers, verdict_on
 from drift.replication.side_tables import unrecorded_children
 from drift.replication.table import Table
-from drift.rows.casts import convert
+from drift.rows.casts import convert, in_utc
 from drift.rows.hashes import fingerprint, is_hash, own_hash, with_hashes
 from drift.schema.changes import Change, DropColumn, RetypeColumn
-from drift.schema.columns import DELETED_AT, VALID_TO, Column, Shape, named
+from drift.schema.columns import DELETED_AT, VALID_TO, Column, Field, Shape, named
 from drift.schema.events import Drift, SchemaEvent
+from drift.schema.lake_types import lake_type
 from drift.schema.plan import Plan
 from drift.source.exclusions import FIELD, Review, slots
 from drift.source.protocol import Source, StoredSource
@@ -273,6 +275,20 @@ def _rewrite(table: Table, own: Sequence[Leftover]) -> None:
     table.result.columns_dropped += dropped
 
 
+def _as_read(field: Field, column: Column) -> str:
+    """The stored value in the type from which the source's is hashed, or NULL if it fits none."""
+    value, types = quote(field.name), [field.type, column.type]
+    types += [lake_type(column.declared)] if column.declared and not column.hashed else []
+    for source, target in pairwise(types):
+        if (source, target) == ("timestamp", "timestamp_ntz"):  # An override took it for UTC.
+            value = in_utc(value, source=source, target=target)
+        elif source != target:
+            # Text that a setting has made of a value may have the server's spelling.
+            own = convert(value, source=source, target=target, lenient=source == column.type)
+            value = f"IF({own.exact}, {own.value}, NULL)"
+    return value
+
+
 def _hashed(table: Table, rows: DataFrame, leftover: Leftover) -> tuple[DataFrame, Column]:
     """The rows with the hash of the column, or of the variant that has its value."""
     key, name = table.settings.hash_key, leftover.field.name
@@ -281,9 +297,8 @@ def _hashed(table: Table, rows: DataFrame, leftover: Leftover) -> tuple[DataFram
     column = replace(before, type="string", hashed=fingerprint(key), keeps_digit=False)
     variants = [each.name for each in leftover.beside if each.name.startswith(name)]
     parts = [column, *(Column(each, "string", hashed=column.hashed) for each in variants)]
-    if leftover.field.type != before.type:  # The source's values are spelt by their own type.
-        own = convert(quote(name), source=leftover.field.type, target=before.type)
-        rows = rows.selectExpr("*", f"IF({own.exact}, {own.value}, NULL) AS {_AS_READ}")
+    if (as_read := _as_read(leftover.field, before)) != quote(name):
+        rows = rows.selectExpr("*", f"{as_read} AS {_AS_READ}")
         parts.insert(0, replace(column, name=_AS_READ))
     # A run that was killed may have hashed them already, and left no record.
     is_as_left = leftover.column and table.found.revision == table.state.revision

@@ -44,6 +44,17 @@ def test_equal_values_hash_equally_and_null_stays(t, tracking):
     fine(t.run(drift.verify))
 
 
+@story(write="append", read="full", type_overrides={"pay": "string", "at": "timestamp"})
+def test_stored_values_get_the_sources_hashes_whatever_an_override_made_of_them(t):
+    t.create("pay decimal(9,2), at datetime", "(1.5, '2024-01-02 03:04:05')", tracking=None)
+    fine((yield))
+    t.settings |= {"type_overrides": {}, "hash_columns": ["pay", "at"], "hash_key": KEY}
+    assert (yield).status == "held"
+    drift.approve(t.all_settings(), t.full_name, spark=t.spark)
+    fine((yield))
+    assert t.rows() == [(hashed("1.5"), hashed("2024-01-02 03:04:05"))]
+
+
 @story(hash_columns="ssn", hash_key=KEY)
 def test_a_lone_surrogate_does_not_get_the_hash_of_another_text(t):
     t.create("id int PRIMARY KEY, ssn nvarchar(9)", "(1, N'a' + NCHAR(65533))")

@@ -19,6 +19,7 @@ from drift.errors import DriftError, TableError
 from drift.planning.groups import MOST_ROWS, Demand
 from drift.schema.columns import Column
 from drift.schema.declared import DECIMALS, INTEGERS, MONEY, SqlType
+from drift.schema.lake_types import TEMPORAL
 from drift.source.sqlserver.catalog import (
     Entry,
     by_table,
@@ -35,7 +36,7 @@ from drift.source.sqlserver.locks import in_halves
 from drift.source.sqlserver.questions import Answers, Question, ask_together
 from drift.source.sqlserver.readers.base import Query
 from drift.source.sqlserver.table import Digests, Fetched, SourceTable, TableRead
-from drift.source.sqlserver.types import TEMPORAL, arrives_as, encode
+from drift.source.sqlserver.types import arrives_as, encode
 from drift.source.sqlserver.union import Branch, Union, places
 from drift.state.digests import digest_of
 

@@ -10,10 +10,11 @@ from pyspark.sql import functions as F
 from drift.planning.ranges import QUERY_ROWS, Bound, Range, joined
 from drift.schema.columns import Column
 from drift.schema.declared import DECIMALS, INTEGERS, MONEY, SqlType
+from drift.schema.lake_types import TEMPORAL
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.digits import has_seven
 from drift.source.sqlserver.tsql import all_of, bracket, text
-from drift.source.sqlserver.types import TEMPORAL, encode
+from drift.source.sqlserver.types import encode
 from drift.spark.sql import literal
 
 BELOW = "_drift_below"

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from drift.schema.columns import POSITION
 from drift.schema.declared import SqlType
+from drift.schema.lake_types import lake_type
 from drift.source.sqlserver.catalog import SourceColumn, column_list
 from drift.source.sqlserver.readers.base import Query, Reader
 from drift.source.sqlserver.tsql import all_of, binary, bracket, text
-from drift.source.sqlserver.types import as_column_text, lake_type
+from drift.source.sqlserver.types import as_column_text
 
 # The values of a key's columns, as the lake spells them in text.
 Spelt = Sequence[str | None]

@@ -8,10 +8,11 @@ from operator import itemgetter
 from typing import Any
 
 from drift.schema.declared import DECIMALS, INTEGERS, SqlType
+from drift.schema.lake_types import TEMPORAL
 from drift.source.sqlserver.catalog import Entry, SourceColumn
 from drift.source.sqlserver.connection import Connection
 from drift.source.sqlserver.tsql import binary, bracket, text
-from drift.source.sqlserver.types import TEMPORAL, encode
+from drift.source.sqlserver.types import encode
 
 _Literals = tuple[str, ...]
 

@@ -14,9 +14,10 @@ from pyspark.sql import DataFrame
 from drift.rows.casts import convert, in_utc
 from drift.schema.columns import Column, digit_name
 from drift.schema.declared import MONEY, SqlType
+from drift.schema.lake_types import TEMPORAL
 from drift.schema.types import FLOATS
 from drift.source.sqlserver.tsql import bracket, text
-from drift.source.sqlserver.types import TEMPORAL, encode
+from drift.source.sqlserver.types import encode
 from drift.spark.sql import literal, quote
 
 HASH_BYTES = 7  # So the hash is a bigint that is never negative.

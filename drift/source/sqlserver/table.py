@@ -18,6 +18,7 @@ from drift.rows.hashes import fingerprint
 from drift.rows.key_forms import NOT_PLAIN
 from drift.rows.keys import Key, exact, surplus_rows
 from drift.schema.columns import OP, POSITION, Column, Shape, digit_name
+from drift.schema.lake_types import SPELT, lake_type
 from drift.schema.positions import Gap, Position
 from drift.source.sqlserver import surrogates, wire
 from drift.source.sqlserver.catalog import SourceColumn, row_count
@@ -31,10 +32,6 @@ from drift.source.sqlserver.readers.base import Query, Reader
 from drift.source.sqlserver.readers.choice import choose
 from drift.source.sqlserver.sample import SAMPLE_ROWS, sample_from
 from drift.source.sqlserver.tsql import all_of, bracket
-from drift.source.sqlserver.types import (
-    SPELT,
-    lake_type,
-)
 from drift.spark.arrow import from_table
 from drift.spark.extract import Coverage, Extract
 from drift.spark.failures import Refused

@@ -6,16 +6,11 @@ from drift.codes import Code
 from drift.errors import SchemaMoved
 from drift.rows.hashes import with_hashes
 from drift.schema.columns import OP, POSITION, Column, Shape, digit_name
+from drift.schema.lake_types import lake_type
 from drift.source.sqlserver import surrogates
 from drift.source.sqlserver.digits import digit_of
 from drift.source.sqlserver.readers.base import Query, Reader
-from drift.source.sqlserver.types import (
-    arrives_as,
-    decode,
-    encode,
-    lake_type,
-    with_own_mask,
-)
+from drift.source.sqlserver.types import arrives_as, decode, encode, with_own_mask
 from drift.spark.sql import quote
 
 

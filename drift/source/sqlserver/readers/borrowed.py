@@ -6,9 +6,9 @@ They belong to a change only if its row is still as that change left it. Any oth
 from collections.abc import Mapping, Sequence
 
 from drift.schema.declared import DECIMALS, INTEGERS, MONEY
+from drift.schema.lake_types import TEMPORAL
 from drift.source.sqlserver.catalog import SourceColumn, column_list
 from drift.source.sqlserver.tsql import bracket
-from drift.source.sqlserver.types import TEMPORAL
 
 _TEXTS = {"char", "varchar", "nchar", "nvarchar"}
 _OTHERS = {"bit", "real", "float", "uniqueidentifier", "binary", "varbinary", "rowversion"}

@@ -7,6 +7,7 @@ from drift.codes import Code
 from drift.errors import SchemaMoved, TableError
 from drift.rows.key_forms import has_one_form
 from drift.schema.columns import OP, POSITION, Column
+from drift.schema.lake_types import lake_type
 from drift.schema.positions import Gap, Position
 from drift.source.sqlserver.catalog import column_list
 from drift.source.sqlserver.database import DatabaseFacts, Tracking, tracking_of
@@ -14,7 +15,6 @@ from drift.source.sqlserver.failures import ON_A_SECONDARY, Denied
 from drift.source.sqlserver.questions import Question
 from drift.source.sqlserver.readers.base import CLEANED_UP, RESTORED, Query, Reader, was_restored
 from drift.source.sqlserver.tsql import all_of, bracket
-from drift.source.sqlserver.types import lake_type
 
 _AUDITS = 3
 _RESET = Gap("the table was truncated, or its Change Tracking was switched off and on")

@@ -7,13 +7,14 @@ from zoneinfo import ZoneInfo, available_timezones
 from drift.codes import Code
 from drift.errors import TableError
 from drift.schema.declared import DATE_AND_TIME, DECIMALS, INTEGERS
+from drift.schema.lake_types import TEMPORAL
 from drift.schema.positions import Gap, Position
 from drift.source.sqlserver.catalog import SourceColumn
 from drift.source.sqlserver.database import DatabaseFacts
 from drift.source.sqlserver.questions import Question
 from drift.source.sqlserver.readers.base import RESTORED, Query, Reader, was_restored
 from drift.source.sqlserver.tsql import all_of, binary, bracket, text
-from drift.source.sqlserver.types import TEMPORAL, encode
+from drift.source.sqlserver.types import encode
 
 DEFAULT_LOOKBACK = timedelta(minutes=15)
 _EARLIEST = datetime(1900, 1, 1)  # that every date type can hold
