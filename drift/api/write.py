@@ -13,7 +13,7 @@ from drift.config.write_arguments import load_write_settings
 from drift.errors import SettingsError
 from drift.planning.facts import Request
 from drift.planning.reads import Idle
-from drift.replication.quarantine import discarded_rows, require_whole
+from drift.replication.quarantine import discarded_rows, require_whole, settle_replay
 from drift.replication.replicate import replicate
 from drift.replication.table import Table
 from drift.reporting.results import RunResult
@@ -71,9 +71,10 @@ def write(
         table = run.table(result, (name.rpartition("/")[2],), settings)
         with outcome_in(result, lambda text: text, doing="writing"), table.staging():
             require_whole(table)
-            for rows, id_ in discarded_rows(table) if replay else ():
-                replayed = DataFrameSource(rows, settings, table.state, "replay", id_)
-                _send(table, replayed, adopt=adopt)
+            settle_replay(table, begins_another=replay)
+            for rows in discarded_rows(table) if replay else ():
+                _send(table, DataFrameSource(rows, settings, table.state, "replay"), adopt=adopt)
+                settle_replay(table)
             source = DataFrameSource(
                 df, settings, table.state, "all rows" if complete else "changes", batch_id
             )

@@ -34,11 +34,14 @@ def admit(
     others: Sequence[TableState] | None,
     target: Format,
     rehashed: Sequence[str] = (),
+    is_replayed: bool = False,
 ) -> Admitted:
     """`others` are the other databases of a combined target, and None for any other target."""
     shapes = (other.shape for other in others or () if other.shape)
     in_use = {name.lower() for shape in shapes for name in shape.names}
     policy = _rename_policy(mode, is_combined=others is not None)
+    if is_replayed:  # A column that it lacks has come since, and is not gone.
+        policy = policy.model_copy(update={"drop_extra_columns": False})
 
     def match(shape: Shape) -> Matching:
         return match_columns(
@@ -55,7 +58,7 @@ def admit(
     ruling = rule_on_columns(
         matching,
         shape=extract.shape,
-        synced=state.shape,
+        synced=None if is_replayed else state.shape,
         columns=contract.columns,
         data_type=contract.data_type,
         approved=state.approved,

@@ -18,6 +18,7 @@ from drift.replication.repaired import repair_events, without_recent, without_re
 from drift.replication.stored_keys import with_old_spellings, without_missed_rows
 from drift.replication.table import Table
 from drift.source.protocol import Batch
+from drift.source.recent_batches import with_batch
 from drift.spark.extract import Extract
 from drift.state.model import Outcome
 from drift.state.proofs import RowCounts
@@ -100,9 +101,9 @@ def _execute(
         counts=_counts(arrived, parts[0].prepared),
     )
     planned = [
-        (part, part.table.plan(part.prepared, Outcome() if part.name else outcome))
+        (part, part.table.plan(part.prepared, _of_child(part, batch) if part.name else outcome))
         for part in parts
-        if not part.is_discarded
+        if not (part.is_discarded or (part.name and _has_already(part.table, batch)))
     ]
 
     # The table itself holds the position, so it goes last.
@@ -114,6 +115,18 @@ def _execute(
     table.result.children = [part.table.result for part in parts[1:]]
     if any(child.status == "ok" for child in table.result.children):
         table.result.status = "ok"
+
+
+def _of_child(part: Part, batch: Batch) -> Outcome:
+    recent = part.table.state.recent_batches
+    return Outcome(recent_batches=with_batch(recent, batch.given) if batch.given else None)
+
+
+def _has_already(child: Table, batch: Batch) -> bool:
+    """Whether a call has appended the batch's items, and failed before their parents."""
+    state = child.state
+    is_repeat = batch.given in state.recent_batches
+    return bool(is_repeat and state.revision and not child.interference(state.revision))
 
 
 def _counts(arrived: Extract, prepared: Prepared) -> RowCounts | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 
 from drift.codes import Code
 from drift.config.contract import Contract
@@ -76,7 +77,23 @@ def prepare_parts(root: Table, mode: WriteMode, batch: Batch) -> PreparedBatch |
     def defaulted(part: str) -> list[str]:
         return model.defaulted if (model := settings.model_of(part)) else []
 
-    flattener = Flattener(batch.json_columns, settings.max_depth, known, batch.guard, defaulted)
+    @cache
+    def open_child(name: str) -> Table:
+        return _open_child(root, name, renamed.former_name(name))
+
+    def is_text(part: str, column: str) -> bool:
+        """A model or a hash decides on a column's type itself."""
+        before = (shape := known.get(part.lower())) and named(shape.columns, column)
+        if not shape or settings.model_of(part) or (before and before.hashed):
+            return False
+        found = (open_child(part) if part else root).found
+        name = column if part else renamed.former_name(column)
+        field = found and (named(found.fields, name) or named(found.fields, column))
+        return bool(field and field.type == "string")
+
+    flattener = Flattener(
+        batch.json_columns, settings.max_depth, known, batch.guard, defaulted, is_text
+    )
     flats = flattener.flatten(arrived)
     (own, *children), batch = flats, with_matches(batch, flats, root.state)
     own = replace(
@@ -93,7 +110,7 @@ def prepare_parts(root: Table, mode: WriteMode, batch: Batch) -> PreparedBatch |
     stored = known | unrecorded
     for flat in (*children, *_absent(own.extract, children, arrived.shape, stored)):
         if flat.extract.count or flat.name.lower() in map(str.lower, stored):
-            child = _open_child(root, flat.name, renamed.former_name(flat.name))
+            child = open_child(flat.name)
             if reload := _why_reload_child(child, replace(batch, extract=own.extract)):
                 return reload
             extract = _under_parents(flat, own.extract, parts, mode)
@@ -113,7 +130,7 @@ def prepare_parts(root: Table, mode: WriteMode, batch: Batch) -> PreparedBatch |
 def _prepare(root: Table, table: Table, mode: WriteMode, flat: Flat, batch: Batch) -> Part | Reload:
     name, settings, full_name = flat.name, root.settings, table.result.table
     require_plain_names(root.run.spark, flat.extract.shape.names)  # Nested data brings more.
-    contract = settings.contract_of(name)
+    contract, batch = settings.contract_of(name), replace(batch, json_fields=flat.json_fields)
     offences = [replace(each, mode=contract.data_type) for each in flat.offences]
     extract = without_nul(flat.extract, settings.on_nul)
     extract = enforce(extract, offences if contract.data_type != "evolve" else (), table=full_name)
@@ -177,7 +194,10 @@ def _open_child(root: Table, name: str, former_name: str) -> Table:
     child = root.child(name, former_name)
     found, revision, place = child.open(), child.state.revision, child.target.name
     require_role(found, place, "child table")
-    if found and not revision and found.properties.get(SOURCE_PROPERTY) != child.result.table:
+    # The child of a JSON column that was renamed keeps its place, under another name.
+    others = (state for own, state in root.state.children.items() if own != child.store.name)
+    is_anothers = found and found.properties.get(SOURCE_PROPERTY) != child.result.table
+    if not revision and (is_anothers or any(state.target == place for state in others)):
         raise TableError(
             f"{place}, a child table's place, is taken. Set another destination.", Code.TARGET_TAKEN
         )

@@ -139,6 +139,7 @@ class Preparation:
             others=self.others,
             target=self.table.target,
             rehashed=self.rehashed,
+            is_replayed=self.batch.is_replayed,
         )
         extract, matching, shape = admitted.extract, admitted.matching, admitted.extract.shape
         if isinstance(measured := self._measure(extract, matching, read), Reload):
@@ -275,7 +276,7 @@ class Preparation:
         )
         lacking = (f for f in self.mode.added_fields(shape) if not named(plan.basis, f.name))
         before = (replace(m.previous, name=m.column.name) for m in matching.matches if m.previous)
-        plan = spelt_like(plan, tuple(before))
+        plan = spelt_like(plan, tuple(before), json_fields=self.batch.json_fields)
         plan = replace(plan, changes=(*plan.changes, *(AddColumn(f.name, f.type) for f in lacking)))
         if plan.stop:
             return plan

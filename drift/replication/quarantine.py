@@ -18,6 +18,7 @@ from drift.replication.table import Table
 from drift.rows.casts import JSON_OPTIONS
 from drift.rows.discards import WAITING, count_rows, entries_of, with_parents
 from drift.schema.columns import OP, ORIGINAL
+from drift.schema.positions import REPLAYED
 from drift.source.protocol import Batch
 from drift.spark.extract import Extract
 from drift.spark.sql import literal
@@ -42,14 +43,18 @@ class Quarantine:
             for frame in part.prepared.batch.extract.discarded
             for whole in [with_parents(frame, arrived) if part.name else frame]
         ]
+        self._appends_again = parts[0].prepared.batch.is_replayed and table.settings.appends
         self.has_entries = bool(self._discarded)
 
     @contextmanager
     def kept(self) -> Iterator[None]:
         """What is discarded is kept before the position moves; what is replayed, until it has."""
-        self._record(None if self._is_replay else "superseded")
+        if self._appends_again:  # It cannot be made twice, so `settle_replay` must know its rows.
+            self._record("replaying")
+        else:
+            self._record(None if self._is_replay else "superseded")
         yield
-        if self._is_replay:
+        if self._is_replay and not self._appends_again:
             self._record("replayed")
 
     def _record(self, status: str | None) -> None:
@@ -104,6 +109,23 @@ def require_whole(table: Table) -> None:
         )
 
 
+def settle_replay(table: Table, *, begins_another: bool = False) -> None:
+    """The entries that a replay was to append are replayed if it did, and otherwise wait again."""
+    if table.state.intent and table.state.quarantined:
+        table.open()
+    was_made = REPLAYED in (table.state.position or {})
+    may_have_some = was_made or (begins_another and table.settings.appends)
+    if may_have_some and (waiting := _waiting(table)) is not None:
+        settled = {"status": F.lit("replayed" if was_made else "waiting"), OP: F.lit("update")}
+        changes, count = stage(waiting.where("status = 'replaying'").withColumns(settled))
+        if count:
+            table.executor.quarantine(changes, operations=["update"])
+        else:  # A killed run may have settled them, and not noted how many are left.
+            table.store.count_quarantined(count_rows(waiting))
+    if was_made:
+        table.store.forget_replay()
+
+
 def lost_entries(table: Table, batch: Batch) -> Reload | None:
     """A read of all rows brings back the entries that someone has taken from the quarantine."""
     state, can_read_again = table.state, batch.read_columns and not batch.extract.is_complete
@@ -114,23 +136,23 @@ def lost_entries(table: Table, batch: Batch) -> Reload | None:
     return Reload("rows that waited in the quarantine table are gone", "doubt")
 
 
-def discarded_rows(table: Table) -> Iterator[tuple[DataFrame, str]]:
-    """The waiting rows as they arrived, and an id, for each schema that they arrived in."""
+def discarded_rows(table: Table) -> Iterator[DataFrame]:
+    """The waiting rows as they arrived, for each schema that they arrived in."""
     if (waiting := _waiting(table)) is None:
         return
     if table.settings.appends:
         # A row that was appended without one value cannot be appended again.
         waiting = waiting.where("child_table = '' AND endswith(contract, 'discard_row')")
     originals, _ = stage(waiting.select("key", *_FOR_REPLAY).distinct())
-    groups = originals.groupBy("original_schema").agg(F.expr("bit_xor(xxhash64(row_id))"))
+    groups = originals.select("original_schema").distinct()
     original = F.expr("struct(row_id AS id, key, original_row AS row, original_schema AS schema)")
-    for text, ids in sorted(groups.collect()):
+    for (text,) in sorted(groups.collect()):
         schema = StructType.fromJson(json.loads(text))
         rows = originals.where(F.col("original_schema") == text).select(
             F.from_json("original_row", schema, JSON_OPTIONS | {"mode": "FAILFAST"}).alias("r"),
             original.alias(ORIGINAL),
         )
-        yield rows.select("r.*", ORIGINAL), f"replay {ids}"
+        yield rows.select("r.*", ORIGINAL)
 
 
 def _waiting(table: Table) -> DataFrame | None:

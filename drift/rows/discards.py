@@ -15,7 +15,7 @@ from drift.spark.extract import Extract
 from drift.spark.sql import literal, quote
 from drift.words import counted
 
-WAITING = "status = 'waiting'"  # of an entry in the quarantine
+WAITING = "status IN ('waiting', 'replaying')"  # of an entry in the quarantine
 _DIGEST = f"sha2({ORIGINAL}.row, 256)"
 
 

@@ -77,14 +77,18 @@ def _text(column: Column, type_: str) -> str:
             return without_exponent(value, text)
         if declared == "datetimeoffset":
             return _in_utc(text)
-        return _short(text) if declared == "time" else f"regexp_replace({text}, ' 00:00:00$', '')"
+        return (
+            without_last_zeros(text)
+            if declared == "time"
+            else f"regexp_replace({text}, ' 00:00:00$', '')"
+        )
     if family(type_) == "number":
-        return _short(text)
+        return without_last_zeros(text)
     return f"rtrim({text})" if declared in PADDED_TEXT else text
 
 
-def _short(text: str) -> str:
-    """Without the zeros at the end of its fraction."""
+def without_last_zeros(text: str) -> str:
+    """Those at the end of its fraction."""
     return f"regexp_replace({text}, '[.]0*$|([.][0-9]*[1-9])0+$', '$1')"
 
 
@@ -94,7 +98,7 @@ def without_exponent(value: str, text: str) -> str:
     digits = f"regexp_replace({text}, '0*E.*|[-.]', '')"
     sign, whole = f"IF({value} < 0, '-', '')", f"try_cast({value} AS bigint)"
     large = f"rpad({digits}, {power} + 1, '0'), '.', substring({digits}, {power} + 2)"
-    return _short(
+    return without_last_zeros(
         f"CASE WHEN abs({value}) < 9E18 AND {value} = rint({value}) THEN CAST({whole} AS string) "
         f"WHEN {power} > 0 THEN concat({sign}, {large}) "
         f"WHEN {power} < 0 THEN concat({sign}, '0.', repeat('0', -1 - {power}), {digits}) "

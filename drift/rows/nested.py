@@ -33,6 +33,7 @@ class Flat:
     matched: frozenset[str] = frozenset()  # the guard's entries that have matched a field
     # By a field that has a default, a column of the rows that says whether a document lacks it.
     absences: Mapping[str, str] = field(default_factory=dict)
+    json_fields: frozenset[str] = frozenset()  # the columns whose values JSON has spelt
 
 
 @dataclass
@@ -49,6 +50,7 @@ class _Table:
     to_hash: list[Column] = field(default_factory=list)
     matched: set[str] = field(default_factory=set)
     absences: dict[str, str] = field(default_factory=dict)  # SQL, by a name in lower case
+    json_fields: set[str] = field(default_factory=set)
 
     def full_name(self, path: Path) -> str:
         return "__".join((self.name, *path) if self.name else path)
@@ -100,6 +102,7 @@ class Flattener:
     known: Mapping[str, Shape]  # by part, as last synced
     guard: Guard
     defaulted: Callable[[str], Collection[str]]  # a part's fields with a default
+    is_text: Callable[[str, str], bool]  # whether a part's target has this column, as text
 
     def flatten(self, extract: Extract) -> list[Flat]:
         """The table first, and each child after its parent."""
@@ -213,8 +216,10 @@ class Flattener:
                 table.offend(path, is_open, self._too_deep)
                 continue
             if type_ := documents.scalar_type(kinds, before=table.known_type(path)):
-                # A field's type goes by the batch, and its hash must not.
-                type_ = "string" if treatment else type_
+                # A field's type goes by the batch, and its hash and its spelling must not.
+                name = table.column_name(path)
+                type_ = "string" if treatment or self.is_text(table.name, name) else type_
+                table.json_fields.add(name)
                 plain = _to_hash(value) if treatment else f"variant_get({value}, '$', '{type_}')"
                 table.add(path, f"IF({is_open}, NULL, {plain})" if has_open else plain, type_)
             if "ARRAY" in kinds:
@@ -253,7 +258,8 @@ class Flattener:
         key = tuple(column.name for column in table.key)
         shape = Shape(tuple(column for column, _ in columns), key, whole.shape.identity)
         extract = replace(whole, rows=rows, shape=shape, count=count)
-        return Flat(table.name, extract, tuple(table.offences), frozenset(table.matched), absences)
+        matched, json_fields = frozenset(table.matched), frozenset(table.json_fields)
+        return Flat(table.name, extract, tuple(table.offences), matched, absences, json_fields)
 
     @property
     def _too_deep(self) -> str:

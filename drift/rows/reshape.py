@@ -7,10 +7,13 @@ from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
 
 from drift.rows.casts import convert
+from drift.rows.hashes import without_exponent, without_last_zeros
 from drift.rows.keys import Key
 from drift.schema.changes import trace
 from drift.schema.columns import Field, named
 from drift.schema.plan import Plan
+from drift.schema.spellings import JSON
+from drift.schema.types import FLOATS, decimal_parts
 from drift.spark.sql import quote
 
 
@@ -66,7 +69,9 @@ def reshape(stored: DataFrame, plan: Plan, *, longest: Mapping[str, int]) -> Res
         value, exact = conversion.value, conversion.exact
         if change := retyped.get(field.name.lower()):
             name = change.column
-            if change.spelt_like:
+            if change.spelt_like == JSON:
+                value = _as_in_json(quote(origin.name), origin.type)
+            elif change.spelt_like:
                 own = convert(quote(origin.name), source=origin.type, target=change.spelt_like)
                 text = convert(own.value, source=change.spelt_like, target=field.type).value
                 value = f"IF({own.exact}, {text}, {value})"
@@ -79,6 +84,13 @@ def reshape(stored: DataFrame, plan: Plan, *, longest: Mapping[str, int]) -> Res
             flags.append(f"NOT ({exact}) AS {losses[name]}")
         values.append(f"{value} AS {quote(field.name)}")
     return Reshaped(stored.selectExpr(*values, *flags), losses)
+
+
+def _as_in_json(value: str, type_: str) -> str:
+    text = f"try_cast({value} AS string)"
+    if type_ in FLOATS:
+        return without_exponent(value, text)
+    return without_last_zeros(text) if decimal_parts(type_) else text
 
 
 def as_fields(rows: DataFrame, fields: Sequence[Field]) -> DataFrame:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 Position = dict[str, str | int | None]
+REPLAYED = "replay"  # in a position, from a replay's append until the quarantine tells of it
 
 
 @dataclass(frozen=True)

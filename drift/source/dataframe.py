@@ -17,7 +17,7 @@ from drift.rows.hashes import fingerprint, own_hash, with_hashes
 from drift.rows.keys import Key, surplus_rows
 from drift.rows.overrides import override, split_overrides
 from drift.schema.columns import ORIGINAL, OWN_PREFIX, Column, Shape, named
-from drift.schema.positions import Position
+from drift.schema.positions import REPLAYED, Position
 from drift.source.exclusions import (
     FIELD,
     Hints,
@@ -128,12 +128,13 @@ class DataFrameSource:
             guard=self.review().guard,
             ignored=tuple(c.name for c in ignored if c),
             size="large",
+            is_replayed=self.given == "replay",
+            given=self._as_given,
         )
 
     @property
     def _progress(self) -> Progress:
-        saved = {k: v for k, v in (self.state.position or {}).items() if k != "replay"}
-        position = saved | self._own_position
+        position = (self.state.position or {}) | self._own_position
         recent = self.state.recent_batches
         recent = with_batch(recent, self._as_given) if self._as_given else recent
         return Progress(
@@ -153,7 +154,9 @@ class DataFrameSource:
         if own in recent:
             return own
         doubts = []
-        for earlier in (each for each in recent if (each.id, each.rows) == (own.id, own.rows)):
+        # A call that failed may have appended to a child table, and not to the table itself.
+        begun = (b for child in self.state.children.values() for b in child.recent_batches)
+        for earlier in (b for b in (*recent, *begun) if (b.id, b.rows) == (own.id, own.rows)):
             changed = [name for name, digest in digests.items() if digest not in earlier.columns]
             if len(changed) == len(digests):
                 continue
@@ -161,7 +164,7 @@ class DataFrameSource:
             are_times = changed and set(changed) <= self._times
             if are_times and all(self._digests_again[name] != digests[name] for name in changed):
                 return earlier
-            doubts.append(changed)
+            doubts += [changed] * (earlier in recent)
         if not doubts:
             return own
         differing = ", ".join(doubts[-1]) or "which values share a row"
@@ -186,11 +189,10 @@ class DataFrameSource:
 
     @property
     def _own_position(self) -> Position:
-        """A replay has an id of its own, so that the last batch's is not forgotten."""
+        if self.given == "replay":
+            return {REPLAYED: self.count()} if self.settings.appends else {}
         if self.batch_id is None:
             return {}
-        if self.given == "replay":
-            return {"replay": f"{self.batch_id} {self.count()}"}
         sums = self._staged.sums
         content = {"content": content_digest(sums)} if sums else {}
         return {"batch": str(self.batch_id), "rows": self.count(), **content}

@@ -15,7 +15,7 @@ from drift.schema.positions import Gap, Position
 from drift.schema.unsettled import Unsettled
 from drift.source.exclusions import Review
 from drift.spark.extract import Extract
-from drift.state.model import Progress, TableState
+from drift.state.model import GivenBatch, Progress, TableState
 
 Size = Literal["small", "large", "unknown"]
 
@@ -57,6 +57,9 @@ class Batch:
     # The columns whose stored values a backfill has yet to put right.
     unsettled: Mapping[str, Unsettled] = field(default_factory=dict)
     read_at: datetime = field(default_factory=lambda: datetime.now(UTC))  # when the read ended
+    is_replayed: bool = False  # it has the columns of the time when it was quarantined
+    given: GivenBatch | None = None  # by which a caller's retry of it is known
+    json_fields: Collection[str] = ()  # the columns whose values JSON has spelt
     is_filtered: bool = False  # a delete may be that of a row which was never sent
     is_confirmed: bool = True  # if not, the source can vouch for the rows only after the write
 

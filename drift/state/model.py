@@ -298,6 +298,7 @@ class Outcome:
     is_compared: bool = False  # with a target that was there before
     partitioning: Partitioning | None = None
     counts: RowCounts | None = None
+    recent_batches: tuple[GivenBatch, ...] | None = None  # of a child table, which has no progress
 
 
 @dataclass(frozen=True)

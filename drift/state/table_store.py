@@ -10,7 +10,7 @@ from drift.codes import Code
 from drift.schema.columns import Column, Shape
 from drift.schema.events import Drift, SchemaEvent
 from drift.schema.plan import Plan
-from drift.schema.positions import NamedColumns, Revision
+from drift.schema.positions import REPLAYED, NamedColumns, Revision
 from drift.state.ledger import Ledger
 from drift.state.model import (
     ERASED,
@@ -170,6 +170,10 @@ class TableStore:
     def forget_batches(self) -> None:
         self._change(recent_batches=())
 
+    def forget_replay(self) -> None:
+        position = {k: v for k, v in (self.state.position or {}).items() if k != REPLAYED}
+        self._change(position=position or None)
+
     def forget_child(self, child: str, event: SchemaEvent) -> None:
         self._change([event], children={n: c for n, c in self.state.children.items() if n != child})
 
@@ -292,6 +296,8 @@ class TableStore:
             state = replace(_settled(state), held=None, asked=Permit(), permit=permit)
         if outcome.is_complete:
             state = replace(state, doubtful_columns=(), keeps_old_deletes=False)
+        if outcome.recent_batches:
+            state = replace(state, recent_batches=outcome.recent_batches)
         if outcome.counts:
             state = replace(state, counts=outcome.counts)
         if outcome.partitioning:

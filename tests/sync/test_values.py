@@ -239,6 +239,11 @@ def test_a_renamed_json_column_leaves_nothing_stale(t):
     t.sql("""UPDATE {t} SET body = '{"a": 10, "tags": [9]}'""")
     assert kinds(fine((yield))) == []
     assert t.rows(part="doc__tags") == [(1, 0, 9)]
+    t.sql("ALTER TABLE {t} ADD doc varchar(99)", """UPDATE {t} SET doc = '{"tags": [1]}'""")
+    t.settings["json_columns"] = ["body", "doc"]
+    assert "a child table's place, is taken" in (yield).error
+    assert t.rows(part="doc__tags") == [(1, 0, 9)]
+    t.settings["json_columns"] = ["body"]
 
 
 @pytest.mark.slow

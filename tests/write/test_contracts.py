@@ -3,6 +3,7 @@
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
+from unittest.mock import patch
 
 import pytest
 from pydantic import Field, create_model
@@ -11,6 +12,7 @@ import drift
 from tests.support.story import fine
 from tests.write.conftest import Sink
 
+APPLY = "drift.replication.executor.Executor._apply"
 MODES = ("evolve", "freeze", "discard_row", "discard_value")
 FIRST = ("id int, amount int", "(1, 10)")
 SECOND = {
@@ -113,6 +115,32 @@ def test_replay_appends_each_discarded_row_once(sink):
         fine(s.write("n string", replay=True, schema_contract="evolve", **MIGRATING))
 
     assert s.rows() == [("1",), ("2",), ("x",), ("x",)]
+
+
+@pytest.mark.ci
+def test_a_replay_drops_no_column_that_has_come_since(sink):
+    contract = {"data_type": "discard_row"}
+    s = sink("iceberg", primary_key="id", drop_extra_columns=True, schema_contract=contract)
+    fine(s.write("id int, n int", "(1, 1)"))
+    fine(s.write("id int, n string", "(2, 'x')"))
+    fine(s.write("id int, n int, memo string", "(3, 3, 'keep')"))
+    frozen = contract | {"columns": "freeze"}
+    fine(s.write("id int, n int, memo string", replay=True, schema_contract=frozen))
+    assert s.rows() == [(1, 1, None), (3, 3, "keep")]
+
+
+@pytest.mark.ci
+@pytest.mark.parametrize("broken", ["drift.api.write.settle_replay", APPLY])
+def test_a_replay_that_was_cut_off_appends_its_rows_once(sink, broken):
+    s = sink("iceberg", schema_contract={"columns": "discard_row"})
+    fine(s.write("id int", "(1)"))
+    fine(s.write("id int, memo string", "(2, 'x')"))
+    with patch(broken, side_effect=[None] * (broken != APPLY) + [OSError("lost")]):
+        assert not s.write("id int", replay=True, schema_contract={}).ok
+    fine(s.write("id int", "(3)"))
+    fine(s.write("id int", replay=True, schema_contract={}))
+    assert s.rows() == [(1, None), (2, "x"), (3, None)]
+    assert s.quarantine("status") == [("replayed",)]
 
 
 def test_a_replay_does_not_make_a_retried_batch_new_and_a_lost_quarantine_is_told(sink):

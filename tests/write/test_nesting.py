@@ -3,6 +3,7 @@ from unittest.mock import patch
 
 import pytest
 
+from drift.replication.executor import Executor
 from drift.rows import nested
 from tests.support.story import fine, kinds
 
@@ -118,3 +119,35 @@ def test_fields_are_found_below_the_levels_of_one_pass(sink):
     s = sink("iceberg", primary_key="id", json_columns=["doc"], max_depth=20)
     fine(s.write("id int, doc string", """(1, '{"a":{"b":{"c":{"d":{"e":7}}},"n":1}}')"""))
     assert s.rows("doc__a__b__c__d__e", "doc__a__n") == [(7, 1)]
+
+
+@pytest.mark.ci
+def test_a_field_that_is_stored_as_text_keeps_the_spelling_of_json(sink):
+    migrates = {"on_schema_drift_action": "migrate_target"}
+    migrates |= {"on_schema_drift_action_handling": "do_schema_drift_action"}
+    s = sink("iceberg", primary_key="id", json_columns="doc", **migrates)
+    values = '{"b": true, "d": 12345678.5, "l": [false]}'
+    fine(s.write(DOC, doc(1, values)))
+    fine(s.write(DOC, doc(2, '{"b": "n/a", "d": "n/a", "l": ["n/a"]}')))
+    fine(s.write(DOC, doc(3, values)))
+    assert s.rows() == [(1, "true", "12345678.5"), (2, "n/a", "n/a"), (3, "true", "12345678.5")]
+    assert s.rows(part="doc__l") == [(1, 0, "false"), (2, 0, "n/a"), (3, 0, "false")]
+
+
+@pytest.mark.ci
+def test_a_retried_append_adds_its_items_once(sink):
+    s, apply = sink("iceberg", primary_key="id", write="append"), Executor._apply
+    columns = "id int, tags array<int>, at timestamp"
+
+    def fails_for_the_parent(executor, *arguments):
+        if "__tags" not in executor.target.name:
+            raise OSError("lost")
+        return apply(executor, *arguments)
+
+    fine(s.write(columns, "(1, array(7), NULL)", batch_id=1))
+    with patch.object(Executor, "_apply", fails_for_the_parent):
+        assert not s.write(columns, "(2, array(8), current_timestamp())", batch_id=2).ok
+    fine(s.write(columns, "(2, array(8), current_timestamp())", batch_id=2))
+    fine(s.write(columns, "(2, array(8), NULL)", batch_id=3))
+    assert s.rows("id") == [(1,), (2,), (2,)]
+    assert s.rows(part="tags") == [(1, 0, 7), (2, 0, 8), (2, 0, 8)]
