@@ -95,6 +95,15 @@ def referenced_columns(db: Connection, table_name: TableName) -> list[list[str]]
     return [names for (names,) in db.execute(query)]
 
 
+def has_actions(db: Connection, table_name: TableName, *, on_delete: bool) -> bool:
+    """Whether a foreign key passes on a delete, or else an update, to the rows that refer to it."""
+    query = SQL(
+        "SELECT FROM pg_constraint WHERE confrelid = {}::regclass AND {} IN ('c', 'n', 'd')"
+    )
+    action = SQL("confdeltype" if on_delete else "confupdtype")
+    return bool(db.execute(query.format(table_name.literal, action)).rowcount)
+
+
 def changed_in_targets(db: Connection) -> int:
     """A count that rises with each row of any target that this session updates or deletes."""
     query = SQL(

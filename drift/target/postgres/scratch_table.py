@@ -15,7 +15,12 @@ from drift.config.stored_names import far_future
 from drift.errors import TableError
 from drift.rows.replacement import IS_NEW
 from drift.schema.columns import DATABASE, OP, Field, named
-from drift.target.postgres.dependents import changed_in_targets, referenced_columns, triggers
+from drift.target.postgres.dependents import (
+    changed_in_targets,
+    has_actions,
+    referenced_columns,
+    triggers,
+)
 from drift.target.postgres.names import TableName, column_list
 from drift.target.postgres.records import StoredTable
 from drift.target.postgres.server import Connection
@@ -139,7 +144,7 @@ class ScratchTable:
             return _exceeds("t", old, new), _exceeds("s", new, old)
 
         compared = [name for name in names if name not in self._defaulted]
-        for columns in self._referenced:
+        for columns in referenced_columns(self.db, self.target_name):
             if set(columns) <= {self.target_column(name).name for name in names}:
                 same = (self._is_equal(name, self.value(name)) for name in columns)
                 differs = SQL("{} <> {}").format(*self._as_text(compared))
@@ -265,20 +270,18 @@ class ScratchTable:
 
     # What a user's triggers and foreign keys have made of a write
 
-    @cached_property
-    def _referenced(self) -> list[list[str]]:
-        return referenced_columns(self.db, self.target_name)
-
     def _change(self, template: str, **parts: Composable) -> int:
         """An update or a delete. The source may have left alone the rows that refer to these."""
-        before = changed_in_targets(self.db) if self._referenced else None
+        may_spread = has_actions(self.db, self.target_name, on_delete=template.startswith("DELETE"))
+        before = changed_in_targets(self.db) if may_spread else None
         count = self._run(template, **parts)
         if before is not None and changed_in_targets(self.db) > before + count:
             raise TableError(
                 "In PostgreSQL, a foreign key's CASCADE, SET NULL or SET DEFAULT would change "
                 "further rows of a target, which the source may still have as they are. No row "
                 "was written. If they are another table's, run again once that one is synced. If "
-                "this lasts, replace that action with DEFERRABLE, or drop the foreign key.",
+                "this lasts, drop that foreign key. Within one table, DEFERRABLE can take the "
+                "place of its action.",
                 Code.TARGET_REFUSED,
             )
         return count
