@@ -34,8 +34,6 @@ from drift.spark.extract import FEW_ROWS, Extract, without_deletes
 from drift.spark.sql import quote
 from drift.target.writes import Merge
 
-_RENAMED_BY_ADDING = ("renamed", "add_column")
-
 
 class Mirror(WriteMode):
     name, contents = "merge", "a mirror"
@@ -87,14 +85,20 @@ class Mirror(WriteMode):
         added = [change.column for change in plan.changes if isinstance(change, AddColumn)]
         # Another database of a combined target may have added the column already.
         added += (name for name, why in batch.unsettled.items() if why.lacking_until is not None)
-        added += (e.column or "" for e in plan.events if (e.kind, e.action) == _RENAMED_BY_ADDING)
+        renames = (e for e in plan.events if (e.kind, e.action) == ("renamed", "add_column"))
+        former = {event.column or "": event.detail.old_name or "" for event in renames}
+        added += former
+        retyped = {name for name, why in batch.unsettled.items() if why.old_type}
+        former = {name: old for name, old in former.items() if name not in retyped}
         unsettled = added if self.keeps_past else plan.backfill
         given = {name.lower() for name in rows.columns}
         names = (each.name for each in plan.fields if not each.name.startswith(OWN_PREFIX))
         # These are the retired columns, and those that somebody has added to the target.
         kept = dict.fromkeys((*plan.retired_names, *(n for n in names if n.lower() not in given)))
         kept |= {SYNCED_AT: None} if self.settings.synced_at_column else {}
-        return replacement(rows, stored, kept=list(kept), unsettled=unsettled, on_delete=on_delete)
+        return replacement(
+            rows, stored, kept=list(kept), unsettled=unsettled, former=former, on_delete=on_delete
+        )
 
     def unchecked(self, batch: Batch, key: Key, takes_any: bool) -> Differences | None:
         extract, on_delete = batch.extract, self.settings.on_delete

@@ -20,7 +20,7 @@ from drift.replication.table import Table
 from drift.source.protocol import Batch
 from drift.source.recent_batches import with_batch
 from drift.spark.extract import Extract
-from drift.state.model import Outcome
+from drift.state.model import GivenBatch, Outcome
 from drift.state.proofs import RowCounts
 
 
@@ -101,9 +101,10 @@ def _execute(
         counts=_counts(arrived, parts[0].prepared),
     )
     planned = [
-        (part, part.table.plan(part.prepared, _of_child(part, batch) if part.name else outcome))
+        (part, part.table.plan(part.prepared, own))
         for part in parts
-        if not (part.is_discarded or (part.name and _has_already(part.table, batch)))
+        if not part.is_discarded
+        if (own := _outcome_of_child(part.table, batch.given) if part.name else outcome)
     ]
 
     # The table itself holds the position, so it goes last.
@@ -117,16 +118,14 @@ def _execute(
         table.result.status = "ok"
 
 
-def _of_child(part: Part, batch: Batch) -> Outcome:
-    recent = part.table.state.recent_batches
-    return Outcome(recent_batches=with_batch(recent, batch.given) if batch.given else None)
-
-
-def _has_already(child: Table, batch: Batch) -> bool:
-    """Whether a call has appended the batch's items, and failed before their parents."""
-    state = child.state
-    is_repeat = batch.given in state.recent_batches
-    return bool(is_repeat and state.revision and not child.interference(state.revision))
+def _outcome_of_child(child: Table, given: GivenBatch | None) -> Outcome | None:
+    """None if a call has appended the batch's items already, and failed before their parents."""
+    recent, revision = child.state.recent_batches, child.state.revision
+    if recent and (not revision or child.interference(revision)):
+        recent = ()
+    if given in recent:
+        return None
+    return Outcome(recent_batches=with_batch(recent, given) if given else recent)
 
 
 def _counts(arrived: Extract, prepared: Prepared) -> RowCounts | None:

@@ -220,7 +220,9 @@ class Flattener:
                 name = table.column_name(path)
                 type_ = "string" if treatment or self.is_text(table.name, name) else type_
                 table.json_fields.add(name)
-                plain = _to_hash(value) if treatment else f"variant_get({value}, '$', '{type_}')"
+                plain = f"variant_get({value}, '$', '{type_}')"
+                if type_ == "string" and any(k.startswith(("DOUBLE", "DECIMAL")) for k in kinds):
+                    plain = _as_text(value)
                 table.add(path, f"IF({is_open}, NULL, {plain})" if has_open else plain, type_)
             if "ARRAY" in kinds:
                 table.lists.append((path, documents.items(value), depth + len(below)))
@@ -266,7 +268,7 @@ class Flattener:
         return f"nested deeper than max_depth ({self.max_depth})"
 
 
-def _to_hash(value: str) -> str:
+def _as_text(value: str) -> str:
     """A variant as text. A number is spelt as a column of its value is, however JSON wrote it."""
     number, kind = f"variant_get({value}, '$', 'double')", documents.kind(value)
     return (

@@ -1,6 +1,6 @@
 """The rows that replace those of a table with no key, in which a row is known by all its values."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from pyspark.sql import DataFrame
 from pyspark.sql import functions as F
@@ -18,19 +18,21 @@ def replacement(
     *,
     kept: Sequence[str],
     unsettled: Collection[str],
+    former: Mapping[str, str],
     on_delete: str,
 ) -> DataFrame:
     """The incoming rows, and the stored ones that `on_delete` keeps.
 
     A row that both sides have keeps its values in the `kept` columns, which only the stored rows
-    have. It may differ in `unsettled` columns.
+    have. It may differ in `unsettled` columns. Of those, a renamed one has its stored values
+    under the name that `former` gives.
     """
     if on_delete == "delete" and not kept:
         return incoming
     names = [*incoming.columns, *kept]
     # A row that is marked stays so, beside any new one with the same values.
     earlier = stored.where(f"{DELETED_AT} IS NOT NULL") if DELETED_AT in stored.columns else None
-    pairs = _pairs(incoming, live(stored), kept, unsettled)
+    pairs = _pairs(incoming, live(stored), kept, unsettled, former)
     values = [
         f"{f'IF(s IS NULL, t.c{i}, s.c{i})' if name in incoming.columns else f't.c{i}'} "
         f"AS {quote(name)}"
@@ -49,7 +51,11 @@ def replacement(
 
 
 def _pairs(
-    incoming: DataFrame, stored: DataFrame, kept: Sequence[str], unsettled: Collection[str]
+    incoming: DataFrame,
+    stored: DataFrame,
+    kept: Sequence[str],
+    unsettled: Collection[str],
+    former: Mapping[str, str],
 ) -> DataFrame:
     """Each incoming row `s` with a stored row `t`, either of which may be NULL.
 
@@ -72,10 +78,12 @@ def _pairs(
         equal = f"OVER (PARTITION BY {', '.join(every)})"
         most = f"least(count_if(is_new) {equal}, count_if(NOT is_new) {equal})"
         rows = rows.selectExpr("*", f"{copy(*every)} <= {most} AS is_exact")
-        alike = ["is_exact"] + [
-            f"IF(is_exact, c{i}, NULL)" if name in unsettled else f"c{i}"
-            for i, name in enumerate(own)
-        ]
+        places, types = {name: f"c{i}" for i, name in enumerate((*own, *kept))}, dict(rows.dtypes)
+        alike = ["is_exact"]
+        for name in own:
+            new, old = places[name], places.get(former.get(name, ""))
+            rest = f"IF(is_new, {new}, {old})" if old and types[old] == types[new] else "NULL"
+            alike.append(f"IF(is_exact, {new}, {rest})" if name in unsettled else new)
     row = f"struct({', '.join((*every, *(alias for alias, _ in theirs)))})"
     rows = rows.selectExpr(
         f"struct({', '.join(f'{each} AS k{i}' for i, each in enumerate(alike))}) AS alike",

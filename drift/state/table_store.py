@@ -296,7 +296,7 @@ class TableStore:
             state = replace(_settled(state), held=None, asked=Permit(), permit=permit)
         if outcome.is_complete:
             state = replace(state, doubtful_columns=(), keeps_old_deletes=False)
-        if outcome.recent_batches:
+        if outcome.recent_batches is not None:
             state = replace(state, recent_batches=outcome.recent_batches)
         if outcome.counts:
             state = replace(state, counts=outcome.counts)

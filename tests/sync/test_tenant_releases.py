@@ -120,11 +120,11 @@ def test_a_tenants_renames_move_values_once_though_the_run_is_killed(estate):  #
 
 def test_a_tenants_renames_double_no_row_of_a_table_with_no_key(estate):  # noqa: F811
     e = estate("iceberg", on_delete="ignore")
-    e.add("a", *keyless("T", "n int, x int, y int", "(0, 1, 2)"))
+    e.add("a", *keyless("T", "x int, y int", "(1, 2), (3, 4), (5, 6)"))
     e.ok()
-    e.sql("a", *CHAIN)
+    e.sql("a", "DELETE T WHERE x <> 3", *CHAIN)
     e.ok()
-    assert e.rows("T", "n", "y", "z") == [("a", 0, 1, 2)]
+    assert e.rows("T", "x", "y", "z") == [("a", 1, 2, None), ("a", 3, 3, 4), ("a", 5, 6, None)]
 
 
 def test_no_column_is_dropped_that_a_tenant_of_the_same_run_brings(estate):  # noqa: F811

@@ -1,3 +1,4 @@
+import shutil
 from decimal import Decimal
 from unittest.mock import patch
 
@@ -126,7 +127,7 @@ def test_a_field_that_is_stored_as_text_keeps_the_spelling_of_json(sink):
     migrates = {"on_schema_drift_action": "migrate_target"}
     migrates |= {"on_schema_drift_action_handling": "do_schema_drift_action"}
     s = sink("iceberg", primary_key="id", json_columns="doc", **migrates)
-    values = '{"b": true, "d": 12345678.5, "l": [false]}'
+    values = '{"b": true, "d": 1.23456785e7, "l": [false]}'
     fine(s.write(DOC, doc(1, values)))
     fine(s.write(DOC, doc(2, '{"b": "n/a", "d": "n/a", "l": ["n/a"]}')))
     fine(s.write(DOC, doc(3, values)))
@@ -151,3 +152,9 @@ def test_a_retried_append_adds_its_items_once(sink):
     fine(s.write(columns, "(2, array(8), NULL)", batch_id=3))
     assert s.rows("id") == [(1,), (2,), (2,)]
     assert s.rows(part="tags") == [(1, 0, 7), (2, 0, 8), (2, 0, 8)]
+
+    for place in (s.path, f"{s.path}__tags"):
+        shutil.rmtree(place)
+    fine(s.write(columns, "(1, array(7), NULL)", batch_id=1))
+    fine(s.write(columns, "(2, array(8), NULL)", batch_id=3))
+    assert s.rows(part="tags") == [(1, 0, 7), (2, 0, 8)]
