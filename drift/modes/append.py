@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 
 from pyspark.sql import DataFrame
+from pyspark.sql import functions as F
 
 from drift.modes.base import WriteMode, within_reach
 from drift.planning.facts import Facts
 from drift.rows.differences import Differences, by_value, data_columns
-from drift.rows.keys import Key, latest_per_key
+from drift.rows.keys import Key, exact, latest_per_key
 from drift.schema.columns import OP, POSITION, Field
 from drift.source.protocol import Batch
 from drift.spark.extract import without_deletes
@@ -48,7 +49,16 @@ class Appended(WriteMode):
         rows, stored = batch.extract.rows, within_reach(batch, stored, key)
         if OP in rows.columns:  # A feed was switched on later. CDC may send a row's values twice.
             rows = without_deletes(rows).drop(OP, POSITION).distinct()
-        return by_value(rows, stored, columns=data_columns(rows)).where(f"{OP} = 'insert'")
+        columns = data_columns(rows)
+        steady = [n for n in columns if n in key.names or n not in batch.volatile] or columns
+        new = by_value(rows, stored, columns=steady).where(f"{OP} = 'insert'")
+        if steady == columns:
+            return new
+        # A value that each read computes anew makes no row a new one.
+        others = (F.first(quote(name)).alias(name) for name in columns if name not in steady)
+        values = rows.groupBy(*map(quote, steady)).agg(*others).alias("t")
+        joined = new.alias("s").join(values, F.expr(exact(steady).matches("s", "t")))
+        return joined.selectExpr(*(f"t.{quote(name)}" for name in columns), f"s.{OP}")
 
     def write(self, differences: Differences, key: Key, *, is_large: bool, number: int) -> Append:
         return Append(differences.rows.drop(OP))

@@ -59,6 +59,7 @@ class Batch:
     read_at: datetime = field(default_factory=lambda: datetime.now(UTC))  # when the read ended
     is_replayed: bool = False  # it has the columns of the time when it was quarantined
     given: GivenBatch | None = None  # by which a caller's retry of it is known
+    volatile: tuple[str, ...] = ()  # columns that the source computes anew for each read
     json_fields: Collection[str] = ()  # the columns whose values JSON has spelt
     is_filtered: bool = False  # a delete may be that of a row which was never sent
     is_confirmed: bool = True  # if not, the source can vouch for the rows only after the write

@@ -183,6 +183,9 @@ def test_a_newly_computed_value_appends_no_row_again(t):
     t.sql("INSERT INTO {t} (id, n, at) VALUES (0, 0, '2023-01-01')")
     fine((yield))
     assert t.rows("id") == [(0,), (1,), (2,), (3,)]
+    t.sql("UPDATE {t} SET n = 9 WHERE id = 1")
+    assert fine(t.run(drift.sync, reload=True)).rows_written == 1
+    assert t.rows("id") == [(0,), (1,), (1,), (2,), (3,)]
 
 
 @story(write="append", **WATERMARK)

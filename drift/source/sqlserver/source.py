@@ -134,6 +134,7 @@ class SqlServerSource(TableAtPosition):
             is_newcomer=self.is_newcomer,
             ignored=(*selection.ignored, *map(digit_name, selection.ignored)),
             is_filtered=table.reader.is_filtered,
+            volatile=self.volatile,
         )
         is_dated = self.settings.write == "history"
         return replace(batch, read_at=table.read_at()) if is_dated else batch
