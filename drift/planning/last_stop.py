@@ -14,7 +14,7 @@ from drift.state.waiting import Correction, LastStop
 
 COUNTED = (Code.RELOAD_WAITS, Code.REMOVAL_WAITS)
 _OF_DRIFT = (Code.DRIFT_NEEDS_APPROVAL, Code.DRIFT_WAITS, Code.COLUMN_RENAMED, Code.CONTRACT_FROZEN)
-_OF_VALUES = (Code.VALUES_DO_NOT_FIT, Code.DATA_INVALID)
+OF_VALUES = (Code.VALUES_DO_NOT_FIT, Code.DATA_INVALID)
 # Not every correction of a row is noticed.
 _VALUES_HOLD_FOR = timedelta(days=1)
 
@@ -35,7 +35,7 @@ def lasting_stop(
         # An approval ends it anyway, so the hope of a corrected value is worth few large reads.
         if rows_read > MOST_ROWS or (stop.is_held and not facts.source.reports_changes):
             return for_a_day
-    if error.code not in (*_OF_DRIFT, *_OF_VALUES):
+    if error.code not in (*_OF_DRIFT, *OF_VALUES):
         return None
     return replace(for_a_day, correction=_correction(error.code, facts))
 

@@ -39,7 +39,7 @@ class Need:
     rows: int
     since: datetime  # when the oldest of those rows were last proven
     has_had_ddl: bool = False
-    is_held: bool = False  # by its last proof, and must not pass for well for want of the next
+    was_stopped: bool = False  # by its last proof, so it must not pass for want of the next
 
     def at_most(self, count: int) -> "Need":
         """Of a table that the catalog gives so many rows. It may grow during the run."""
@@ -148,7 +148,7 @@ def share_out(needs: Mapping[_T, Need], rows: int) -> dict[_T, int]:
 
     def rank(table: _T) -> tuple[bool, bool, int, datetime]:
         need = needs[table]
-        return not need.is_held, not need.has_had_ddl, need.rows * need.has_had_ddl, need.since
+        return not need.was_stopped, not need.has_had_ddl, need.rows * need.has_had_ddl, need.since
 
     shares = dict.fromkeys(sorted(needs, key=rank), 0)
     for table in shares:

@@ -10,7 +10,7 @@ from drift.planning import holds
 from drift.planning.facts import Facts, Reload
 from drift.schema.columns import Shape
 from drift.schema.events import SchemaEvent
-from drift.state.model import Permit
+from drift.state.model import FOUND_DRIFT, Permit
 
 
 @dataclass(frozen=True)
@@ -156,7 +156,8 @@ def _why_reload(facts: Facts) -> Reload | None:
     if not state.revision:
         return Reload("the target had rows and no state", "asked") if _is_unknown(facts) else None
     if facts.request.reload or state.reload_due:
-        return Reload(state.reload_due or "--reload was given", "asked")
+        is_asked = facts.request.reload or state.reload_due != FOUND_DRIFT
+        return Reload(state.reload_due or "--reload was given", "asked" if is_asked else "changed")
     if not facts.target.exists:
         return Reload("the target was dropped", "lost" if now.position else "doubt")
     if state.reader != now.reader:

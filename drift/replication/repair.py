@@ -6,7 +6,7 @@ A repair is an ordinary batch, of the rows in the ranges whose checksums differ.
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
-from drift.errors import DataValidationError, SchemaMoved
+from drift.errors import DataValidationError, SchemaMoved, TableError
 from drift.modes import choose_mode
 from drift.modes.append import Appended
 from drift.modes.base import WriteMode
@@ -34,6 +34,7 @@ from drift.rows.differences import live
 from drift.schema.columns import OP, Field
 from drift.source.protocol import Batch, ProvableSource
 from drift.state.digests import digest_of
+from drift.state.model import FOUND_DRIFT
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,10 @@ def _take(table: Table, source: ProvableSource, duties: Duties) -> Reload | None
             "STATE spares that delay"
         )
         return None
+    except TableError:
+        if table.state.pending:  # The next sync's changes lack these rows, and would clear it.
+            table.store.require_reload(FOUND_DRIFT)
+        raise
 
 
 @dataclass(frozen=True)
@@ -187,7 +192,7 @@ class _Proving:
                 if reload := self._mend(proof, repair, repair.excused):
                     return reload
             except DataValidationError:
-                if not (proof.obstacle or self.mode.keeps_extra_rows):
+                if table.state.pending or not (proof.obstacle or self.mode.keeps_extra_rows):
                     raise
                 # No checksum has shown a fault, and rows from before a contract stop no sync.
                 self._give_up("some of its rows break the contract or the expectations")

@@ -8,6 +8,7 @@ from functools import partial
 
 from drift.codes import Code
 from drift.config import Settings
+from drift.planning.last_stop import OF_VALUES
 from drift.planning.proofs import Need, Schedule, share_out
 from drift.planning.ranges import Checksum
 from drift.replication.repair import Answer, Duties, keep_proven, report_unproven
@@ -25,7 +26,7 @@ from drift.state.model import TableState
 @dataclass(frozen=True, eq=False)
 class _Synced:
     job: Job
-    was_held: bool  # for a removal
+    was_stopped: bool  # in a way that only a proof may find again
     unreported: tuple[str, ...] | None  # None if it needs no check
     question: (
         Question | None
@@ -52,7 +53,8 @@ class Proving:
         unreported = None if is_read_whole else source.unreported
         question = None if is_read_whole else check_question(job)
         was_held = bool(before.held) and before.held_code == Code.REMOVAL_WAITS
-        self._synced[result.table] = _Synced(job, was_held, unreported, question)
+        was_stopped = was_held or bool(before.last_stop and before.last_stop.code in OF_VALUES)
+        self._synced[result.table] = _Synced(job, was_stopped, unreported, question)
 
     def note_if_done(self, result: TableResult) -> None:
         """The outcome of a table that has more to come is recorded after that."""
@@ -76,8 +78,8 @@ class Proving:
             for each in waiting
             if (need := self._need(each))
             # A routine proof must not take the rows that an altered table is about to need.
-            if need.is_held or need.has_had_ddl or not self._altered
-            if need.is_held or may_prove(each.job.table, self._schedule(each).rows)
+            if need.was_stopped or need.has_had_ddl or not self._altered
+            if need.was_stopped or may_prove(each.job.table, self._schedule(each).rows)
         }
         _ask(
             *((each.job, _row_count(each.job)) for each in needs),
@@ -109,7 +111,7 @@ class Proving:
 
     def _need(self, each: _Synced) -> Need | None:
         need = self._schedule(each).need()
-        return need and replace(need, is_held=each.was_held)
+        return need and replace(need, was_stopped=each.was_stopped)
 
     def _schedule(self, each: _Synced) -> Schedule:
         table, source = each.job

@@ -111,8 +111,9 @@ def _record_idle(quiet: Sequence[Job], settings: Settings, proving: Proving) -> 
             outcome_in(table.result, settings.redact),
             keeping(Job(table, source), settings.redact),
         ):
+            before = table.state
             record_idle(table, source)
-            proving.add(Job(table, source), table.state)
+            proving.add(Job(table, source), before)
         proving.note_if_done(table.result)
     return {job.table for job in idle}
 

@@ -22,6 +22,7 @@ from drift.state.waiting import Kept, LastStop
 
 RELOAD_WINDOW = timedelta(days=7)
 APPROVED, ERASED = "it was approved", "its rows were erased"  # as the reasons of a reload
+FOUND_DRIFT = "a proof has found rows with drift"
 
 
 @dataclass(frozen=True)

@@ -33,6 +33,37 @@ def test_an_adopted_target_keeps_its_variants(t):
     yield
 
 
+@story(
+    read="watermark",
+    watermark_column="id",
+    on_widening="align",
+    on_schema_drift_action="migrate_target",
+)
+def test_drift_that_only_a_proof_finds_fails_once(t):
+    t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2)", tracking=None)
+    yield
+    t.sql("ALTER TABLE {t} ALTER COLUMN n bigint", "UPDATE {t} SET n = 5000000000 WHERE id = 1")
+    assert (yield).error.startswith("Error proving")
+    fine((yield))
+    assert t.rows() == [(1, 5_000_000_000), (2, 2)]
+
+
+@story(
+    read="watermark",
+    watermark_column="id",
+    on_delete="ignore",
+    schema_contract={"data_type": "freeze"},
+)
+def test_a_frozen_type_that_only_a_proof_finds_stops_the_table(t):
+    t.create("id int PRIMARY KEY, n int", "(1, 1), (2, 2)", tracking=None)
+    yield
+    t.sql("ALTER TABLE {t} ALTER COLUMN n bigint", "UPDATE {t} SET n = 5000000000 WHERE id = 1")
+    assert [(yield).error_code, (yield).error_code] == ["contract_frozen"] * 2
+    t.sql("UPDATE {t} SET n = 5 WHERE id = 1")
+    fine(t.run(drift.sync, reload=True))
+    assert t.rows() == [(1, 5), (2, 2)]
+
+
 @story(on_delete="ignore", where="n < 10")
 def test_a_moved_key_does_not_double_a_row_that_left_the_filter_and_comes_back(t):
     t.create("id int CONSTRAINT pk_{name} PRIMARY KEY, n int", "(1, 1), (2, 2)")

@@ -103,7 +103,7 @@ def test_who_goes_first():
         "oldest": Need(10, START),
         "large, with DDL": Need(50, START, has_had_ddl=True),
         "small, with DDL": Need(5, START + HOUR, has_had_ddl=True),
-        "held": Need(20, START + HOUR, is_held=True),
+        "held": Need(20, START + HOUR, was_stopped=True),
     }
     assert list(share_out(needs, 25).items()) == [("held", 20), ("small, with DDL", 5)]
     assert list(share_out(needs, 65).values()) == [20, 5, 20, 10, 10]

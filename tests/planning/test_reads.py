@@ -100,6 +100,10 @@ CASES = {
         {"source": QUIET, "state": {"reload_due": "it was approved"}},
         "plain reload, asked: it was approved",
     ),
+    "quiet, but a proof has found drift": (
+        {"source": QUIET, "state": {"reload_due": "a proof has found rows with drift"}},
+        "plain reload, changed: a proof has found rows with drift",
+    ),
     "quiet, but the target is gone": (
         {"source": QUIET, "target": {"exists": False}},
         "plain reload, lost: the target was dropped",

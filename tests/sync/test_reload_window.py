@@ -1,9 +1,11 @@
 """A table of more than 20 rows stands for one of more than a million."""
 
+import time
 from datetime import UTC, datetime
 from itertools import chain, repeat
 
 import pytest
+from pydantic import Field, create_model
 
 import drift
 from drift.codes import Code
@@ -115,3 +117,17 @@ def test_a_gap_fails_the_run_that_ends_a_reload_of_two_nights(table, clock):
 
     clock(NIGHT)
     assert [code(), code()] == [Code.HISTORY_GAP, None]
+
+
+@pytest.mark.ci
+def test_a_value_that_a_proof_has_refused_stops_the_table_outside_the_window_too(table, clock):
+    model = create_model("Row", id=(int, ...), n=(int | None, Field(ge=0)))
+    settings = {"read": "watermark", "watermark_column": "id", "verify_every": "1s"}
+    t = filled(table("iceberg", model=model, reload_window=HOURS, **settings), 21, tracking=None)
+    clock(NIGHT)
+    assert t.run(drift.sync).ok
+    t.sql("UPDATE {t} SET n = -1 WHERE id = 1")
+    time.sleep(1)
+    assert t.run(drift.sync).error_code == Code.DATA_INVALID
+    clock(NOON)
+    assert t.run(drift.sync).error_code == Code.DATA_INVALID
