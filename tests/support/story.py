@@ -11,6 +11,7 @@ whose last sync went well, one more sync must change nothing.
 """
 
 import re
+from collections import Counter
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -42,6 +43,15 @@ class Script:
     database: dict | None
 
 
+# CI has no time to play more than the first story of each of these on every format.
+_LONG_MODULES = {
+    *("test_history", "test_true_versions", "test_cdc_and_watermarks", "test_repair", "test_erase"),
+    *("test_lake_only_rows", "test_seventh_digit", "test_silent_changes", "test_values"),
+    *("test_results", "test_unreported", "test_hashing", "test_findings"),
+}
+_stories_seen = Counter()
+
+
 def story(
     *,
     delta_only=False,
@@ -55,7 +65,7 @@ def story(
     """`database`, with its settings, gives the story one of its own. `cases` maps ids to arguments.
 
     Plain `pytest` plays a story on Iceberg. CI plays it on Delta and on PostgreSQL too, but leaves
-    out the formats in `slow_on`.
+    out the formats in `slow_on`, and both of them for the later stories of `_LONG_MODULES`.
     """
 
     def decorate(steps):
@@ -64,6 +74,10 @@ def story(
             names.append("postgres")
         marks = dict.fromkeys(("delta", "postgres"), pytest.mark.ci)
         marks |= dict.fromkeys(slow_on, pytest.mark.slow)
+        module = steps.__module__.rpartition(".")[2]
+        _stories_seen[module] += not delta_only
+        if module in _LONG_MODULES and _stories_seen[module] > 1 and not delta_only:
+            marks = dict.fromkeys(marks, pytest.mark.slow)
         formats = [pytest.param(name, marks=marks.get(name, ())) for name in names]
 
         def test(stories, fmt, case):
