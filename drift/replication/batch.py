@@ -120,8 +120,8 @@ def _execute(
 
 def _outcome_of_child(child: Table, given: GivenBatch | None) -> Outcome | None:
     """None if a call has appended the batch's items already, and failed before their parents."""
-    recent, revision = child.state.recent_batches, child.state.revision
-    if recent and (not revision or child.interference(revision)):
+    recent = child.state.recent_batches
+    if recent and child.may_have_lost_rows():
         recent = ()
     if given in recent:
         return None

@@ -205,10 +205,10 @@ def _open_child(root: Table, name: str, former_name: str) -> Table:
 
 
 def _why_reload_child(child: Table, parent: Batch) -> Reload | None:
-    found, revision, shape = child.found, child.state.revision, child.state.shape
+    revision, shape = child.state.revision, child.state.shape
     if not (revision and parent.read_columns) or parent.extract.is_complete:
         return None
-    if not found or (found.revision != revision and child.interference(revision)):
+    if child.may_have_lost_rows():
         return Reload(f"the child table {child.target.name} was changed by someone else", "changed")
     if moved := shape and _moved_field(shape, parent.extract.shape.key):
         return Reload(f"the key's new name moves the field {moved} of a child table", "changed")

@@ -146,15 +146,8 @@ def _open(table: Table, turn: _Pass) -> None:
         table.learn_hashes(table.look_at(turn.source).review().hashed)
     if table.found and table.found.revision != table.state.revision:
         go_to_end(table)
-    if table.state.recent_batches and _may_have_lost_rows(table):
+    if table.state.recent_batches and table.may_have_lost_rows():
         table.store.forget_batches()  # A caller who writes them again means it.
-
-
-def _may_have_lost_rows(table: Table) -> bool:
-    found, revision = table.found, table.state.revision
-    if not (found and revision):
-        return True
-    return found.revision != revision and bool(table.interference(revision))
 
 
 def _gather(table: Table, turn: _Pass) -> tuple[Source, Facts]:

@@ -266,6 +266,13 @@ class Table:
     def interference(self, since: Revision) -> Gap | None:
         return self.executor.commits.interference(since)
 
+    def may_have_lost_rows(self) -> bool:
+        """Whether the target, as `open` saw it, is new, gone or changed by someone else."""
+        found, revision = self.found, self.state.revision
+        if not (found and revision):
+            return True
+        return found.revision != revision and bool(self.interference(revision))
+
     def is_untouched(self) -> bool:
         """Whether the target and its children are as they were left. This takes no Spark job."""
         state, executor = self.state, self.executor
