@@ -51,6 +51,14 @@ def ask(t, query):
     return support.running[0].sql(query.replace("{t}", t.path))
 
 
+def add_notes(t, column, type_, values):
+    """A user's table, whose rows go with those of the target that they refer to."""
+    t.by_hand(
+        f"CREATE TABLE {t.path}_notes ({column} {type_} PRIMARY KEY REFERENCES {{t}} ({column}) "
+        f"ON DELETE CASCADE); INSERT INTO {t.path}_notes VALUES {values}"
+    )
+
+
 def add_trigger(t, when, body):
     t.by_hand(
         f"CREATE FUNCTION {t.path}_f() RETURNS trigger LANGUAGE plpgsql AS $$BEGIN {body}; END$$; "
@@ -126,11 +134,8 @@ def a_rewrite_keeps_a_users_not_null(t):
 def a_cascade_follows_only_the_rows_that_the_source_has_deleted(t):
     t.create("code int, n int", "(1, 1), (2, 2), (3, 3)", tracking=None)
     yield
-    t.by_hand(
-        f"ALTER TABLE {{t}} ADD UNIQUE (code); CREATE TABLE {t.path}_notes (code int PRIMARY KEY "
-        f"REFERENCES {{t}} (code) ON DELETE CASCADE); "
-        f"INSERT INTO {t.path}_notes VALUES (1), (2), (3)"
-    )
+    t.by_hand("ALTER TABLE {t} ADD UNIQUE (code)")
+    add_notes(t, "code", "int", "(1), (2), (3)")
     t.sql("UPDATE {t} SET n = 20 WHERE code = 2", "DELETE {t} WHERE code = 3")
     fine((yield))
     assert t.rows() == [(1, 1), (2, 20)]
@@ -144,11 +149,8 @@ def a_cascade_follows_only_the_rows_that_the_source_has_deleted(t):
 def a_cascade_on_a_users_own_key_survives_a_new_column(t):
     t.create("n int", "(1), (2)", tracking=None)
     yield
-    t.by_hand(
-        f"ALTER TABLE {{t}} ADD mine serial PRIMARY KEY; CREATE TABLE {t.path}_notes (mine int "
-        f"PRIMARY KEY REFERENCES {{t}} ON DELETE CASCADE); "
-        f"INSERT INTO {t.path}_notes VALUES (1), (2)"
-    )
+    t.by_hand("ALTER TABLE {t} ADD mine serial PRIMARY KEY")
+    add_notes(t, "mine", "int", "(1), (2)")
     t.sql("ALTER TABLE {t} ADD more int NOT NULL DEFAULT 5")
     fine((yield))
     noted = ask(t, "SELECT n, more FROM {t} JOIN {t}_notes USING (mine) ORDER BY 1")
@@ -159,10 +161,8 @@ def a_cascade_on_a_users_own_key_survives_a_new_column(t):
 def hashing_a_column_deletes_no_row_that_refers_to_it(t):
     t.create("id int PRIMARY KEY, mail varchar(9)", "(1, 'a')")
     yield
-    t.by_hand(
-        f"ALTER TABLE {{t}} ADD UNIQUE (mail); CREATE TABLE {t.path}_notes (mail text PRIMARY KEY "
-        f"REFERENCES {{t}} (mail) ON DELETE CASCADE); INSERT INTO {t.path}_notes VALUES ('a')"
-    )
+    t.by_hand("ALTER TABLE {t} ADD UNIQUE (mail)")
+    add_notes(t, "mail", "text", "('a')")
     t.settings["hash_columns"] = "mail"
     assert "cannot truncate a table referenced in a foreign key" in (yield).error
     assert ask(t, "SELECT mail FROM {t}_notes") == [("a",)]
